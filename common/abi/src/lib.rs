@@ -1,0 +1,18 @@
+//! The Linux system call interface, as data.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+mod errno;
+mod events;
+mod stat;
+mod time;
+
+pub use errno::Errno;
+pub use events::Events;
+pub use linux_raw_sys as linux;
+pub use stat::{DeviceId, FileKind, FsStat, Metadata};
+pub use time::{Timespec, Timeval};
+
+/// The size of a page, in bytes.
+pub const PAGE_SIZE: usize = 4096;

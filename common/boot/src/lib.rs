@@ -1,0 +1,171 @@
+//! What the launcher and the kernel tell each other.
+//!
+//! Both sides come from one build, so nothing here is a stored format.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+extern crate alloc;
+
+use alloc::vec::Vec;
+
+use cloister_hostcall::Handle;
+use serde::{Deserialize, Serialize};
+
+/// The exit status for a failure of Cloister's own.
+pub const STATUS_FAILED: u8 = 125;
+/// The exit status for a program that exists but cannot start.
+pub const STATUS_CANNOT_START: u8 = 126;
+/// The exit status for a program that was not found.
+pub const STATUS_NOT_FOUND: u8 = 127;
+
+/// The descriptor from which the `direct` image reads its encoded [`Boot`], from offset 0 to the end of the file.
+pub const BOOT_HANDLE: Handle = Handle(3);
+
+/// Bytes that Linux treats as a string: a path, an argument or a variable. They hold no NUL.
+pub type Bytes = Vec<u8>;
+
+/// Everything that the kernel needs to start an application.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Boot {
+    /// The first process.
+    pub program: Program,
+    /// The file tree, parents before children. The root is an empty file system in memory, read-only once it is
+    /// built, and the kernel makes the folders that lead to each entry.
+    pub tree: Vec<Entry>,
+    /// The host's standard input, output and error, where they are open.
+    pub stdio: [Option<Handle>; 3],
+    /// The launcher's controlling terminal, if it has one.
+    pub terminal: Option<Handle>,
+    /// A stream socket. The launcher sends [`Notice`]s on it, and the kernel sends [`Report`]s.
+    pub control: Handle,
+    /// Where Cloister's own words go.
+    pub log: Handle,
+    /// What the program is told about the machine.
+    pub machine: Machine,
+    /// Whether to log every system call.
+    pub trace: bool,
+    /// Whether to patch system call sites. Without it, every call traps.
+    pub patch: bool,
+}
+
+/// The first process.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Program {
+    /// The file to run, as a path in the application's tree.
+    pub path: Bytes,
+    /// The arguments, from `argv[0]` on.
+    pub arguments: Vec<Bytes>,
+    /// The variables, each as `NAME=VALUE`.
+    pub environment: Vec<Bytes>,
+    /// The working folder, as an absolute path in the application's tree.
+    pub folder: Bytes,
+    /// The user.
+    pub uid: u32,
+    /// The group.
+    pub gid: u32,
+    /// The supplementary groups.
+    pub groups: Vec<u32>,
+    /// The file mode mask.
+    pub umask: u32,
+    /// The soft and hard value of each resource limit, in Linux's order.
+    pub limits: [(u64, u64); 16],
+    /// The signals that start out ignored: bit 0 is signal 1.
+    pub ignored_signals: u64,
+}
+
+/// One thing in the application's file tree.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Entry {
+    /// An absolute path with no `.`, `..` or link in it.
+    pub path: Bytes,
+    /// What is there.
+    pub content: Content,
+}
+
+/// What an [`Entry`] holds.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Content {
+    /// A host folder or file.
+    Host {
+        /// An open folder: the granted one, or the one that holds the granted file.
+        folder: Handle,
+        /// The granted file's name in `folder`, or `None` to grant `folder` itself.
+        file: Option<Bytes>,
+        /// Whether the program may change it.
+        writable: bool,
+    },
+    /// A new, writable file system in memory, with mode 1777.
+    Memory,
+    /// The devices, for `/dev`.
+    Devices,
+    /// The process file system, for `/proc`.
+    Processes,
+    /// An empty folder.
+    Folder,
+    /// A symbolic link with this target.
+    Link(Bytes),
+}
+
+/// Facts about the machine that programs ask for. None is relied on for safety.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Machine {
+    /// The name that `uname` gives.
+    pub hostname: Bytes,
+    /// How many processors the application can use.
+    pub processors: u32,
+    /// How much memory it can use, in bytes.
+    pub memory: u64,
+    /// How many handles the host lets it hold.
+    pub handles: u64,
+}
+
+/// A message from the launcher, sent as one byte.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Notice {
+    /// Someone sent the launcher this signal. It is for the first process.
+    Signal(u8),
+    /// The terminal raised this signal, or the launcher was continued. It is for the foreground process group.
+    TerminalSignal(u8),
+}
+
+impl Notice {
+    const FROM_TERMINAL: u8 = 0x80;
+
+    /// The byte to send.
+    pub fn encode(self) -> u8 {
+        match self {
+            Self::Signal(signal) => signal,
+            Self::TerminalSignal(signal) => signal | Self::FROM_TERMINAL,
+        }
+    }
+
+    /// The meaning of a received byte. The signal's number may be out of range.
+    pub fn decode(byte: u8) -> Self {
+        if byte & Self::FROM_TERMINAL == 0 {
+            Self::Signal(byte)
+        } else {
+            Self::TerminalSignal(byte ^ Self::FROM_TERMINAL)
+        }
+    }
+}
+
+/// A message from the kernel, sent as one byte.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Report {
+    /// The first process stopped, so the launcher should stop too and give the user's shell its terminal back.
+    Stopped = 1,
+}
+
+impl Boot {
+    /// The bytes that the launcher hands over.
+    pub fn encode(&self) -> postcard::Result<Vec<u8>> {
+        postcard::to_allocvec(self)
+    }
+
+    /// The reverse of [`Boot::encode`].
+    pub fn decode(bytes: &[u8]) -> postcard::Result<Self> {
+        postcard::from_bytes(bytes)
+    }
+}

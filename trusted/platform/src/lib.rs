@@ -1,0 +1,52 @@
+//! The seams between the kernel and a platform.
+//!
+//! The kernel sees the world through [`AddressSpace`] and the [`Host`], and never asks which platform it is on.
+//! A platform is trusted code; the host behind it is not.
+
+#![no_std]
+
+extern crate alloc;
+
+mod cpu;
+mod space;
+pub mod sync;
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+
+use cloister_abi::Errno;
+use cloister_hostcall::Host;
+pub use cloister_hostcall::system::ThreadId;
+pub use cpu::{Cpu, CpuFault, Exit, GATE_JUMP, Registers, Segments};
+pub use space::{AddressSpace, Backing, Fault, MemoryObject, Protection};
+
+/// What a new thread does. It gets the thread's processor and address space. The thread ends when it returns, and an
+/// address space ends with its last thread.
+pub type ThreadBody = Box<dyn FnOnce(Box<dyn Cpu>, Arc<dyn AddressSpace>) + Send>;
+
+/// One way of running programs.
+pub trait Platform: Sync {
+    /// The host calls.
+    fn host(&self) -> &dyn Host;
+
+    /// Names a thread that has not started, so that others can wake or interrupt it from its first instruction.
+    ///
+    /// Pass the name to exactly one of [`Platform::spawn`], [`AddressSpace::spawn`] and [`AddressSpace::fork`]. The
+    /// platform takes it back when that call fails or the thread ends.
+    fn reserve_thread(&self) -> Result<ThreadId, Errno>;
+
+    /// Starts a thread in a new, empty address space.
+    fn spawn(&self, thread: ThreadId, body: ThreadBody) -> Result<(), Errno>;
+
+    /// Makes the current or next [`Cpu::run`] of `thread` return, and ends its current or next park.
+    fn interrupt(&self, thread: ThreadId);
+
+    /// Makes an empty memory object.
+    fn new_object(&self) -> Result<Arc<dyn MemoryObject>, Errno>;
+
+    /// Fills `buffer` with random bytes that are fit for keys.
+    fn random(&self, buffer: &mut [u8]);
+
+    /// The processor's features, as `AT_HWCAP` reports them.
+    fn hardware_capabilities(&self) -> usize;
+}

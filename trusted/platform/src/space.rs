@@ -1,0 +1,133 @@
+//! Guest memory.
+
+use core::any::Any;
+use core::ops::Range;
+
+use cloister_abi::Errno;
+use cloister_abi::linux::general as linux;
+use cloister_hostcall::Handle;
+
+use crate::{ThreadBody, ThreadId};
+
+/// Guest memory was missing, or did not allow the access.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fault;
+
+impl From<Fault> for Errno {
+    fn from(Fault: Fault) -> Self {
+        Self::EFAULT
+    }
+}
+
+bitflags::bitflags! {
+    /// What guest code may do with a page.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct Protection: u32 {
+        /// Read it.
+        const READ = linux::PROT_READ;
+        /// Write it.
+        const WRITE = linux::PROT_WRITE;
+        /// Run it.
+        const EXECUTE = linux::PROT_EXEC;
+    }
+}
+
+/// Where the pages of a new mapping come from. Offsets are multiples of the page size.
+#[derive(Clone, Copy)]
+pub enum Backing<'a> {
+    /// Private pages of zeros.
+    Zero,
+    /// A memory object that this platform made.
+    Object {
+        /// The object.
+        object: &'a dyn MemoryObject,
+        /// Where in it the mapping starts.
+        offset: u64,
+        /// Whether writes reach the object, or stay in this address space.
+        shared: bool,
+    },
+    /// A host file. Only for an address space that [maps host files](AddressSpace::maps_host_files).
+    HostFile {
+        /// The file. The mapping outlives the handle.
+        handle: Handle,
+        /// Where in it the mapping starts.
+        offset: u64,
+        /// Whether writes reach the file, or stay in this address space.
+        shared: bool,
+    },
+}
+
+/// Bytes that several address spaces can map, and that any thread can read and write. Touching a mapped page that lies
+/// wholly past the end raises `SIGBUS`.
+pub trait MemoryObject: Any + Send + Sync {
+    /// Sets the length. New bytes are zero, and take no memory until they are written.
+    fn resize(&self, length: u64) -> Result<(), Errno>;
+
+    /// Fills `buffer` from `offset`. The range lies within the length.
+    fn read(&self, offset: u64, buffer: &mut [u8]) -> Result<(), Errno>;
+
+    /// Stores `bytes` at `offset`. The range lies within the length.
+    fn write(&self, offset: u64, bytes: &[u8]) -> Result<(), Errno>;
+
+    /// Zeroes a range and frees its memory.
+    fn discard(&self, range: Range<u64>) -> Result<(), Errno>;
+}
+
+/// The memory of one guest process.
+///
+/// Only a thread that runs in an address space may call its methods. A guest address is not a kernel address. The
+/// kernel keeps the list of regions: ranges given here are whole pages within [`AddressSpace::bounds`], and dropping an
+/// address space unmaps nothing, since the last reference may go in another process.
+pub trait AddressSpace: Send + Sync {
+    /// The addresses that the guest may use.
+    fn bounds(&self) -> Range<usize>;
+
+    /// Whether [`Backing::HostFile`] works here. Otherwise the kernel copies the file in.
+    fn maps_host_files(&self) -> bool;
+
+    /// Whether [`GATE_JUMP`](crate::GATE_JUMP) works here.
+    fn has_gate(&self) -> bool;
+
+    /// Maps `range`, replacing what was there. With `reserve`, it fails if the machine could never supply the pages.
+    fn map(
+        &self,
+        range: Range<usize>,
+        protection: Protection,
+        backing: Backing<'_>,
+        reserve: bool,
+    ) -> Result<(), Errno>;
+
+    /// Unmaps whatever is mapped in `range`.
+    fn unmap(&self, range: Range<usize>) -> Result<(), Errno>;
+
+    /// Changes the protection of mapped pages.
+    fn protect(&self, range: Range<usize>, protection: Protection) -> Result<(), Errno>;
+
+    /// Moves the pages of `from` to the start of `to`, which is at least as long and either starts at the same address
+    /// or does not overlap it. The rest of `to` goes on with the backing of the last page.
+    fn remap(&self, from: Range<usize>, to: Range<usize>) -> Result<(), Errno>;
+
+    /// Forgets private changes to mapped pages, so that they show their backing again.
+    fn discard(&self, range: Range<usize>) -> Result<(), Errno>;
+
+    /// Sets one byte for each mapped page from `start`: 1 if the page is in memory, or else 0.
+    fn residency(&self, start: usize, pages: &mut [u8]) -> Result<(), Errno>;
+
+    /// Copies from any guest address, and returns how many bytes came before the first fault.
+    fn copy_in(&self, address: usize, buffer: &mut [u8]) -> usize;
+
+    /// Copies to any guest address, and returns how many bytes came before the first fault.
+    fn copy_out(&self, address: usize, bytes: &[u8]) -> usize;
+
+    /// Reads an aligned word in one step.
+    fn load(&self, address: usize) -> Result<u32, Fault>;
+
+    /// Replaces an aligned word in one step if it holds `expected`. Returns what it held.
+    fn compare_exchange(&self, address: usize, expected: u32, new: u32) -> Result<u32, Fault>;
+
+    /// Starts another thread in this address space.
+    fn spawn(&self, thread: ThreadId, body: ThreadBody) -> Result<(), Errno>;
+
+    /// Starts a thread in a copy of this address space. Shared mappings stay shared.
+    fn fork(&self, thread: ThreadId, body: ThreadBody) -> Result<(), Errno>;
+}
