@@ -1,0 +1,71 @@
+//! Compiles test programs, and keeps the binaries for as long as their sources stay the same.
+
+use std::fs;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::run::Run;
+
+/// The folder that holds `test.h` and a folder of programs for each area.
+pub const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/programs");
+
+const FLAGS: [&str; 7] = ["-std=gnu11", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread"];
+
+/// The kind of ELF file to make.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Linking {
+    /// Dynamic and position-independent.
+    Pie,
+    /// Dynamic, at a fixed address.
+    NonPie,
+    /// Static, at a fixed address.
+    Static,
+    /// Static and position-independent.
+    StaticPie,
+}
+
+impl Linking {
+    fn flags(self) -> [&'static str; 2] {
+        match self {
+            Self::Pie => ["-fPIE", "-pie"],
+            Self::NonPie => ["-fno-PIE", "-no-pie"],
+            Self::Static => ["-fno-PIE", "-static"],
+            Self::StaticPie => ["-fPIE", "-static-pie"],
+        }
+    }
+}
+
+/// Compiles `source`, unless `cache` already holds the result, and returns the binary's path.
+pub fn compile(source: &Path, linking: Linking, cache: &Path) -> Result<PathBuf> {
+    let mut hasher = DefaultHasher::new();
+    (FLAGS, linking.flags()).hash(&mut hasher);
+    let mut inputs = vec![source.to_owned(), Path::new(PROGRAMS).join("test.h")];
+    inputs.extend(files_in(source.parent().context("the source has no folder")?, "h")?);
+    for input in inputs {
+        fs::read(&input).with_context(|| format!("cannot read {}", input.display()))?.hash(&mut hasher);
+    }
+    let name = source.file_stem().context("the source has no name")?;
+    let binary = cache.join(format!("{}-{:016x}", name.display(), hasher.finish()));
+    if !binary.exists() {
+        fs::create_dir_all(cache)?;
+        // Another test run may share the cache, and must never see half a file.
+        let staging = tempfile::tempdir_in(cache)?;
+        let output = staging.path().join(name);
+        let mut gcc = Command::new("gcc");
+        gcc.args(FLAGS).args(linking.flags()).args(["-I", PROGRAMS, "-o"]).arg(&output).arg(source).arg("-lm");
+        gcc.run()?.success().context("gcc failed")?;
+        fs::rename(output, &binary)?;
+    }
+    Ok(binary)
+}
+
+/// The files in `folder` that have this extension, in order of name.
+pub fn files_in(folder: &Path, extension: &str) -> Result<Vec<PathBuf>> {
+    let mut files = fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    files.retain(|file| file.extension().is_some_and(|found| found == extension));
+    files.sort();
+    Ok(files)
+}

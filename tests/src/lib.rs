@@ -1,0 +1,10 @@
+//! Runs programs on Linux and on Cloister, and compares them. `docs/testing.md` describes the tests.
+
+#![deny(unsafe_code)]
+
+pub mod compile;
+pub mod configuration;
+pub mod product;
+pub mod run;
+pub mod scratch;
+pub mod suite;

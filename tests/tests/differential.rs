@@ -1,0 +1,95 @@
+//! Runs each program in `tests/programs` on Linux, and requires the same of it in every configuration of Cloister.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail, ensure};
+use cloister_tests::compile::{Linking, PROGRAMS, compile, files_in};
+use cloister_tests::configuration::{Configuration, Folder, System, User};
+use cloister_tests::run::{Outcome, Run};
+use cloister_tests::scratch::Scratch;
+use cloister_tests::suite;
+
+fn main() -> Result<ExitCode> {
+    let mut areas = fs::read_dir(PROGRAMS)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    areas.retain(|area| area.is_dir());
+    areas.sort();
+    let mut tests = Vec::new();
+    for area in areas {
+        for source in files_in(&area, "c")? {
+            let name = source.strip_prefix(PROGRAMS)?.with_extension("").display().to_string();
+            tests.push(suite::test(name, move || compare(&source)));
+        }
+    }
+    Ok(suite::run(tests))
+}
+
+/// What a program asks for in its `// also:` line.
+struct Requests {
+    /// Each needs a run on Linux of its own to compare with.
+    variants: Vec<(Linking, User)>,
+    folders: Vec<Folder>,
+}
+
+impl Requests {
+    fn parse(source: &str) -> Result<Self> {
+        let mut requests = Self { variants: vec![(Linking::Pie, User::Current)], folders: vec![Folder::Host] };
+        for word in source.lines().filter_map(|line| line.strip_prefix("// also:")).flat_map(str::split_whitespace) {
+            match word {
+                "tmp" => requests.folders.push(Folder::PrivateTmp),
+                "non-pie" => requests.variants.push((Linking::NonPie, User::Current)),
+                "static" => requests.variants.push((Linking::Static, User::Current)),
+                "static-pie" => requests.variants.push((Linking::StaticPie, User::Current)),
+                "user" if rustix::process::geteuid().is_root() => {
+                    requests.variants.push((Linking::Pie, User::Ordinary))
+                }
+                "user" => {}
+                _ => bail!("unknown word {word:?} after \"also:\"; use tmp, user, non-pie, static or static-pie"),
+            }
+        }
+        Ok(requests)
+    }
+}
+
+fn compare(source: &Path) -> Result<()> {
+    let requests = Requests::parse(&fs::read_to_string(source)?)?;
+    let cache = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("programs");
+    let mut references = Vec::new();
+    for (linking, user) in requests.variants {
+        let binary = compile(source, linking, &cache)?;
+        let linux = Configuration { user, ..Configuration::on(System::Linux) };
+        let reference = run(&binary, linux).and_then(passed).with_context(|| describe(&binary, linking, linux))?;
+        references.push((binary, linking, user, reference));
+    }
+    for (binary, linking, user, reference) in references {
+        for &folder in &requests.folders {
+            for &system in System::UNDER_TEST {
+                let configuration = Configuration { system, user, folder };
+                run(&binary, configuration)
+                    .and_then(|outcome| passed(outcome)?.matches(&reference))
+                    .with_context(|| describe(&binary, linking, configuration))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn run(binary: &Path, configuration: Configuration) -> Result<Outcome> {
+    let scratch = Scratch::new()?;
+    configuration.command(&scratch, scratch.install(binary, "program")?)?.run()
+}
+
+/// Requires that every check passed, even one in a process whose status nobody saw.
+fn passed(outcome: Outcome) -> Result<Outcome> {
+    let is_failure = |line: &&str| line.starts_with("FAIL") || line.starts_with("  got");
+    let failures: Vec<_> = outcome.stdout.lines().filter(is_failure).take(60).collect();
+    ensure!(failures.is_empty(), "{}\n  {}\n{}", outcome.status, failures.join("\n  "), outcome.stderr);
+    let outcome = outcome.success()?;
+    ensure!(outcome.stdout.lines().any(|line| line.starts_with("ok ")), "the program checks nothing");
+    Ok(outcome)
+}
+
+fn describe(binary: &Path, linking: Linking, configuration: Configuration) -> String {
+    format!("{} ({linking:?})\n{configuration}", binary.display())
+}
