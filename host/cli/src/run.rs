@@ -1,0 +1,151 @@
+//! `cloister run`.
+
+use std::ffi::OsString;
+
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
+use cloister_launcher::{Access, Error, Grant, Plan, Request, Variable};
+
+const DIRECT_IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/direct.image"));
+
+const AFTER_HELP: &str = "\
+The program can read the system folders, the current folder and the place where it is installed.
+It has a private /tmp, and can change nothing of the host's without --rw.
+
+The exit status is the program's, or 128+N if signal N ended it, 125 if Cloister failed,
+126 if the program cannot start and 127 if it was not found.
+
+Examples:
+  cloister run -- python3 app.py
+  cloister run --rw . --ro ~/data:/data --env CC=gcc -- make -j4";
+
+/// Run a program
+#[derive(Args)]
+#[command(after_help = AFTER_HELP, override_usage = "cloister run [OPTIONS] [--] PROGRAM [ARG...]")]
+pub struct Options {
+    #[command(flatten)]
+    grants: Grants,
+    /// Set a variable, or pass on the host's value of it
+    #[arg(long = "env", value_name = "NAME[=VALUE]")]
+    #[arg(value_parser = OsStringValueParser::new().try_map(|text| Variable::parse(&text)))]
+    variables: Vec<Variable>,
+    /// Log every system call to standard error
+    #[arg(long)]
+    trace: bool,
+    /// Trap every system call instead of patching the program's code, which is slower
+    #[arg(long)]
+    no_patch: bool,
+    /// What to run the kernel on
+    #[arg(long, env = "CLOISTER_PLATFORM", default_value = "direct", value_parser = Platform::parse)]
+    platform: Platform,
+    /// A path, or a name on PATH, and then the program's arguments
+    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+/// Runs the program, and returns the status to exit with.
+pub fn run(options: Options) -> Result<u8, Error> {
+    let mut command = options.command.into_iter();
+    let plan = Plan::new(Request {
+        program: command.next().unwrap_or_default(),
+        arguments: command.collect(),
+        grants: options.grants.0,
+        variables: options.variables,
+        trace: options.trace,
+        patch: !options.no_patch,
+    })?;
+    let status = match options.platform {
+        Platform::Direct => plan.run(DIRECT_IMAGE)?,
+    };
+    // Higher statuses mean a signal, which a missing file does not explain.
+    if let (1..=127, Some(folder)) = (status, plan.hidden_folder()) {
+        let folder = folder.display();
+        crate::say(format_args!("the files in {folder} are hidden by default; if the program needs them, add --ro ."));
+    }
+    Ok(status)
+}
+
+#[derive(Clone, Copy)]
+enum Platform {
+    Direct,
+}
+
+impl Platform {
+    fn parse(name: &str) -> Result<Self, &'static str> {
+        match name {
+            "direct" => Ok(Self::Direct),
+            _ => Err("the only platform in this build is `direct`; check --platform and CLOISTER_PLATFORM"),
+        }
+    }
+}
+
+/// `--ro` and `--rw` as one list, because their order matters.
+struct Grants(Vec<Grant>);
+
+impl Grants {
+    const FLAGS: [(&str, Access, &str); 2] = [
+        ("ro", Access::Read, "Let the program read a host folder or file, at GUEST if given"),
+        ("rw", Access::Write, "Let the program read and change a host folder or file, at GUEST if given"),
+    ];
+}
+
+impl Args for Grants {
+    fn augment_args(command: Command) -> Command {
+        command.args(Self::FLAGS.map(|(name, access, help)| {
+            let parser = OsStringValueParser::new().try_map(move |text| Grant::parse(&text, access));
+            Arg::new(name)
+                .long(name)
+                .value_name("HOST[:GUEST]")
+                .help(help)
+                .action(ArgAction::Append)
+                .value_parser(parser)
+        }))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for Grants {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let given = |name| Some(matches.indices_of(name)?.zip(matches.get_many::<Grant>(name)?));
+        let mut grants: Vec<_> = Self::FLAGS.iter().filter_map(|(name, ..)| given(name)).flatten().collect();
+        grants.sort_by_key(|&(position, _)| position);
+        Ok(Self(grants.into_iter().map(|(_, grant)| grant.clone()).collect()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        *self = Self::from_arg_matches(matches)?;
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    fn parse(line: &str) -> Options {
+        match crate::Command::try_parse_from(line.split(' ')).unwrap() {
+            crate::Command::Run(options) => options,
+            crate::Command::Doctor(_) => panic!("not a run"),
+        }
+    }
+
+    #[test]
+    fn grants_keep_their_order_across_both_flags() {
+        let Grants(grants) = parse("cloister run --rw a --ro=b --rw c true").grants;
+        let grants: Vec<_> = grants.iter().map(|grant| (grant.host.to_str().unwrap(), grant.access)).collect();
+        assert_eq!(grants, [("a", Access::Write), ("b", Access::Read), ("c", Access::Write)]);
+    }
+
+    #[test]
+    fn everything_after_the_program_is_the_programs() {
+        let options = parse("cloister run ls --trace -- --help -l");
+        assert_eq!(options.command, ["ls", "--trace", "--", "--help", "-l"]);
+        assert!(!options.trace);
+        assert_eq!(parse("cloister run ls -- x").command, ["ls", "--", "x"]);
+    }
+}

@@ -1,0 +1,71 @@
+//! Why an application did not run to its end.
+
+use std::ffi::OsString;
+use std::io;
+use std::path::PathBuf;
+
+use cloister_boot::{STATUS_FAILED, STATUS_NOT_FOUND};
+
+/// A failure of the launcher's, worded for the user.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// A grant cannot be made.
+    #[error("cannot grant {}: {source}; check {flag}", path.display())]
+    Grant {
+        /// The host's folder or file.
+        path: PathBuf,
+        /// The flag that asked for it.
+        flag: &'static str,
+        /// The fault.
+        source: io::Error,
+    },
+    /// No folder on `PATH` holds the program.
+    #[error("{}: not found on PATH ({}); give its path, or set --env PATH=...", name.display(), path.display())]
+    NotFound {
+        /// The program's name.
+        name: OsString,
+        /// The folders that were searched.
+        path: OsString,
+    },
+    /// The host lacks something that the platform needs.
+    #[error("this machine lacks {feature} ({reason}), which the direct platform needs; see `cloister doctor`")]
+    Unsupported {
+        /// What is missing.
+        feature: &'static str,
+        /// How that showed.
+        reason: String,
+    },
+    /// The kernel's own process was killed.
+    #[error("the kernel's host process was killed by signal {0}, which ended the application")]
+    Killed(i32),
+    /// The host refused a step.
+    #[error("cannot {step}: {source}")]
+    Host {
+        /// What the launcher was doing.
+        step: &'static str,
+        /// The host's answer.
+        source: io::Error,
+    },
+}
+
+impl Error {
+    /// The status that the command should exit with.
+    pub fn status(&self) -> u8 {
+        match self {
+            Self::NotFound { .. } => STATUS_NOT_FOUND,
+            Self::Grant { .. } | Self::Unsupported { .. } | Self::Killed(_) | Self::Host { .. } => STATUS_FAILED,
+        }
+    }
+}
+
+/// Names the step that a host error belongs to.
+pub(crate) trait Step<T> {
+    /// `step` completes the sentence "cannot ...".
+    fn step(self, step: &'static str) -> Result<T, Error>;
+}
+
+impl<T, E: Into<io::Error>> Step<T> for Result<T, E> {
+    fn step(self, step: &'static str) -> Result<T, Error> {
+        self.map_err(|source| Error::Host { step, source: source.into() })
+    }
+}

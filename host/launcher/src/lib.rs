@@ -1,0 +1,21 @@
+//! Starts an application on the host and stays with it until it ends.
+//!
+//! [`Plan::new`] turns what the user asked for into a file tree, a program and its variables, and changes nothing.
+//! [`Plan::run`] hands these to the kernel image, in a child process, and passes signals on to it.
+
+mod environment;
+mod error;
+mod grant;
+mod inherited;
+mod install;
+mod plan;
+pub mod probe;
+mod spawn;
+mod supervise;
+mod sys;
+mod view;
+
+pub use environment::Variable;
+pub use error::Error;
+pub use grant::{Access, Grant};
+pub use plan::{Plan, Request};

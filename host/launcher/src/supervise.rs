@@ -1,0 +1,169 @@
+//! Stays with the application: passes signals on, stops when it stops, and waits for its last process.
+//!
+//! The kernel is not trusted here. Nothing waits on the control socket alone, and unknown bytes are dropped.
+
+use std::fs::File;
+use std::io;
+use std::mem::offset_of;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+
+use cloister_boot::{Notice, Report};
+use libc::{SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGWINCH, signalfd_siginfo};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::net::{RecvFlags, SendFlags, recv, send};
+use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions, WaitOptions, WaitStatus};
+
+use crate::sys::{self, Signals};
+
+/// The launcher, while the application runs.
+pub(crate) struct Supervisor {
+    signals: OwnedFd,
+    /// `None` once every process of the application has closed its end.
+    control: Option<UnixStream>,
+    /// Whether the launcher had children before the kernel, as with a shell's `> >(tee log)`. They may be waiting for us.
+    has_other_children: bool,
+    /// The signal that last asked the application to stop, if it has not stopped since.
+    stop_request: Option<Signal>,
+}
+
+impl Supervisor {
+    /// Blocks every signal, so that none is lost from here on, and adopts orphans.
+    pub fn new(control: UnixStream) -> io::Result<Self> {
+        sys::block(Signals::MAX)?;
+        // While it is ignored, Linux discards children's statuses.
+        sys::reset_action(SIGCHLD);
+        process::set_child_subreaper(Some(process::getpid()))?;
+        let look = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+        let has_other_children = process::waitid(WaitId::All, look).is_ok();
+        Ok(Self { signals: sys::signal_queue()?, control: Some(control), has_other_children, stop_request: None })
+    }
+
+    /// Returns how `kernel` ended, once the rest of the application has too.
+    pub fn watch(mut self, kernel: Pid) -> io::Result<WaitStatus> {
+        release_streams()?;
+        let mut ending = None;
+        loop {
+            self.wait_for_news()?;
+            while let Some((signal, code)) = self.next_signal()? {
+                match (signal, ending) {
+                    (SIGCHLD, _) => {}
+                    (_, None) => self.forward(signal, code),
+                    // A process that outlives the kernel must not make the command impossible to interrupt.
+                    (SIGHUP | SIGINT | SIGQUIT | SIGTERM, Some(status)) => return Ok(status),
+                    (_, Some(_)) => {}
+                }
+            }
+            let has_stopped = self.read_reports();
+            let has_children = reap(kernel, &mut ending)?;
+            match ending {
+                Some(status) if !has_children || (self.has_other_children && self.control.is_none()) => {
+                    return Ok(status);
+                }
+                None if has_stopped => self.stop()?,
+                _ => {}
+            }
+        }
+    }
+
+    fn wait_for_news(&self) -> io::Result<()> {
+        let mut sources = vec![PollFd::new(&self.signals, PollFlags::IN)];
+        sources.extend(self.control.iter().map(|control| PollFd::new(control, PollFlags::IN)));
+        retry_on_intr(|| poll(&mut sources, None))?;
+        Ok(())
+    }
+
+    /// The number and `si_code` of a signal that is waiting.
+    fn next_signal(&self) -> io::Result<Option<(i32, i32)>> {
+        let mut record = [0; size_of::<signalfd_siginfo>()];
+        match rustix::io::read(&self.signals, &mut record) {
+            Err(Errno::AGAIN) => return Ok(None),
+            result => result?,
+        };
+        let field = |offset: usize| i32::from_ne_bytes(std::array::from_fn(|index| record[offset + index]));
+        Ok(Some((field(offset_of!(signalfd_siginfo, ssi_signo)), field(offset_of!(signalfd_siginfo, ssi_code)))))
+    }
+
+    fn forward(&mut self, signal: i32, code: i32) {
+        match signal {
+            SIGTSTP | SIGTTIN | SIGTTOU => self.stop_request = Signal::from_named_raw(signal),
+            SIGCONT => self.stop_request = None,
+            _ => {}
+        }
+        if let (Some(control), Some(notice)) = (&self.control, notice(signal, code)) {
+            // A kernel that has gone, or has let the socket fill up, goes without.
+            let _ = send(control, &[notice.encode()], SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+        }
+    }
+
+    /// Returns whether the first process has stopped.
+    fn read_reports(&mut self) -> bool {
+        let Some(control) = &self.control else { return false };
+        let mut reports = [0; 256];
+        match recv(control, &mut reports, RecvFlags::DONTWAIT) {
+            Err(Errno::AGAIN) => false,
+            Ok((0, _)) | Err(_) => {
+                self.control = None;
+                false
+            }
+            Ok((length, _)) => reports[..length].contains(&(Report::Stopped as u8)),
+        }
+    }
+
+    /// Stops until continued, by the signal that stopped the application, so that the shell reports the right one.
+    fn stop(&mut self) -> io::Result<()> {
+        let signal = self.stop_request.take().unwrap_or(Signal::STOP);
+        sys::reset_action(signal.as_raw());
+        process::kill_process(process::getpid(), signal)?;
+        sys::block(!sys::only(signal.as_raw()))?;
+        sys::block(Signals::MAX)?;
+        if sys::pending()? & sys::only(SIGCONT) == 0 {
+            // Linux does not let the terminal stop a group that no shell could continue. Neither do we.
+            self.forward(SIGCONT, libc::SI_KERNEL);
+        }
+        Ok(())
+    }
+}
+
+fn notice(signal: i32, code: i32) -> Option<Notice> {
+    let is_for_the_group = match signal {
+        SIGCONT => true,
+        SIGHUP | SIGINT | SIGQUIT | SIGTSTP | SIGTTIN | SIGTTOU | SIGWINCH => code == libc::SI_KERNEL,
+        _ => false,
+    };
+    u8::try_from(signal).ok().map(if is_for_the_group { Notice::TerminalSignal } else { Notice::Signal })
+}
+
+/// Collects the children that have ended, notes `kernel`'s status, and returns whether any are left.
+fn reap(kernel: Pid, ending: &mut Option<WaitStatus>) -> io::Result<bool> {
+    loop {
+        match process::wait(WaitOptions::NOHANG) {
+            Ok(Some((pid, status))) if pid == kernel => *ending = ending.or(Some(status)),
+            Ok(Some(_)) => {}
+            Ok(None) => return Ok(true),
+            Err(Errno::CHILD) => return Ok(false),
+            Err(errno) => return Err(errno.into()),
+        }
+    }
+}
+
+/// Lets go of standard input and output, so that the other end of a pipe notices when the program closes them.
+fn release_streams() -> io::Result<()> {
+    let nothing = File::options().read(true).write(true).open("/dev/null")?;
+    rustix::stdio::dup2_stdin(&nothing)?;
+    Ok(rustix::stdio::dup2_stdout(&nothing)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_terminals_signals_and_sigcont_reach_the_whole_group() {
+        assert_eq!(notice(SIGINT, libc::SI_KERNEL), Some(Notice::TerminalSignal(2)));
+        assert_eq!(notice(SIGINT, libc::SI_USER), Some(Notice::Signal(2)));
+        assert_eq!(notice(SIGCONT, libc::SI_USER), Some(Notice::TerminalSignal(18)));
+        assert_eq!(notice(libc::SIGALRM, libc::SI_KERNEL), Some(Notice::Signal(14)));
+    }
+}

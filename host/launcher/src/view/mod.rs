@@ -1,0 +1,182 @@
+//! The application's file tree, and which parts of the host it shows.
+//!
+//! The user's grants go in first. What is shown by default only fills the gaps that they leave.
+
+#[cfg(test)]
+mod tests;
+mod walk;
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+pub(crate) use walk::Trail;
+use walk::Unshown;
+
+use crate::{Access, Error, Grant};
+
+/// Shown read-only, where the host has them. There is no need for `/sys`: libc can count processors without it.
+const SYSTEM: [&str; 9] = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt"];
+
+/// What the kernel provides itself. Only a grant at exactly such a path replaces it.
+const PRIVATE: [(&str, Node); 5] = [
+    ("/dev", Node::Devices),
+    ("/dev/shm", Node::Memory),
+    ("/proc", Node::Processes),
+    ("/tmp", Node::Memory),
+    ("/var/tmp", Node::Memory),
+];
+
+/// What is at one path of the tree.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Node {
+    /// A host folder or file that the user granted. Its path holds no link.
+    Granted(PathBuf, Access),
+    /// The host's folder or file of the same path, read-only.
+    Shown,
+    /// A copy of the host's link of the same path.
+    Link(PathBuf),
+    /// An empty folder.
+    Folder,
+    Memory,
+    Devices,
+    Processes,
+}
+
+impl Node {
+    /// Whether it only stands in for the host's own, so that a host folder above it makes it needless.
+    fn is_default(&self) -> bool {
+        matches!(self, Self::Shown | Self::Link(_) | Self::Folder)
+    }
+}
+
+/// The tree. Its paths are absolute and hold no link.
+#[derive(Debug)]
+pub(crate) struct View {
+    nodes: BTreeMap<PathBuf, Node>,
+    /// The user's home folder, with no link in it.
+    home: Option<PathBuf>,
+}
+
+impl View {
+    /// The system folders, the private ones, and `grants`, whose relative paths start at `current`.
+    pub fn new(grants: &[Grant], current: &Path, home: Option<&Path>) -> Result<Self, Error> {
+        let nodes = PRIVATE.into_iter().map(|(path, node)| (path.into(), node)).collect();
+        let mut view = Self { nodes, home: home.and_then(|home| home.canonicalize().ok()) };
+        for folder in SYSTEM {
+            if let Some(trail) = view.find(folder.as_ref()) {
+                view.keep_links(&trail);
+                view.show(&trail.end);
+            }
+        }
+        for grant in grants {
+            view.grant(grant, current).map_err(|source| grant.refuse(source))?;
+        }
+        if let Some(trail) = home.filter(|home| home.is_absolute()).and_then(|home| view.find(home)) {
+            view.keep_links(&trail);
+            view.add_default(&trail.end, Node::Folder);
+        }
+        Ok(view)
+    }
+
+    /// Every node, parents before children.
+    pub fn nodes(&self) -> impl Iterator<Item = (&Path, &Node)> {
+        self.nodes.iter().map(|(path, node)| (path.as_path(), node))
+    }
+
+    /// Shows the current folder if that is safe, and returns the folder that the program starts in.
+    pub fn enter(&mut self, current: &Path) -> PathBuf {
+        if !self.show(current) {
+            self.add_default(current, Node::Folder);
+        }
+        let exists = self.nodes.contains_key(current) || self.host_path(current).is_some_and(|host| host.is_dir());
+        if exists { current.into() } else { "/".into() }
+    }
+
+    /// Shows the host's `path` read-only, unless that gives away too much. Returns whether the host's files are there.
+    pub fn show(&mut self, path: &Path) -> bool {
+        if !self.is_too_much(path) {
+            self.add_default(path, Node::Shown);
+        }
+        self.host_path(path).is_some()
+    }
+
+    /// Copies the links on a trail, so that the path which led there works for the program too.
+    pub fn keep_links(&mut self, trail: &Trail) {
+        for link in &trail.links {
+            self.add_default(&link.path, Node::Link(link.target.clone()));
+        }
+    }
+
+    /// Adds `node`, unless `path` already shows the host or belongs to the kernel.
+    pub fn add_default(&mut self, path: &Path, node: Node) {
+        let is_free = match self.mount(path) {
+            None => path.parent().is_some(),
+            Some((mount, Node::Memory)) => mount != path,
+            Some(_) => false,
+        };
+        if is_free {
+            self.insert(path, node);
+        }
+    }
+
+    /// Where on the host the program's `path` is, if it is there at all.
+    pub fn host_path(&self, path: &Path) -> Option<PathBuf> {
+        match self.mount(path)? {
+            (_, Node::Shown) => Some(path.into()),
+            (mount, Node::Granted(host, _)) => Some(host.iter().chain(path.strip_prefix(mount).ok()?).collect()),
+            _ => None,
+        }
+    }
+
+    /// Whether `path` is something that only a grant may show.
+    pub fn is_too_much(&self, path: &Path) -> bool {
+        let holds_a_home = self.home.iter().any(|home| home.starts_with(path))
+            || ["/home", "/root"].iter().any(|home| Path::new(home).starts_with(path))
+            || path.parent() == Some("/home".as_ref());
+        holds_a_home || path.starts_with("/sys") || PRIVATE.iter().any(|(private, _)| path == Path::new(private))
+    }
+
+    fn grant(&mut self, grant: &Grant, current: &Path) -> io::Result<()> {
+        let typed = current.join(&grant.host);
+        let host = typed.canonicalize()?;
+        let kind = fs::metadata(&host)?.file_type();
+        if !kind.is_dir() && !kind.is_file() {
+            return Err(io::Error::other("it is neither a folder nor a regular file"));
+        }
+        let trail = match &grant.guest {
+            Some(guest) => self.walk(guest, Unshown::Absent)?,
+            None => self.walk(&typed, Unshown::AsOnHost)?,
+        };
+        if kind.is_file() && trail.end.parent().is_none() {
+            return Err(io::Error::other("a file cannot be the root folder"));
+        }
+        self.keep_links(&trail);
+        self.insert(&trail.end, Node::Granted(host, grant.access));
+        Ok(())
+    }
+
+    /// Adds `node`. If it shows the host, the defaults that it covers go.
+    fn insert(&mut self, path: &Path, node: Node) {
+        if matches!(node, Node::Shown | Node::Granted(..)) {
+            let is_covered = |below: &Path| {
+                let mut between = below.ancestors().take_while(|&step| step != path);
+                between.all(|step| self.nodes.get(step).is_none_or(Node::is_default))
+            };
+            let after = self.nodes.range::<Path, _>((Bound::Excluded(path), Bound::Unbounded)).map(|(path, _)| path);
+            let covered: Vec<_> =
+                after.take_while(|below| below.starts_with(path)).filter(|below| is_covered(below)).cloned().collect();
+            for below in covered {
+                self.nodes.remove(&below);
+            }
+        }
+        self.nodes.insert(path.into(), node);
+    }
+
+    /// The innermost file system that holds `path`, unless that is the empty root.
+    fn mount<'a>(&self, path: &'a Path) -> Option<(&'a Path, &Node)> {
+        let mut above = path.ancestors().filter_map(|step| Some((step, self.nodes.get(step)?)));
+        above.find(|(_, node)| !matches!(node, Node::Link(_) | Node::Folder))
+    }
+}
