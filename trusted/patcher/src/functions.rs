@@ -1,0 +1,135 @@
+//! Finds the functions that hold the candidates, from the file's unwind tables and symbols.
+
+use alloc::collections::BTreeMap;
+use core::ops::Range;
+
+use object::elf::{self, Sym64};
+use object::{I32, LittleEndian as Le};
+
+use crate::elf::{Elf, section_offsets, segment_offsets};
+use crate::window::{Window, span};
+
+/// Longer functions are not worth decoding.
+const MAX_FUNCTION: u64 = 64 << 10;
+
+/// How every linker starts `.eh_frame_hdr`: version 1, then 4-byte encodings for its pointer, its count and its table.
+const INDEX_FORMAT: [u8; 4] = [1, 0x1b, 0x03, 0x3b];
+/// The format, the pointer and the count.
+const INDEX_HEADER: u64 = 12;
+
+/// The offsets of the functions in `text` that hold any of `candidates`, in ascending order. No two overlap.
+pub fn around(elf: &Elf<'_>, text: &Range<u64>, candidates: &[u64]) -> impl Iterator<Item = Range<u64>> {
+    let mut search = Search { elf, text, candidates, covered: 0, found: BTreeMap::new() };
+    // A static link has unwind tables but often no index to them.
+    search.unwind_index().or_else(|| search.unwind_section());
+    // Go and musl have no unwind tables at all.
+    if search.covered < candidates.len() {
+        search.symbols();
+    }
+    search.found.into_iter().map(|(start, end)| start..end)
+}
+
+struct Search<'a> {
+    elf: &'a Elf<'a>,
+    text: &'a Range<u64>,
+    candidates: &'a [u64],
+    /// How many candidates lie in the functions found.
+    covered: usize,
+    /// The end of each function, by its start.
+    found: BTreeMap<u64, u64>,
+}
+
+impl Search<'_> {
+    fn unwind_index(&mut self) -> Option<()> {
+        let segment = self.elf.segments(elf::PT_GNU_EH_FRAME).next()?;
+        let (offsets, base) = (segment_offsets(segment), segment.p_vaddr.get(Le));
+        let mut window = self.elf.file.window();
+        window.get(offsets.start, INDEX_FORMAT.len()).filter(|&format| format == INDEX_FORMAT)?;
+
+        let rows = self.elf.file.table::<[I32<Le>; 2]>(offsets.start.checked_add(INDEX_HEADER)?..offsets.end);
+        let mut rows = rows.map(|row| row.map(|field| base.wrapping_add_signed(field.get(Le).into()))).peekable();
+        while let Some([function, entry]) = rows.next() {
+            // The index gives no lengths, but the next row bounds this one. That saves reading most entries.
+            let bound = rows.peek().map_or(u64::MAX, |[next, _]| next.saturating_sub(function));
+            if self.elf.offset_of(function).is_some_and(|start| self.count_in(&span(start, bound)) > 0)
+                && let Some(offset) = self.elf.offset_of(entry)
+                && let Some(Entry { function: Some((address, len)), .. }) = Entry::read(&mut window, offset, entry)
+                && address == function
+            {
+                self.offer(address, len);
+            }
+        }
+        Some(())
+    }
+
+    fn unwind_section(&mut self) -> Option<()> {
+        let section = self.elf.section_named(b".eh_frame\0")?;
+        let offsets = section_offsets(&section);
+        let mut window = self.elf.file.stream(&offsets);
+        let mut offset = offsets.start;
+        while offset < offsets.end {
+            let address = section.sh_addr.get(Le).wrapping_add(offset - offsets.start);
+            let entry = Entry::read(&mut window, offset, address)?;
+            if let Some((address, len)) = entry.function {
+                self.offer(address, len);
+            }
+            offset = offset.checked_add(entry.size)?;
+        }
+        Some(())
+    }
+
+    fn symbols(&mut self) -> Option<()> {
+        let elf = self.elf;
+        let table = |kind| elf.sections().find(|section| section.sh_type.get(Le) == kind);
+        let section = table(elf::SHT_SYMTAB).or_else(|| table(elf::SHT_DYNSYM))?;
+        for symbol in elf.file.table::<Sym64<Le>>(section_offsets(&section)) {
+            if symbol.st_type() == elf::STT_FUNC {
+                self.offer(symbol.st_value.get(Le), symbol.st_size.get(Le));
+            }
+        }
+        Some(())
+    }
+
+    /// Keeps a function if it holds a candidate and overlaps none that came before.
+    fn offer(&mut self, address: u64, len: u64) {
+        let Some(function) = self.elf.offset_of(address).map(|start| span(start, len)) else { return };
+        let count = self.count_in(&function);
+        if count > 0
+            && len <= MAX_FUNCTION
+            && self.text.start <= function.start
+            && function.end <= self.text.end
+            && self.found.range(..function.end).next_back().is_none_or(|(_, &end)| end <= function.start)
+        {
+            self.found.insert(function.start, function.end);
+            self.covered += count;
+        }
+    }
+
+    fn count_in(&self, offsets: &Range<u64>) -> usize {
+        let rest = &self.candidates[self.candidates.partition_point(|&at| at < offsets.start)..];
+        match rest.first() {
+            Some(&first) if first < offsets.end => rest.partition_point(|&at| at < offsets.end),
+            _ => 0,
+        }
+    }
+}
+
+/// An entry of `.eh_frame`.
+struct Entry {
+    size: u64,
+    /// The address and length of the function that it describes, unless it is a common entry.
+    function: Option<(u64, u64)>,
+}
+
+impl Entry {
+    /// Assumes the 4-byte relative addresses that x86-64 toolchains emit. Read this way, an 8-byte address gives an
+    /// empty or huge function, and an absolute one gives an address past the code.
+    fn read(window: &mut Window<'_>, offset: u64, address: u64) -> Option<Self> {
+        let [size, parent, start, len] = window.record::<[I32<Le>; 4]>(offset)?.map(|field| field.get(Le));
+        let start = address.wrapping_add(8).wrapping_add_signed(start.into());
+        Some(Self {
+            size: u64::try_from(size).ok().filter(|&size| size > 0)? + 4,
+            function: (parent != 0).then_some((start, len.cast_unsigned().into())),
+        })
+    }
+}
