@@ -1,0 +1,207 @@
+// Repeats one operation for a while, and prints the nanoseconds that it takes.
+//
+// Usage: micro OPERATION MILLISECONDS FOLDER
+//
+// Every result is checked, so that a call which fails quickly cannot pass for a fast one.
+
+#define _GNU_SOURCE
+#include <err.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#define MUST(condition) ((condition) ? (void)0 : err(1, "line %d: %s", __LINE__, #condition))
+
+enum { PAGE = 4096, FILE_PAGES = 256, CHUNK = 65536 };
+
+static char *const true_command[] = {"/bin/true", NULL};
+static char buffer[CHUNK];
+static const char *folder;
+static char path[PATH_MAX];
+static int file, to_peer, from_peer;
+static pid_t self, parent, peer;
+static volatile sig_atomic_t signalled;
+
+static double now(void) {
+    struct timespec time;
+    MUST(clock_gettime(CLOCK_MONOTONIC, &time) == 0);
+    return time.tv_sec * 1e9 + time.tv_nsec;
+}
+
+static void reap(pid_t child) {
+    int status;
+    MUST(child > 0 && waitpid(child, &status, 0) == child && status == 0);
+}
+
+// Calls that need no file.
+
+static void learn_parent(void) { parent = getppid(); }
+static void ask_parent(void) { MUST(getppid() == parent); }
+
+static void open_null(void) { MUST((file = open("/dev/null", O_WRONLY)) >= 0); }
+static void write_byte(void) { MUST(write(file, buffer, 1) == 1); }
+
+static void on_signal(int number) { signalled = number; }
+
+static void catch_signal(void) {
+    self = getpid();
+    MUST(signal(SIGUSR1, on_signal) != SIG_ERR);
+}
+
+static void signal_self(void) {
+    signalled = 0;
+    MUST(kill(self, SIGUSR1) == 0);
+    MUST(signalled == SIGUSR1);
+}
+
+static void read_clock(void) {
+    struct timespec time;
+    MUST(clock_gettime(CLOCK_MONOTONIC, &time) == 0);
+}
+
+// Files.
+
+static void make_file(void) {
+    snprintf(path, sizeof path, "%s/micro-XXXXXX", folder);
+    MUST((file = mkstemp(path)) >= 0);
+    memset(buffer, 'x', PAGE);
+    for (int page = 0; page < FILE_PAGES; page++) MUST(write(file, buffer, PAGE) == PAGE);
+}
+
+static void remove_file(void) { MUST(unlink(path) == 0); }
+
+static void open_and_close(void) {
+    int opened = open(path, O_RDONLY);
+    MUST(opened >= 0 && close(opened) == 0);
+}
+
+static void stat_file(void) {
+    struct stat status;
+    MUST(stat(path, &status) == 0 && status.st_size == FILE_PAGES * PAGE);
+}
+
+static void read_page(void) {
+    static off_t page;
+    page = (page + 1) % FILE_PAGES;
+    MUST(pread(file, buffer, PAGE, page * PAGE) == PAGE);
+}
+
+// Pipes, to a child that reads until the end and may answer.
+
+static void start_peer(int answers) {
+    int down[2], up[2];
+    MUST(pipe(down) == 0 && pipe(up) == 0);
+    MUST((peer = fork()) >= 0);
+    if (peer == 0) {
+        close(down[1]);
+        ssize_t length;
+        while ((length = read(down[0], buffer, CHUNK)) > 0)
+            if (answers) MUST(write(up[1], buffer, length) == length);
+        _exit(length != 0);
+    }
+    close(down[0]);
+    close(up[1]);
+    to_peer = down[1];
+    from_peer = up[0];
+}
+
+static void start_echo(void) { start_peer(1); }
+static void start_sink(void) { start_peer(0); }
+
+static void stop_peer(void) {
+    close(to_peer);
+    reap(peer);
+}
+
+static void round_trip(void) { MUST(write(to_peer, buffer, 1) == 1 && read(from_peer, buffer, 1) == 1); }
+static void write_chunk(void) { MUST(write(to_peer, buffer, CHUNK) == CHUNK); }
+
+// Processes and threads.
+
+static void spawn_true(void) {
+    pid_t child;
+    MUST(posix_spawn(&child, true_command[0], NULL, NULL, true_command, environ) == 0);
+    reap(child);
+}
+
+static void fork_and_exit(void) {
+    pid_t child = fork();
+    if (child == 0) _exit(0);
+    reap(child);
+}
+
+static void fork_and_exec(void) {
+    pid_t child = fork();
+    if (child == 0) {
+        execv(true_command[0], true_command);
+        _exit(127);
+    }
+    reap(child);
+}
+
+static void *identity(void *value) { return value; }
+
+static void run_thread(void) {
+    pthread_t thread;
+    void *result;
+    MUST(pthread_create(&thread, NULL, identity, buffer) == 0);
+    MUST(pthread_join(thread, &result) == 0 && result == buffer);
+}
+
+static const struct operation {
+    const char *name;
+    void (*before)(void), (*once)(void), (*after)(void);
+} operations[] = {
+    {"getppid", learn_parent, ask_parent, NULL},
+    {"write", open_null, write_byte, NULL},
+    {"signal", catch_signal, signal_self, NULL},
+    {"clock", NULL, read_clock, NULL},
+    {"open", make_file, open_and_close, remove_file},
+    {"stat", make_file, stat_file, remove_file},
+    {"pread", make_file, read_page, remove_file},
+    {"round-trip", start_echo, round_trip, stop_peer},
+    {"stream", start_sink, write_chunk, stop_peer},
+    {"spawn", NULL, spawn_true, NULL},
+    {"fork", NULL, fork_and_exit, NULL},
+    {"exec", NULL, fork_and_exec, NULL},
+    {"thread", NULL, run_thread, NULL},
+    {NULL, NULL, NULL, NULL},
+};
+
+// The mean time of `once` over at least `duration`. Batches grow, so that the clock is seldom read.
+static double repeat(void (*once)(void), double duration) {
+    double start = now(), elapsed;
+    long count = 0;
+    do {
+        long batch = count / 8 + 1;
+        for (long done = 0; done < batch; done++) once();
+        count += batch;
+        elapsed = now() - start;
+    } while (elapsed < duration);
+    return elapsed / count;
+}
+
+int main(int argc, char **argv) {
+    if (argc != 4) errx(2, "usage: micro OPERATION MILLISECONDS FOLDER");
+    const struct operation *operation = operations;
+    while (operation->name && strcmp(operation->name, argv[1]) != 0) operation++;
+    if (!operation->name) errx(2, "no operation is called %s", argv[1]);
+    double duration = atof(argv[2]) * 1e6;
+    folder = argv[3];
+
+    if (operation->before) operation->before();
+    repeat(operation->once, duration / 10); // Fills caches and binds symbols.
+    double time = repeat(operation->once, duration);
+    if (operation->after) operation->after();
+    printf("%.2f\n", time);
+    return 0;
+}

@@ -1,0 +1,68 @@
+//! `cargo xtask bench`: times the same work on Linux and on Cloister, in turns.
+
+mod report;
+mod rows;
+mod workbench;
+
+use anyhow::{Result, ensure};
+
+use report::{Cell, Line};
+use rows::{ROWS, Row, System};
+use workbench::Workbench;
+
+/// Time a release build beside Linux
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  cargo xtask bench pipe --rounds 15")]
+pub struct Options {
+    /// Measure only the rows whose names contain this
+    filter: Option<String>,
+    /// How many times to measure each row on each system
+    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..))]
+    rounds: u16,
+    /// Print JSON instead of a table
+    #[arg(long)]
+    json: bool,
+}
+
+/// Prints the figures. A row that cannot be measured is an error, but a missed goal is not: the machine may be busy.
+pub fn run(options: &Options) -> Result<()> {
+    let filter = options.filter.as_deref().unwrap_or_default();
+    let rows: Vec<_> = ROWS.iter().filter(|row| row.name.contains(filter)).collect();
+    ensure!(!rows.is_empty(), "no row's name contains `{filter}`; run with no filter to see them all");
+
+    let workbench = Workbench::build()?;
+    let lines: Vec<_> = rows.into_iter().map(|row| measure(&workbench, row, options.rounds)).collect();
+    let machine = report::machine()?;
+    if options.json {
+        println!("{:#}", report::json(&machine, &lines));
+    } else {
+        println!("{machine}\n\n{}", report::table(&lines));
+    }
+    ensure!(
+        lines.iter().flat_map(|line| &line.cells).all(|cell| cell.times.is_ok()),
+        "some rows could not be measured"
+    );
+    Ok(())
+}
+
+fn measure(workbench: &Workbench, row: &'static Row, rounds: u16) -> Line {
+    eprintln!("Measuring {}", row.name);
+    let systems = System::ALL.into_iter().filter(|system| system.runs(row));
+    let mut cells: Vec<_> = systems.map(|system| Cell { system, times: Ok(Vec::new()) }).collect();
+    let count = cells.len();
+    for round in 0..usize::from(rounds) {
+        // Each system goes first in its turn, so that none always follows the same other.
+        for turn in 0..count {
+            let cell = &mut cells[(round + turn) % count];
+            let Ok(times) = &mut cell.times else { continue };
+            match workbench.time(cell.system, &row.work) {
+                Ok(time) => times.push(time),
+                Err(error) => {
+                    eprintln!("{} failed on {}: {error:#}", row.name, cell.system.name());
+                    cell.times = Err(format!("{error:#}"));
+                }
+            }
+        }
+    }
+    Line { row, cells }
+}

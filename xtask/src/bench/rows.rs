@@ -1,0 +1,83 @@
+//! What is measured, and on what.
+
+/// One line of the table.
+pub struct Row {
+    pub name: &'static str,
+    pub work: Work,
+    /// The most that Cloister's time should be, over Linux's.
+    pub goal: Option<f64>,
+}
+
+/// What a row times.
+pub enum Work {
+    /// One operation of `bench/micro.c`, which times itself.
+    Operation(&'static str),
+    /// The same, on a file in the program's `/tmp`.
+    InTmp(&'static str),
+    /// The same, on a file in a granted host folder.
+    OnHost(&'static str),
+    /// A whole command, timed from outside.
+    Command(&'static [&'static str]),
+}
+
+const fn row(name: &'static str, work: Work) -> Row {
+    Row { name, work, goal: None }
+}
+
+pub const ROWS: &[Row] = &[
+    Row { goal: Some(1.0), ..row("getppid", Work::Operation("getppid")) },
+    row("write to /dev/null", Work::Operation("write")),
+    row("signal to oneself", Work::Operation("signal")),
+    row("clock_gettime", Work::Operation("clock")),
+    row("open, close in /tmp", Work::InTmp("open")),
+    row("stat in /tmp", Work::InTmp("stat")),
+    row("4 KiB pread in /tmp", Work::InTmp("pread")),
+    row("open, close on the host", Work::OnHost("open")),
+    row("stat on the host", Work::OnHost("stat")),
+    row("4 KiB pread on the host", Work::OnHost("pread")),
+    row("pipe round trip", Work::Operation("round-trip")),
+    row("64 KiB pipe write", Work::Operation("stream")),
+    row("posix_spawn, wait", Work::Operation("spawn")),
+    row("fork, wait", Work::Operation("fork")),
+    row("fork, exec, wait", Work::Operation("exec")),
+    row("thread create, join", Work::Operation("thread")),
+    row("/bin/true", Work::Command(&["/bin/true"])),
+    Row { goal: Some(2.0), ..row("python3 -c pass", Work::Command(&["/usr/bin/python3", "-c", "pass"])) },
+];
+
+/// Something that runs the rows.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum System {
+    /// The baseline of every ratio.
+    Linux,
+    /// The one that goals apply to.
+    Cloister,
+    /// Cloister with every system call trapped.
+    Unpatched,
+}
+
+impl System {
+    /// In the table's order, with the baseline first.
+    pub const ALL: [Self; 3] = [Self::Linux, Self::Cloister, Self::Unpatched];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Linux => "Linux",
+            Self::Cloister => "Cloister",
+            Self::Unpatched => "Cloister --no-patch",
+        }
+    }
+
+    pub fn runs(self, row: &Row) -> bool {
+        self != Self::Unpatched || matches!(row.work, Work::Operation("getppid"))
+    }
+
+    /// The words that go before a command, to run it with the current folder writable.
+    pub fn prefix(self, cloister: &str) -> Vec<&str> {
+        match self {
+            Self::Linux => vec![],
+            Self::Cloister => vec![cloister, "run", "--rw", ".", "--"],
+            Self::Unpatched => vec![cloister, "run", "--rw", ".", "--no-patch", "--"],
+        }
+    }
+}
