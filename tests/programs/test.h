@@ -157,6 +157,60 @@ static inline void await_state(pid_t process, pid_t thread, char state) {
     while (strrchr(read_file(path), ')')[2] != state) nap();
 }
 
+// Maps private, anonymous memory.
+static inline char *map_pages(long pages, int protection) {
+    return MUST(mmap(NULL, pages * PAGE, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+}
+
+// Maps a page that stays shared after a fork.
+static inline void *shared_page(void) {
+    return MUST(mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+}
+
+static inline pthread_t thread_start(void *(*run)(void *), void *argument) {
+    pthread_t thread;
+    REQUIRE(pthread_create(&thread, NULL, run, argument) == 0);
+    return thread;
+}
+
+static inline void *thread_join(pthread_t thread) {
+    void *result;
+    REQUIRE(pthread_join(thread, &result) == 0);
+    return result;
+}
+
+static inline void on_signal(int number, void (*handler)(int, siginfo_t *, void *), int flags) {
+    MUST(sigaction(number, &(struct sigaction){.sa_sigaction = handler, .sa_flags = SA_SIGINFO | flags}, NULL));
+}
+
+// A pointer to a set that holds the given signals.
+#define SIGNALS(...) test_signal_set(&(sigset_t){0}, (int[]){__VA_ARGS__, 0})
+
+static inline sigset_t *test_signal_set(sigset_t *set, const int *numbers) {
+    while (*numbers) sigaddset(set, *numbers++);
+    return set;
+}
+
+#define BLOCK(...) MUST(sigprocmask(SIG_BLOCK, SIGNALS(__VA_ARGS__), NULL))
+#define UNBLOCK(...) MUST(sigprocmask(SIG_UNBLOCK, SIGNALS(__VA_ARGS__), NULL))
+
+static inline bool is_blocked(int number) {
+    sigset_t set;
+    MUST(sigprocmask(SIG_BLOCK, NULL, &set));
+    return sigismember(&set, number);
+}
+
+// Whether a blocked signal is waiting for this thread or its process.
+static inline bool is_pending(int number) {
+    sigset_t set;
+    MUST(sigpending(&set));
+    return sigismember(&set, number);
+}
+
+__attribute__((noreturn)) static inline void pause_forever(void) {
+    for (;;) pause();
+}
+
 static struct test_entry {
     const char *name;
     void (*run)(void);
@@ -194,6 +248,8 @@ int main(int argc, char **argv) {
     bool is_role = argc > 2 && !strcmp(argv[1], "--role");
     if (!is_role) {
         umask(022);
+        // A shell ignores SIGINT and SIGQUIT in background jobs, and nohup ignores SIGHUP.
+        for (int number = SIGHUP; number <= SIGQUIT; number++) signal(number, SIG_DFL);
         MUST(setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}));
     }
     for (struct test_entry *entry = test_entries; entry < test_entries + test_entry_count; entry++) {

@@ -41,7 +41,7 @@ CASE(getrandom) {
 }
 
 CASE(a_child_gets_other_random_bytes) {
-    uint64_t *values = MUST(mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
+    uint64_t *values = shared_page();
     MUST(getrandom(&values[0], 8, 0));
     EXITS(SPAWN(MUST(getrandom(&values[1], 8, 0))), 0);
     MUST(getrandom(&values[2], 8, 0));
