@@ -3,14 +3,20 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+extern crate alloc;
+
 mod errno;
 mod events;
+mod signal;
 mod stat;
+pub mod syscalls;
 mod time;
+pub mod trace;
 
 pub use errno::Errno;
 pub use events::Events;
 pub use linux_raw_sys as linux;
+pub use signal::signal_name;
 pub use stat::{DeviceId, FileKind, FsStat, Metadata};
 pub use time::{Timespec, Timeval};
 
