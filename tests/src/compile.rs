@@ -12,6 +12,9 @@ use crate::run::Run;
 /// The folder that holds `test.h` and a folder of programs for each area.
 pub const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/programs");
 
+/// The folder of programs that the end-to-end tests run.
+const GUESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/guests");
+
 const FLAGS: [&str; 7] = ["-std=gnu11", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread"];
 
 /// The kind of ELF file to make.
@@ -39,7 +42,8 @@ impl Linking {
 }
 
 /// Compiles `source`, unless `cache` already holds the result, and returns the binary's path.
-pub fn compile(source: &Path, linking: Linking, cache: &Path) -> Result<PathBuf> {
+pub fn compile(source: &Path, linking: Linking, cache: &str) -> Result<PathBuf> {
+    let cache = &Path::new(cache).join("programs");
     let mut hasher = DefaultHasher::new();
     (FLAGS, linking.flags()).hash(&mut hasher);
     let mut inputs = vec![source.to_owned(), Path::new(PROGRAMS).join("test.h")];
@@ -60,6 +64,11 @@ pub fn compile(source: &Path, linking: Linking, cache: &Path) -> Result<PathBuf>
         fs::rename(output, &binary)?;
     }
     Ok(binary)
+}
+
+/// Compiles `tests/guests/NAME.c` as a static program.
+pub fn guest(name: &str, cache: &str) -> Result<PathBuf> {
+    compile(&Path::new(GUESTS).join(name).with_extension("c"), Linking::Static, cache)
 }
 
 /// The files in `folder` that have this extension, in order of name.

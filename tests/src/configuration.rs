@@ -6,13 +6,16 @@ use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use crate::product;
 use crate::scratch::Scratch;
 
 /// The user and group id of [`User::Ordinary`].
 const NOBODY: u32 = 65534;
+
+const VARIABLES: [(&str, &str); 5] =
+    [("PATH", "/usr/bin:/bin"), ("HOME", "/nonexistent"), ("LANG", "C.UTF-8"), ("TERM", "dumb"), ("TZ", "UTC")];
 
 /// What runs the program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +31,12 @@ impl System {
     pub const DEFAULT: Self = Self::Cloister(&[]);
     /// Everything that must behave as Linux does. A new platform is one more entry.
     pub const UNDER_TEST: &[Self] = &[Self::DEFAULT, Self::Cloister(&["--no-patch"])];
+
+    /// Runs a test on Linux, which shows that the test is right, and then on each system under test.
+    pub fn each(test: impl Fn(Configuration) -> Result<()>) -> Result<()> {
+        let mut all = [Self::Linux].iter().chain(Self::UNDER_TEST).map(|&system| Configuration::on(system));
+        all.try_for_each(|configuration| test(configuration).context(configuration))
+    }
 }
 
 /// Who runs the program.
@@ -37,6 +46,36 @@ pub enum User {
     Current,
     /// A user with no privileges. Only root can ask for this.
     Ordinary,
+}
+
+impl User {
+    /// A command that starts in the working folder of `scratch`, with nothing from the environment of the tests.
+    pub fn command(self, scratch: &Scratch, program: impl AsRef<OsStr>) -> Result<Command> {
+        let mut command = Command::new(program);
+        command.current_dir(scratch.work()).env_clear().envs(VARIABLES);
+        if self == Self::Ordinary {
+            chown(scratch.work(), Some(NOBODY), Some(NOBODY))?;
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        Ok(command)
+    }
+
+    /// `cloister run`, with no grants or other arguments yet.
+    pub fn cloister_run(self, scratch: &Scratch) -> Result<Command> {
+        let binary = match self {
+            Self::Current => product::binary()?.to_owned(),
+            // The build folder may be closed to other users.
+            Self::Ordinary => scratch.install(product::binary()?, "cloister")?,
+        };
+        let mut command = self.command(scratch, binary)?;
+        command.arg("run");
+        Ok(command)
+    }
+
+    /// A user who is not root: the current one if possible.
+    pub fn unprivileged() -> Self {
+        if rustix::process::geteuid().is_root() { Self::Ordinary } else { Self::Current }
+    }
 }
 
 /// The folder that `TEST_FOLDER` names, in which the program does its work.
@@ -67,29 +106,18 @@ impl Configuration {
 
     /// A command that starts `program` in `scratch`, with the same few variables on every system.
     pub fn command(self, scratch: &Scratch, program: impl AsRef<OsStr>) -> Result<Command> {
-        let work = scratch.work();
-        let mut folder = work.as_os_str();
-        let mut command = match self.system {
-            System::Linux => Command::new(program),
-            System::Cloister(options) => {
-                let mut command = Command::new(match self.user {
-                    User::Current => product::binary()?.to_owned(),
-                    // The build folder may be closed to other users.
-                    User::Ordinary => scratch.install(product::binary()?, "cloister")?,
-                });
-                command.arg("run").args(options).arg("--rw").arg(&work).arg("--ro").arg(scratch.bin());
-                command.args(["--env", "TEST_FOLDER", "--"]).arg(program);
-                if self.folder == Folder::PrivateTmp {
-                    folder = OsStr::new("/tmp");
-                }
-                command
-            }
+        let System::Cloister(options) = self.system else {
+            let mut command = self.user.command(scratch, program)?;
+            command.env("TEST_FOLDER", scratch.work());
+            return Ok(command);
         };
-        isolate(&mut command, scratch).env("TEST_FOLDER", folder);
-        if self.user == User::Ordinary {
-            chown(&work, Some(NOBODY), Some(NOBODY))?;
-            command.uid(NOBODY).gid(NOBODY);
-        }
+        let mut command = self.user.cloister_run(scratch)?;
+        command.args(options).arg("--rw").arg(scratch.work()).arg("--ro").arg(scratch.bin());
+        command.args(["--env", "TEST_FOLDER", "--"]).arg(program);
+        match self.folder {
+            Folder::Host => command.env("TEST_FOLDER", scratch.work()),
+            Folder::PrivateTmp => command.env("TEST_FOLDER", "/tmp"),
+        };
         Ok(command)
     }
 }
@@ -110,8 +138,18 @@ impl fmt::Display for Configuration {
     }
 }
 
-/// Starts `command` in the working folder of `scratch`, with nothing from the environment of the tests.
-pub fn isolate<'a>(command: &'a mut Command, scratch: &Scratch) -> &'a mut Command {
-    let variables = [("PATH", "/usr/bin:/bin"), ("HOME", "/nonexistent"), ("LANG", "C.UTF-8"), ("TERM", "dumb")];
-    command.current_dir(scratch.work()).env_clear().envs(variables).env("TZ", "UTC")
+/// A command that runs `inner` by way of `wrapper`, such as `strace`. It runs as the current user.
+pub fn wrap(wrapper: &str, options: &[&str], inner: &Command) -> Command {
+    let mut command = Command::new(wrapper);
+    command.args(options).arg(inner.get_program()).args(inner.get_args());
+    command.env_clear().envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
+    if let Some(folder) = inner.get_current_dir() {
+        command.current_dir(folder);
+    }
+    command
+}
+
+/// Runs `inner` with no signal ignored. The tests ignore some if a shell has put them in the background.
+pub fn with_default_signals(inner: &Command) -> Command {
+    wrap("env", &["--default-signal"], inner)
 }

@@ -1,10 +1,12 @@
 //! Runs programs on Linux and on Cloister, and compares them. `docs/testing.md` describes the tests.
 
-#![deny(unsafe_code)]
+#![forbid(unsafe_code)]
 
 pub mod compile;
 pub mod configuration;
+pub mod host;
 pub mod product;
 pub mod run;
 pub mod scratch;
 pub mod suite;
+pub mod terminal;

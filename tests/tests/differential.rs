@@ -1,7 +1,7 @@
 //! Runs each program in `tests/programs` on Linux, and requires the same of it in every configuration of Cloister.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -41,10 +41,8 @@ impl Requests {
                 "non-pie" => requests.variants.push((Linking::NonPie, User::Current)),
                 "static" => requests.variants.push((Linking::Static, User::Current)),
                 "static-pie" => requests.variants.push((Linking::StaticPie, User::Current)),
-                "user" if rustix::process::geteuid().is_root() => {
-                    requests.variants.push((Linking::Pie, User::Ordinary))
-                }
-                "user" => {}
+                "user" if User::unprivileged() == User::Current => {}
+                "user" => requests.variants.push((Linking::Pie, User::Ordinary)),
                 _ => bail!("unknown word {word:?} after \"also:\"; use tmp, user, non-pie, static or static-pie"),
             }
         }
@@ -54,10 +52,9 @@ impl Requests {
 
 fn compare(source: &Path) -> Result<()> {
     let requests = Requests::parse(&fs::read_to_string(source)?)?;
-    let cache = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join("programs");
     let mut references = Vec::new();
     for (linking, user) in requests.variants {
-        let binary = compile(source, linking, &cache)?;
+        let binary = compile(source, linking, env!("CARGO_TARGET_TMPDIR"))?;
         let linux = Configuration { user, ..Configuration::on(System::Linux) };
         let reference = run(&binary, linux).and_then(passed).with_context(|| describe(&binary, linking, linux))?;
         references.push((binary, linking, user, reference));

@@ -32,7 +32,8 @@ extern const volatile uint64_t table_in_text;
 
 CASE(jumps_to_the_instruction_and_past_it) {
     // A site may be patched only after it has run, so each runs many times.
-    for (int round = 0; round < 100; round++) REQUIRE(direct_jump(0) + indirect_jump(0) + jump_past(0) == 3 * getppid());
+    for (int round = 0; round < 100; round++)
+        REQUIRE(direct_jump(0) + indirect_jump(0) + jump_past(0) == 3 * getppid());
     EXPECT(direct_jump(SYS_getpid), getpid());
     EXPECT(indirect_jump(SYS_getpid), getpid());
     EXPECT(jump_past(-7), -7);

@@ -2,7 +2,9 @@
 // also: tmp user
 #include "memory.h"
 
-static char *map_file(int fd, long pages, int flags) { return MUST(mmap(NULL, pages * PAGE, READ_WRITE, flags, fd, 0)); }
+static char *map_file(int fd, long pages, int flags) {
+    return MUST(mmap(NULL, pages * PAGE, READ_WRITE, flags, fd, 0));
+}
 
 CASE(errors) {
     int fd = lettered_file(PAGE), reader = MUST(open("file", O_RDONLY));

@@ -52,7 +52,7 @@ CASE(a_file_that_changes_between_mappings) {
 }
 
 CASE(an_executable_stack) {
-    char code[8];
-    OK(mprotect((void *)((long)code & -PAGE), 2 * PAGE, READ_WRITE | PROT_EXEC | PROT_GROWSDOWN));
+    char code[8] __attribute__((aligned(8)));
+    OK(mprotect((void *)((long)code & -PAGE), PAGE, READ_WRITE | PROT_EXEC | PROT_GROWSDOWN));
     EXPECT(run(write_call(code, SYS_getpid)), getpid());
 }

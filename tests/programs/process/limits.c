@@ -2,7 +2,9 @@
 // also: tmp user
 #include "test.h"
 
-static int set_limit(int resource, rlim_t soft, rlim_t hard) { return setrlimit(resource, &(struct rlimit){soft, hard}); }
+static int set_limit(int resource, rlim_t soft, rlim_t hard) {
+    return setrlimit(resource, &(struct rlimit){soft, hard});
+}
 
 CASE(errors) {
     struct rlimit limit;

@@ -64,11 +64,11 @@ CASE(to_the_thread_that_does_not_block_it) {
     EXPECT(handled_by, worker);
 }
 
-static void *block_and_leave_pending(UNUSED void *unused) { return (void *)(long)raise(SIGUSR1); }
+static void *raise_while_blocked(UNUSED void *unused) { return (void *)(long)raise(SIGUSR1); }
 
 CASE(a_threads_pending_signals_end_with_it) {
     BLOCK(SIGUSR1);
-    thread_join(thread_start(block_and_leave_pending, NULL));
+    thread_join(thread_start(raise_while_blocked, NULL));
     CHECK(!is_pending(SIGUSR1));
 }
 

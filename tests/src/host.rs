@@ -1,0 +1,99 @@
+//! What a running command holds on the host, as `/proc` shows it.
+
+use std::collections::HashMap;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use rustix::process::Pid;
+
+/// Repeats `check` until it passes, for things that the host finishes in its own time. Gives up after 30 seconds.
+pub fn eventually(mut check: impl FnMut() -> Result<()>) -> Result<()> {
+    let deadline = Instant::now() + Duration::from_secs(30);
+    loop {
+        match check() {
+            Err(_) if Instant::now() < deadline => thread::sleep(Duration::from_millis(50)),
+            result => return result,
+        }
+    }
+}
+
+/// `root` and all its descendants, with those that have ended but are not yet reaped.
+pub fn family(root: Pid) -> Result<Vec<Pid>> {
+    let mut children = HashMap::<Pid, Vec<Pid>>::new();
+    for entry in fs::read_dir("/proc")? {
+        if let Some((parent, child)) = entry?.file_name().to_str().and_then(parent_and_child) {
+            children.entry(parent).or_default().push(child);
+        }
+    }
+    let (mut found, mut next) = (Vec::new(), vec![root]);
+    while let Some(process) = next.pop() {
+        found.push(process);
+        next.extend(children.remove(&process).unwrap_or_default());
+    }
+    Ok(found)
+}
+
+fn parent_and_child(name: &str) -> Option<(Pid, Pid)> {
+    let child = Pid::from_raw(name.parse().ok()?)?;
+    let stat = fs::read(format!("/proc/{name}/stat")).ok()?;
+    let parent = String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()?;
+    Some((Pid::from_raw(parent)?, child))
+}
+
+/// The host's resources that a family of processes holds.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Footprint {
+    /// Threads, where a process that is not yet reaped counts as one.
+    pub threads: usize,
+    /// Open descriptors. A shared table counts once for each process.
+    pub descriptors: usize,
+    /// Mappings.
+    pub mappings: usize,
+    /// Memory that no host file backs, in KiB.
+    pub memory: u64,
+}
+
+impl Footprint {
+    /// Measures `root` and its descendants.
+    pub fn of(root: Pid) -> Result<Self> {
+        let mut total = Self::default();
+        let mut shared = HashMap::new();
+        for process in family(root)? {
+            // A process may end at any moment, and then holds nothing.
+            let count = |folder| fs::read_dir(format!("/proc/{process}/{folder}")).map_or(0, Iterator::count);
+            total.threads += count("task");
+            total.descriptors += count("fd");
+            let smaps = fs::read_to_string(format!("/proc/{process}/smaps")).unwrap_or_default();
+            let mut shared_object = None;
+            for line in smaps.lines() {
+                match line.split_whitespace().collect::<Vec<_>>()[..] {
+                    ["Anonymous:", size, _] => total.memory += size.parse::<u64>()?,
+                    ["Rss:", size, _] => {
+                        if let Some((inode, allocated)) = shared_object {
+                            let largest: &mut u64 = shared.entry(inode).or_default();
+                            *largest = size.parse::<u64>()?.max(allocated).max(*largest);
+                        }
+                    }
+                    [range, access, _, _, inode, ..] if !range.ends_with(':') => {
+                        total.mappings += 1;
+                        let is_shared_memory = access.ends_with('s') && line.ends_with("(deleted)");
+                        let inode: u64 = inode.parse().with_context(|| format!("cannot parse {line:?}"))?;
+                        shared_object = is_shared_memory.then(|| (inode, allocated(process, range)));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        total.memory += shared.values().sum::<u64>();
+        Ok(total)
+    }
+}
+
+/// The KiB in the object behind a shared mapping, which only root may see. Unlike the resident size, it includes pages
+/// that were touched only by processes that have since ended.
+fn allocated(process: Pid, range: &str) -> u64 {
+    fs::metadata(format!("/proc/{process}/map_files/{range}")).map_or(0, |object| object.blocks() / 2)
+}

@@ -1,0 +1,155 @@
+//! How an application ends, and that it leaves nothing behind on the host.
+
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use cloister_tests::compile;
+use cloister_tests::configuration::{Configuration, System, with_default_signals};
+use cloister_tests::host::{Footprint, eventually, family};
+use cloister_tests::run::{Run, Running};
+use cloister_tests::scratch::Scratch;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+
+cloister_tests::suite![
+    signals_reach_the_programs_handler,
+    signals_end_a_program_that_has_no_handler,
+    nothing_outlives_the_first_process,
+    nothing_outlives_a_killed_command,
+    the_measure_of_leaks_sees_each_kind,
+    ten_thousand_children_leak_nothing,
+];
+
+const CLOISTER: Configuration = Configuration::on(System::DEFAULT);
+
+fn start_perl(configuration: Configuration, scratch: &Scratch, script: &str) -> Result<Running> {
+    let mut command = configuration.command(scratch, "perl")?;
+    let mut running = with_default_signals(command.args(["-e", &format!("$| = 1; {script}")])).start()?;
+    running.expect("ready\n")?;
+    Ok(running)
+}
+
+fn signals_reach_the_programs_handler() -> Result<()> {
+    System::each(|configuration| {
+        let scratch = Scratch::new()?;
+        let script = r#"$SIG{$_} = sub { print "@_\n"; exit 7 if "@_" eq "TERM" } for qw(INT HUP USR1 TERM);
+                        print "ready\n"; select undef, undef, undef, 0.1 while 1"#;
+        let mut running = start_perl(configuration, &scratch, script)?;
+        for (signal, name) in
+            [(Signal::INT, "INT"), (Signal::HUP, "HUP"), (Signal::USR1, "USR1"), (Signal::TERM, "TERM")]
+        {
+            running.signal(signal)?;
+            running.expect(name)?;
+        }
+        running.finish()?.exits(7)?.prints("ready\nINT\nHUP\nUSR1\nTERM\n").map(drop)
+    })
+}
+
+fn signals_end_a_program_that_has_no_handler() -> Result<()> {
+    for signal in [Signal::INT, Signal::TERM] {
+        for activity in ["sleep", "1 while 1"] {
+            let scratch = Scratch::new()?;
+            let running = start_perl(CLOISTER, &scratch, &format!(r#"print "ready\n"; {activity}"#))?;
+            running.signal(signal)?;
+            running.finish()?.exits(128 + signal.as_raw()).context(activity)?;
+        }
+    }
+    Ok(())
+}
+
+/// The host processes of a command that we started. Any that are left on drop are killed.
+struct Processes(Vec<OwnedFd>);
+
+impl Processes {
+    fn of(root: Pid) -> Result<Self> {
+        Ok(Self(family(root)?.into_iter().filter_map(|pid| pidfd_open(pid, PidfdFlags::empty()).ok()).collect()))
+    }
+
+    fn have_ended(&self) -> Result<()> {
+        let mut polled: Vec<_> = self.0.iter().map(|process| PollFd::new(process, PollFlags::IN)).collect();
+        let left = self.0.len() - poll(&mut polled, Some(&Timespec::default()))?;
+        ensure!(left == 0, "{left} of {} host processes are still running", self.0.len());
+        Ok(())
+    }
+}
+
+impl Drop for Processes {
+    fn drop(&mut self) {
+        for process in &self.0 {
+            let _ = pidfd_send_signal(process, Signal::KILL);
+        }
+    }
+}
+
+/// Starts a program with descendants that are hard to end. It exits when its input closes.
+fn start_stubborn_family(scratch: &Scratch) -> Result<(Running, Processes)> {
+    let program = scratch.install(&compile::guest("workloads", env!("CARGO_TARGET_TMPDIR"))?, "workloads")?;
+    let mut running = CLOISTER.command(scratch, program)?.args(["--role", "stubborn_family"]).start()?;
+    running.expect("ready\n")?;
+    let processes = Processes::of(running.pid())?;
+    ensure!(processes.0.len() >= 5, "found only {} host processes", processes.0.len());
+    Ok((running, processes))
+}
+
+fn nothing_outlives_the_first_process() -> Result<()> {
+    let scratch = Scratch::new()?;
+    let (running, processes) = start_stubborn_family(&scratch)?;
+    running.finish()?.success()?;
+    processes.have_ended()
+}
+
+fn nothing_outlives_a_killed_command() -> Result<()> {
+    let scratch = Scratch::new()?;
+    let (running, processes) = start_stubborn_family(&scratch)?;
+    running.signal(Signal::KILL)?;
+    eventually(|| processes.have_ended())
+}
+
+/// Runs `rounds` of a workload after a few to warm it up, and passes `judge` the footprint before and after.
+fn measure(
+    configuration: Configuration,
+    workload: &str,
+    rounds: u32,
+    judge: impl Fn(Footprint, Footprint) -> Result<()>,
+) -> Result<()> {
+    let scratch = Scratch::new()?;
+    let program = scratch.install(&compile::guest("workloads", env!("CARGO_TARGET_TMPDIR"))?, "workloads")?;
+    let mut running = configuration.command(&scratch, program)?.args(["--role", workload]).start()?;
+    running.allow(Duration::from_secs(900));
+    running.send(&format!("{}\n", rounds / 20))?;
+    running.expect("ready\n")?;
+    let before = Footprint::of(running.pid())?;
+    running.send(&format!("{rounds}\n"))?;
+    running.expect("ready\n")?;
+    eventually(|| judge(before, Footprint::of(running.pid())?))?;
+    running.finish()?.success().map(drop)
+}
+
+/// Which of threads, descriptors, mappings and memory have grown by more than a cache or an allocator explains.
+fn growth(before: Footprint, after: Footprint) -> [bool; 4] {
+    [
+        after.threads > before.threads,
+        after.descriptors > before.descriptors,
+        after.mappings > before.mappings + 8,
+        // Over 10,000 rounds, this is 52 bytes for each.
+        after.memory > before.memory + 512,
+    ]
+}
+
+fn the_measure_of_leaks_sees_each_kind() -> Result<()> {
+    measure(Configuration::on(System::Linux), "leak", 200, |before, after| {
+        ensure!(growth(before, after) == [true; 4], "missed a leak from {before:?} to {after:?}");
+        Ok(())
+    })
+}
+
+fn ten_thousand_children_leak_nothing() -> Result<()> {
+    [System::Linux, System::DEFAULT].map(Configuration::on).into_iter().try_for_each(|configuration| {
+        measure(configuration, "fork_exec_wait", 10_000, |before, after| {
+            ensure!(growth(before, after) == [false; 4], "grew from {before:?} to {after:?}");
+            Ok(())
+        })
+        .context(configuration)
+    })
+}
