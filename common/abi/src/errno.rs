@@ -42,6 +42,8 @@ errnos! {
 impl Errno {
     /// Interrupted by a signal. The call starts again unless a handler without `SA_RESTART` runs.
     pub const ERESTARTSYS: Self = Self(512);
+    /// Interrupted by a signal. The call starts again in every case.
+    pub const ERESTARTNOINTR: Self = Self(513);
     /// Interrupted by a signal. The call starts again unless any handler runs.
     pub const ERESTARTNOHAND: Self = Self(514);
 

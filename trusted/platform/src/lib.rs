@@ -18,11 +18,14 @@ use cloister_abi::Errno;
 use cloister_hostcall::Host;
 pub use cloister_hostcall::system::ThreadId;
 pub use cpu::{Cpu, CpuFault, Exit, GATE_JUMP, Registers, Segments};
-pub use space::{AddressSpace, Backing, Fault, MemoryObject, Protection};
+pub use space::{AddressSpace, Advice, Backing, Fault, MemoryObject, Protection};
 
-/// What a new thread does. It gets the thread's processor and address space. The thread ends when it returns, and an
-/// address space ends with its last thread.
-pub type ThreadBody = Box<dyn FnOnce(Box<dyn Cpu>, Arc<dyn AddressSpace>) + Send>;
+/// What a new thread does with its processor. The thread ends when it returns, and an address space ends with its last
+/// thread.
+pub type ThreadBody = Box<dyn FnOnce(Box<dyn Cpu>) + Send>;
+
+/// Gives the body of a new address space's first thread. The thread that asked for the space calls it.
+pub type Founder<'a> = Box<dyn FnOnce(Arc<dyn AddressSpace>) -> ThreadBody + 'a>;
 
 /// One way of running programs.
 pub trait Platform: Sync {
@@ -31,12 +34,14 @@ pub trait Platform: Sync {
 
     /// Names a thread that has not started, so that others can wake or interrupt it from its first instruction.
     ///
-    /// Pass the name to exactly one of [`Platform::spawn`], [`AddressSpace::spawn`] and [`AddressSpace::fork`]. The
-    /// platform takes it back when that call fails or the thread ends.
+    /// The platform takes the name back when a thread that started under it ends.
     fn reserve_thread(&self) -> Result<ThreadId, Errno>;
 
+    /// Gives back the name of a thread that never started.
+    fn release_thread(&self, thread: ThreadId);
+
     /// Starts a thread in a new, empty address space.
-    fn spawn(&self, thread: ThreadId, body: ThreadBody) -> Result<(), Errno>;
+    fn spawn(&self, thread: ThreadId, founder: Founder<'_>) -> Result<(), Errno>;
 
     /// Makes the current or next [`Cpu::run`] of `thread` return, and ends its current or next park.
     fn interrupt(&self, thread: ThreadId);

@@ -7,7 +7,7 @@ use cloister_abi::Errno;
 use cloister_abi::linux::general as linux;
 use cloister_hostcall::Handle;
 
-use crate::{ThreadBody, ThreadId};
+use crate::{Founder, ThreadBody, ThreadId};
 
 /// Guest memory was missing, or did not allow the access.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,6 +55,19 @@ pub enum Backing<'a> {
         /// Whether writes reach the file, or stay in this address space.
         shared: bool,
     },
+}
+
+/// How mapped pages should be kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Advice {
+    /// Forget private changes, so that the pages show their backing again.
+    Discard,
+    /// Never write them in the clear to swap, or stop promising that.
+    Lock(bool),
+    /// Bring them in now, for writing if `true`. It fails if an access would fault.
+    Populate(bool),
+    /// Prefer huge pages, or avoid them. It is only a hint.
+    Huge(bool),
 }
 
 /// Bytes that several address spaces can map, and that any thread can read and write. Touching a mapped page that lies
@@ -107,8 +120,8 @@ pub trait AddressSpace: Send + Sync {
     /// or does not overlap it. The rest of `to` goes on with the backing of the last page.
     fn remap(&self, from: Range<usize>, to: Range<usize>) -> Result<(), Errno>;
 
-    /// Forgets private changes to mapped pages, so that they show their backing again.
-    fn discard(&self, range: Range<usize>) -> Result<(), Errno>;
+    /// Says how mapped pages should be kept.
+    fn advise(&self, range: Range<usize>, advice: Advice) -> Result<(), Errno>;
 
     /// Sets one byte for each mapped page from `start`: 1 if the page is in memory, or else 0.
     fn residency(&self, start: usize, pages: &mut [u8]) -> Result<(), Errno>;
@@ -129,5 +142,5 @@ pub trait AddressSpace: Send + Sync {
     fn spawn(&self, thread: ThreadId, body: ThreadBody) -> Result<(), Errno>;
 
     /// Starts a thread in a copy of this address space. Shared mappings stay shared.
-    fn fork(&self, thread: ThreadId, body: ThreadBody) -> Result<(), Errno>;
+    fn fork(&self, thread: ThreadId, founder: Founder<'_>) -> Result<(), Errno>;
 }

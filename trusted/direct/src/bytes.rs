@@ -1,0 +1,146 @@
+//! The memory routines that the compiler expects from libc, and their twins for guest memory, which may fault.
+//!
+//! They use no register beyond xmm15, like all kernel code.
+
+use core::arch::global_asm;
+
+global_asm!(
+    // Copies `rdx` bytes from `rsi` to `rdi`, or goes to `long` if `rep movsb` is faster. It keeps those three and
+    // `rax`. Up to 32 bytes are all loaded before any is stored, so they may overlap.
+    ".macro short_copy long",
+    "    cmp rdx, 16",
+    "    jae 4f",
+    "    cmp edx, 8",
+    "    jae 3f",
+    "    cmp edx, 4",
+    "    jae 2f",
+    "    test edx, edx",
+    "    jz 6f",
+    "    mov ecx, edx",
+    "    shr ecx, 1",
+    "    movzx r8d, byte ptr [rsi]",
+    "    movzx r9d, byte ptr [rsi + rcx]",
+    "    movzx r10d, byte ptr [rsi + rdx - 1]",
+    "    mov [rdi], r8b",
+    "    mov [rdi + rcx], r9b",
+    "    mov [rdi + rdx - 1], r10b",
+    "    ret",
+    "2:  mov r8d, [rsi]",
+    "    mov r9d, [rsi + rdx - 4]",
+    "    mov [rdi], r8d",
+    "    mov [rdi + rdx - 4], r9d",
+    "    ret",
+    "3:  mov r8, [rsi]",
+    "    mov r9, [rsi + rdx - 8]",
+    "    mov [rdi], r8",
+    "    mov [rdi + rdx - 8], r9",
+    "    ret",
+    "4:  cmp rdx, 1024",
+    "    ja \\long",
+    "    lea r8, [rdx - 16]",
+    "    movups xmm1, [rsi + r8]",
+    "    xor ecx, ecx",
+    "5:  movups xmm0, [rsi + rcx]",
+    "    movups [rdi + rcx], xmm0",
+    "    add rcx, 16",
+    "    cmp rcx, r8",
+    "    jb 5b",
+    "    movups [rdi + r8], xmm1",
+    "6:  ret",
+    ".endm",
+    //
+    ".globl memcpy, memmove, memset, memcmp, bcmp, strlen",
+    "memmove:",
+    "    mov rax, rdi",
+    "    mov rcx, rdi",
+    "    sub rcx, rsi",
+    "    cmp rcx, rdx",
+    "    jae memcpy", // A copy that runs upwards is right unless the destination starts inside the source.
+    "    cmp rdx, 32",
+    "    jbe memcpy",
+    "    movups xmm1, [rsi]",
+    "7:  movups xmm0, [rsi + rdx - 16]",
+    "    movups [rdi + rdx - 16], xmm0",
+    "    sub rdx, 16",
+    "    cmp rdx, 16",
+    "    ja 7b",
+    "    movups [rdi], xmm1",
+    "    ret",
+    "memcpy:",
+    "    mov rax, rdi",
+    "    short_copy 7f",
+    "7:  mov rcx, rdx",
+    "    rep movsb",
+    "    ret",
+    //
+    "memset:",
+    "    mov r8, rdi",
+    "    mov eax, esi",
+    "    mov rcx, rdx",
+    "    rep stosb",
+    "    mov rax, r8",
+    "    ret",
+    //
+    "memcmp:",
+    "bcmp:",
+    "    xor eax, eax",
+    "    xor ecx, ecx",
+    "    jmp 3f",
+    "2:  movzx eax, byte ptr [rdi + rcx]",
+    "    movzx r8d, byte ptr [rsi + rcx]",
+    "    sub eax, r8d",
+    "    jnz 4f",
+    "    inc rcx",
+    "3:  cmp rcx, rdx",
+    "    jb 2b",
+    "4:  ret",
+    //
+    "strlen:",
+    "    mov rax, -1",
+    "2:  inc rax",
+    "    cmp byte ptr [rdi + rax], 0",
+    "    jne 2b",
+    "    ret",
+    //
+    // Each label from here on is known to `resume_after_fault`.
+    ".globl guest_copy, guest_copy_exactly, guest_copy_end, guest_load, guest_compare_exchange, guest_word_fault",
+    "guest_copy:",
+    "    xor eax, eax",
+    "    short_copy guest_copy_exactly",
+    "guest_copy_exactly:",
+    "    mov rcx, rdx",
+    "    rep movsb",
+    "guest_copy_end:",
+    "    mov rax, rcx",
+    "    ret",
+    "guest_load:",
+    "    mov eax, [rdi]",
+    "    ret",
+    "guest_compare_exchange:",
+    "    mov eax, esi",
+    "    lock cmpxchg [rdi], edx",
+    "    ret",
+    "guest_word_fault:",
+    "    mov rax, -1",
+    "    ret",
+);
+
+unsafe extern "sysv64" {
+    /// Copies between addresses that do not overlap, and returns how many bytes a fault left uncopied.
+    pub fn guest_copy(to: usize, from: usize, length: usize) -> usize;
+    /// Returns a 32-bit word, or more than 32 bits after a fault.
+    pub fn guest_load(address: usize) -> u64;
+    /// Returns what the word held, in the same way.
+    pub fn guest_compare_exchange(address: usize, expected: u32, new: u32) -> u64;
+
+    fn guest_copy_exactly();
+    fn guest_copy_end();
+    fn guest_word_fault();
+}
+
+/// Where to go on after a fault at `address`, if that is in one of the routines for guest memory.
+pub fn resume_after_fault(address: usize) -> Option<usize> {
+    let labels = [guest_copy as *const (), guest_copy_exactly as _, guest_copy_end as _, guest_word_fault as _];
+    // A short copy starts again byte by byte, which finds the exact count.
+    labels.map(<*const ()>::addr).array_windows().find(|&&[start, end]| (start..end).contains(&address)).map(|&[_, end]| end)
+}

@@ -1,0 +1,174 @@
+//! One thread's processor.
+
+use alloc::vec::Vec;
+use core::arch::asm;
+use core::arch::x86_64::__cpuid_count;
+use core::ops::Range;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use cloister_platform::sync::Once;
+use cloister_platform::{Cpu, Exit, Fault, Registers, Segments};
+
+use crate::gate::{self, Cause};
+use crate::slot::Block;
+
+/// The XSAVE components that a signal frame holds, if the processor has them: x87, SSE, AVX, AVX-512 and APX.
+const COMPONENTS: u64 = 0b1110_0111 | 1 << 19;
+/// More than those components take.
+const AREA_SIZE: usize = 3072;
+
+/// Places in an XSAVE area.
+const MXCSR: Range<usize> = 24..28;
+const MXCSR_MASK: Range<usize> = 28..32;
+const XMM: Range<usize> = 160..416;
+const HEADER: Range<usize> = 512..576;
+/// The bit for xmm0 to xmm15 in the header's first byte.
+const SSE: u8 = 0b10;
+
+#[repr(C, align(64))]
+struct Area([u8; AREA_SIZE]);
+
+/// An empty header puts every component in its initial state, but MXCSR is always loaded: 0x1f80.
+static INITIAL: Area = {
+    let mut area = Area([0; AREA_SIZE]);
+    (area.0[MXCSR.start], area.0[MXCSR.start + 1]) = (0x80, 0x1f);
+    area
+};
+
+struct Layout {
+    size: usize,
+    components: u64,
+    /// The bits of MXCSR that may be set.
+    mxcsr_mask: u32,
+}
+
+/// CPUID is slow in a virtual machine, so the first thread asks for all.
+fn layout() -> &'static Layout {
+    static LAYOUT: Once<Layout> = Once::new();
+    LAYOUT.call_once(|| {
+        let enabled: u32;
+        // SAFETY: the launcher has checked that XSAVE is enabled. This only reads XCR0.
+        unsafe { asm!("xgetbv", in("ecx") 0, out("eax") enabled, out("edx") _, options(nomem, nostack)) };
+        let components = u64::from(enabled) & COMPONENTS;
+        let ends = (2..32).filter(|index| components >> index & 1 == 1).map(|index| __cpuid_count(0xd, index));
+        let size = ends.map(|leaf| (leaf.ebx + leaf.eax) as usize).fold(HEADER.end, usize::max);
+        assert!(size <= AREA_SIZE, "found an XSAVE area of {size} bytes");
+        Layout { size, components, mxcsr_mask: word(&save(components).0, MXCSR_MASK) }
+    })
+}
+
+fn word(area: &[u8], place: Range<usize>) -> u32 {
+    area[place].try_into().map_or(0, u32::from_le_bytes)
+}
+
+fn save(components: u64) -> Area {
+    let mut area = Area([0; AREA_SIZE]);
+    // SAFETY: the area is aligned, and `layout` checks that it is large enough.
+    unsafe { asm!("xsave64 [{}]", in(reg) &raw mut area, in("rax") components, in("edx") 0, options(nostack)) };
+    area
+}
+
+/// # Safety
+/// The area's header and MXCSR must be valid.
+unsafe fn restore(area: &Area) {
+    // SAFETY: the area is aligned and valid. The kernel does no floating-point arithmetic, so the guest's rounding and
+    // exception modes mean nothing to it.
+    unsafe { asm!("xrstor64 [{}]", in(reg) area, in("rax") layout().components, in("edx") 0, clobber_abi("sysv64"), options(nostack)) };
+}
+
+/// Points GS at the calling thread's block.
+pub fn claim_gs(block: &Block) {
+    // SAFETY: the launcher has checked for FSGSBASE, the address is canonical, and only the gate uses GS.
+    unsafe { asm!("wrgsbase {}", in(reg) block, options(nostack, preserves_flags)) };
+}
+
+/// The processor of the thread that made it.
+pub struct DirectCpu {
+    block: &'static Block,
+}
+
+impl DirectCpu {
+    /// # Safety
+    /// `block` must be the calling thread's, and have no other processor.
+    pub unsafe fn new(block: &'static Block) -> Self {
+        block.gate.store(gate::address(gate::gate_syscall), Relaxed);
+        block.this.store(&raw const *block as usize, Relaxed);
+        claim_gs(block);
+        Self { block }
+    }
+
+    fn vectors(&mut self) -> &mut [u8; XMM.end - XMM.start] {
+        // SAFETY: only this thread touches them, and otherwise only inside `run`. The sizes are equal.
+        unsafe { &mut *self.block.vectors.get().cast() }
+    }
+}
+
+impl Cpu for DirectCpu {
+    fn run(&mut self, registers: &mut Registers) -> Exit {
+        // SAFETY: the block is this thread's, as a `DirectCpu` cannot be sent, and GS points to it whenever the kernel
+        // runs. Guest code could overwrite the kernel: on this platform, an application is one trust domain.
+        match unsafe { gate::gate_enter(self.block, registers) } {
+            Cause::Syscall => Exit::Syscall,
+            Cause::ForeignSyscall => Exit::ForeignSyscall,
+            // SAFETY: this thread's signal handler wrote it, and has returned.
+            Cause::Fault => Exit::Fault(unsafe { *self.block.fault.get() }),
+            Cause::Interrupted => {
+                self.block.interrupted.store(false, SeqCst);
+                Exit::Interrupted
+            }
+        }
+    }
+
+    fn segments(&self) -> Segments {
+        let fs;
+        // SAFETY: the launcher has checked for FSGSBASE.
+        unsafe { asm!("rdfsbase {}", out(reg) fs, options(nomem, nostack, preserves_flags)) };
+        Segments { fs, gs: self.block.guest_gs.load(Relaxed) }
+    }
+
+    fn set_segments(&mut self, segments: Segments) {
+        // SAFETY: as above. The kernel has no thread-local storage, so FS is the guest's alone.
+        unsafe { asm!("wrfsbase {}", in(reg) segments.fs, options(nomem, nostack, preserves_flags)) };
+        self.block.guest_gs.store(segments.gs, Relaxed);
+    }
+
+    fn extended_layout(&self) -> (usize, u64) {
+        (layout().size, layout().components)
+    }
+
+    fn save_extended(&mut self) -> Vec<u8> {
+        
+        // With room for the trailer of a signal frame.
+        let mut state = Vec::with_capacity(layout().size + size_of::<u32>());
+        state.extend_from_slice(&save(layout().components).0[..layout().size]);
+        state[XMM].copy_from_slice(self.vectors());
+        state[HEADER.start] |= SSE;
+        state
+    }
+
+    fn load_extended(&mut self, state: &[u8]) -> Result<(), Fault> {
+        let layout = layout();
+        let mut area = Area([0; AREA_SIZE]);
+        area.0[..layout.size].copy_from_slice(state.get(..layout.size).ok_or(Fault)?);
+        let (present, reserved) = area.0[HEADER].split_first_chunk().ok_or(Fault)?;
+        let is_valid = u64::from_le_bytes(*present) & !layout.components == 0
+            && reserved.iter().all(|&byte| byte == 0)
+            && word(&area.0, MXCSR) & !layout.mxcsr_mask == 0;
+        if !is_valid {
+            return Err(Fault);
+        }
+        if area.0[HEADER.start] & SSE == 0 {
+            area.0[XMM].fill(0);
+        }
+        self.vectors().copy_from_slice(&area.0[XMM]);
+        // SAFETY: those are the conditions under which XRSTOR faults in the standard format.
+        unsafe { restore(&area) };
+        Ok(())
+    }
+
+    fn reset_extended(&mut self) {
+        self.vectors().fill(0);
+        // SAFETY: the header is all zeros, and MXCSR has its value at reset.
+        unsafe { restore(&INITIAL) };
+    }
+}

@@ -1,0 +1,162 @@
+//! The way into guest code, and the way back.
+//!
+//! The kernel uses the general registers, the flags and xmm0 to xmm15, so the gate saves those. The rest of the guest's
+//! state stays in the processor. Nothing here touches the guest's stack.
+
+use core::arch::global_asm;
+use core::mem::offset_of;
+
+use cloister_platform::Registers;
+
+use crate::slot::Block;
+
+/// Why [`gate_enter`] returned.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub enum Cause {
+    Syscall,
+    ForeignSyscall,
+    /// The details are in the block.
+    Fault,
+    Interrupted,
+}
+
+/// `rflags` as the kernel needs it: only the fixed bit and the interrupt flag.
+pub const PLAIN_FLAGS: usize = 0x202;
+/// CF, PF, AF, ZF, SF and OF.
+const ARITHMETIC_FLAGS: usize = 0x8d5;
+/// The selectors of a 64-bit process's code and stack.
+pub const CODE_SELECTOR: u16 = 0x33;
+pub const STACK_SELECTOR: u16 = 0x2b;
+
+// The macros below walk through the registers in this order.
+const _: () = assert!(offset_of!(Registers, r8) == 0 && offset_of!(Registers, rdi) == 64 && offset_of!(Registers, rcx) == 112);
+
+global_asm!(
+    ".macro load_registers",
+    "    .set at, 0",
+    "    .irp register, r8, r9, r10, r11, r12, r13, r14, r15, rdi, rsi, rbp, rbx, rdx, rax, rcx",
+    "        mov \\register, [rcx + at]",
+    "        .set at, at + 8",
+    "    .endr",
+    ".endm",
+    //
+    ".globl gate_enter, gate_entering, gate_entered, gate_syscall, gate_leave, gate_back_out",
+    ".balign 64",
+    "gate_enter:",
+    "    .irp register, rbx, rbp, r12, r13, r14, r15",
+    "        push \\register",
+    "    .endr",
+    "    mov [rdi + {kernel_stack}], rsp",
+    "    mov [rdi + {registers}], rsi",
+    // From here to `gate_entered`, the guest's state is whole in memory. A signal sends the thread to `gate_back_out`.
+    "gate_entering:",
+    "    mov al, 1",
+    // The exchange is a fence: either we see the flag, or whoever set it sees the selector and sends a signal.
+    "    xchg [rdi + {selector}], al",
+    "    mov eax, {INTERRUPTED}",
+    "    cmp byte ptr [rdi + {interrupted}], 0",
+    "    jne gate_back_out",
+    "    .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15",
+    "        movaps xmm\\n, [rdi + {vectors} + 16 * \\n]",
+    "    .endr",
+    "    mov rcx, rsi",
+    "    mov rdx, [rcx + {rflags}]",
+    "    mov rax, rdx",
+    "    and rax, ~{ARITHMETIC_FLAGS}",
+    "    xor rax, {PLAIN_FLAGS}",
+    "    or rax, [rdi + {guest_gs}]",
+    "    jnz 2f",
+    "    mov rax, [rcx + {rip}]",
+    "    mov [rdi + {resume}], rax",
+    // The addition overflows if OF was set, and `sahf` sets the other five. That is much faster than `popfq`.
+    "    bt edx, 11",
+    "    setc al",
+    "    add al, 127",
+    "    mov ah, dl",
+    "    sahf",
+    "    mov rsp, [rcx + {rsp}]",
+    "    load_registers",
+    "    jmp qword ptr gs:[{resume}]",
+    // Unusual flags, or a GS of the guest's own.
+    "2:  mov rax, [rdi + {guest_gs}]",
+    "    test rax, rax",
+    "    cmovz rax, rdi",
+    "    wrgsbase rax",
+    "    push {STACK_SELECTOR}",
+    "    push qword ptr [rcx + {rsp}]",
+    "    push rdx",
+    "    push {CODE_SELECTOR}",
+    "    push qword ptr [rcx + {rip}]",
+    "    load_registers",
+    "    iretq",
+    "gate_entered:",
+    //
+    // Patched code jumps here, with the address to go on at in `rcx`. Like `syscall`, this overwrites `r11`.
+    ".balign 64",
+    "gate_syscall:",
+    "    mov r11, gs:[{registers}]",
+    "    .set at, 0",
+    "    .irp register, r8, r9, r10, r11, r12, r13, r14, r15, rdi, rsi, rbp, rbx, rdx, rax, rcx, rsp, rcx",
+    "        mov [r11 + at], \\register",
+    "        .set at, at + 8",
+    "    .endr",
+    "    mov rsp, gs:[{kernel_stack}]",
+    "    pushfq",
+    "    pop rax",
+    "    mov [r11 + {rflags}], rax",
+    "    mov [r11 + {saved_r11}], rax",
+    "    and rax, ~{ARITHMETIC_FLAGS}",
+    "    cmp rax, {PLAIN_FLAGS}",
+    "    je 3f",
+    "    push {PLAIN_FLAGS}",
+    "    popfq",
+    "3:  mov rdi, gs:[{this}]",
+    "    mov eax, {SYSCALL}",
+    // The signal handler sends a thread to these two with the block in `rdi`, the cause in `eax` and the kernel's stack.
+    "gate_leave:",
+    "    .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15",
+    "        movaps [rdi + {vectors} + 16 * \\n], xmm\\n",
+    "    .endr",
+    "gate_back_out:",
+    "    mov byte ptr [rdi + {selector}], 0",
+    "    .irp register, r15, r14, r13, r12, rbp, rbx",
+    "        pop \\register",
+    "    .endr",
+    "    ret",
+    this = const offset_of!(Block, this),
+    registers = const offset_of!(Block, registers),
+    kernel_stack = const offset_of!(Block, kernel_stack),
+    resume = const offset_of!(Block, resume),
+    guest_gs = const offset_of!(Block, guest_gs),
+    selector = const offset_of!(Block, selector),
+    interrupted = const offset_of!(Block, interrupted),
+    vectors = const offset_of!(Block, vectors),
+    saved_r11 = const offset_of!(Registers, r11),
+    rsp = const offset_of!(Registers, rsp),
+    rip = const offset_of!(Registers, rip),
+    rflags = const offset_of!(Registers, rflags),
+    SYSCALL = const Cause::Syscall as u32,
+    INTERRUPTED = const Cause::Interrupted as u32,
+    PLAIN_FLAGS = const PLAIN_FLAGS,
+    ARITHMETIC_FLAGS = const ARITHMETIC_FLAGS,
+    CODE_SELECTOR = const CODE_SELECTOR,
+    STACK_SELECTOR = const STACK_SELECTOR,
+);
+
+unsafe extern "sysv64" {
+    /// Runs guest code. `block` must be the calling thread's, and GS must point to it.
+    pub fn gate_enter(block: &Block, registers: &mut Registers) -> Cause;
+
+    // Labels, not functions.
+    pub fn gate_entering();
+    pub fn gate_entered();
+    pub fn gate_syscall();
+    pub fn gate_leave();
+    pub fn gate_back_out();
+}
+
+/// The address of a label.
+pub fn address(label: unsafe extern "sysv64" fn()) -> usize {
+    label as usize
+}

@@ -1,0 +1,95 @@
+//! The first host process's main thread. It is the parent of every other process, and reaps them. It has no guest memory,
+//! so a copy of it is an empty address space.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::SeqCst;
+
+use cloister_abi::linux::general as linux;
+use cloister_abi::{Errno, signal_name};
+use cloister_boot::STATUS_FAILED;
+use cloister_linux::{LinuxHost, raw};
+use cloister_platform::sync::{Mutex, Once};
+use cloister_platform::{ThreadBody, ThreadId};
+use rustix::process::{Pid, Signal, WaitOptions};
+use rustix::thread::futex;
+
+use crate::thread::{self, Kind};
+use crate::{fail, signals};
+
+/// What tells the keeper to look at its children and its requests.
+const CALL: u32 = linux::SIGCHLD;
+/// The answer to a request that the keeper has not dealt with. Other answers are zero or an error number.
+const UNANSWERED: u32 = u32::MAX;
+
+struct Request {
+    thread: ThreadId,
+    body: ThreadBody,
+    answer: Arc<AtomicU32>,
+}
+
+static KEEPER: Once<Pid> = Once::new();
+static REQUESTS: Mutex<Vec<Request>> = Mutex::new(Vec::new());
+
+/// The keeper is the first to ask.
+fn keeper() -> Pid {
+    *KEEPER.call_once(rustix::process::getpid)
+}
+
+/// Starts a thread in a new, empty address space.
+pub fn spawn(thread: ThreadId, body: ThreadBody) -> Result<(), Errno> {
+    if rustix::thread::gettid() == keeper() {
+        return thread::start(thread, Kind::Child, body);
+    }
+    let answer = Arc::new(AtomicU32::new(UNANSWERED));
+    REQUESTS.lock().push(Request { thread, body, answer: answer.clone() });
+    let keeper = keeper().as_raw_pid().unsigned_abs();
+    raw::signal_thread(keeper, keeper, CALL);
+    loop {
+        match answer.load(SeqCst) {
+            UNANSWERED => drop(futex::wait(&answer, futex::Flags::empty(), UNANSWERED, None)),
+            0 => return Ok(()),
+            error => return Err(Errno::from_raw(error)),
+        }
+    }
+}
+
+/// Makes the calling process, a new child of the keeper, end when the keeper does.
+pub fn bind_life() {
+    let bound = rustix::process::set_parent_process_death_signal(Some(Signal::KILL)).is_ok();
+    if !bound || rustix::process::getppid() != Some(keeper()) {
+        LinuxHost::end(STATUS_FAILED);
+    }
+}
+
+/// Serves requests and reaps children until the application ends.
+pub fn run() -> ! {
+    loop {
+        signals::wait_for(CALL);
+        let requests = core::mem::take(&mut *REQUESTS.lock());
+        for Request { thread, body, answer } in requests {
+            answer.store(thread::start(thread, Kind::Child, body).err().map_or(0, Errno::raw), SeqCst);
+            let _ = futex::wake(&answer, futex::Flags::empty(), 1);
+        }
+        reap();
+    }
+}
+
+fn reap() {
+    while let Ok(Some((child, status))) = rustix::process::wait(WaitOptions::NOHANG) {
+        if let Some(status) = LinuxHost::final_status() {
+            LinuxHost::end(status);
+        }
+        // It may have held one of the kernel's locks, so nothing else can be trusted to go on.
+        if status.exit_status() != Some(0) {
+            let signal = status.terminating_signal().and_then(|signal| signal_name(signal.unsigned_abs()));
+            fail(format_args!(
+                "host process {} was ended from outside ({}), so the application cannot go on; if no one sent that \
+                 signal, look in the system log for a lack of memory",
+                child.as_raw_pid(),
+                signal.unwrap_or("no known signal"),
+            ));
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Starting an application.
+
+use cloister_boot::{Boot, STATUS_CANNOT_START, STATUS_FAILED, STATUS_NOT_FOUND};
+use cloister_platform::{Platform, ThreadBody, ThreadId};
+
+use crate::exec::{ExecError, Program, Target};
+use crate::fs::{self, FsContext};
+use crate::memory::Memory;
+use crate::prelude::*;
+use crate::process::{Credentials, FIRST_PID, Limits, Process, Settings, Thread};
+use crate::signal::{Actions, SignalSet};
+use crate::stream;
+use crate::task::{Departure, Start};
+
+impl Kernel {
+    /// Makes a kernel and starts its first process. The platform must then call [`Kernel::serve`] on the thread
+    /// `service`. The application ends with the host's `exit` call.
+    pub fn boot(platform: &'static dyn Platform, boot: Boot, service: ThreadId) -> Result<&'static Self> {
+        let kernel = Self::new(platform, &boot, service)?;
+        kernel.start_first(boot.program.clone(), move |task| {
+            task.depart(match prepare(&task, &boot) {
+                Ok(program) => Departure::Exec(program),
+                Err((status, reason)) => {
+                    kernel.log(format_args!("{reason}"));
+                    Departure::Exit(status)
+                }
+            });
+            task.run();
+        })?;
+        Ok(kernel)
+    }
+
+    /// Starts the first process, with an empty address space and no files, and hands its task to `body`.
+    pub(crate) fn start_first(&'static self, first: cloister_boot::Program, body: impl FnOnce(Task) + Send + 'static) -> Result<()> {
+        let runner = self.platform.reserve_thread()?;
+        let credentials = Arc::new(Credentials::new(first.uid, first.gid, first.groups));
+        let thread = Thread::new((FIRST_PID, FIRST_PID), runner, SignalSet::default(), credentials, Settings::default());
+        let actions = Arc::new(Mutex::new(Actions::ignoring(SignalSet(first.ignored_signals))));
+        let process = Process::new(self, thread.clone(), Arc::new(Limits::new(first.limits)), actions);
+        self.processes.insert(process.clone());
+        let start = Start::blank(self, (process, thread), Arc::default(), Arc::new(FsContext::new(&self.vfs, first.umask)));
+        let founder = |space| -> ThreadBody {
+            let memory = Memory::new(self, space, start.process.limits.clone(), false).enter();
+            start.publish(&memory);
+            Box::new(move |cpu| body(Task::new(start, cpu, memory)))
+        };
+        self.platform.spawn(runner, Box::new(founder))
+    }
+}
+
+/// Gives the first process its files, and finds its program. A failure comes with the exit status and the reason.
+fn prepare(task: &Task, boot: &Boot) -> Result<Box<Program>, (u8, String)> {
+    let first = &boot.program;
+    let shown = |path: &[u8]| format!("{}", String::from_utf8_lossy(path).escape_debug());
+    fs::build_tree(task, &boot.tree).map_err(|reason| (STATUS_FAILED, reason))?;
+    fs::enter_folder(task, &first.folder).map_err(|error| {
+        (STATUS_FAILED, format!("cannot enter {}: {error}; run from another folder", shown(&first.folder)))
+    })?;
+    stream::open_stdio(task, boot)
+        .map_err(|error| (STATUS_FAILED, format!("cannot use the standard streams: {error}; check `ulimit -n`")))?;
+
+    let target = Target::at(&first.path);
+    Program::open(task, &target, |budget| Ok((budget.take(&first.arguments)?, budget.take(&first.environment)?))).map_err(|error| {
+        let missing = matches!(error, ExecError::Open(Errno::ENOENT | Errno::ENOTDIR));
+        (if missing { STATUS_NOT_FOUND } else { STATUS_CANNOT_START }, format!("cannot run {}: {error}", shown(&first.path)))
+    })
+}

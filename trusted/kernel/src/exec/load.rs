@@ -1,0 +1,94 @@
+//! Mapping a program into an empty address space.
+
+use cloister_abi::linux::auxvec;
+use cloister_platform::{Protection, Registers};
+
+use super::elf::{HEADER_SIZE, Segment};
+use super::{Binary, Program, stack};
+use crate::memory::{Image, Mapping, Placement, Role, page_down, page_up};
+use crate::prelude::*;
+use crate::process::TICKS_PER_SECOND;
+
+/// `rflags` with only its fixed bit and the interrupt flag set.
+const INITIAL_FLAGS: usize = 0x202;
+
+impl Program {
+    /// Maps the program, its dynamic linker, the vDSO and the stack, and points `task` at the first instruction.
+    pub(super) fn load(self, task: &Task) -> Result<()> {
+        let (memory, elf) = (&task.memory, &self.main.elf);
+        let bias = self.main.map(task, Some(memory.layout.program))?;
+        // Stubs lie above the program, so the heap starts above them.
+        let regions = memory.regions();
+        let heap = regions.last().map_or(0, |last| last.range.end) + memory.layout.heap_gap;
+        let code = regions.iter().find(|region| region.protection.contains(Protection::EXECUTE));
+        let linker = self.linker.as_ref().map(|linker| linker.map(task, None).map(|bias| (bias, linker.elf.entry))).transpose()?;
+        let vdso = memory.map(&Mapping::code(task.kernel.vdso.clone(), Role::Vdso), Placement::Near(0))?;
+
+        let (user, group) = (task.credentials().user, task.credentials().group);
+        let facts = [
+            (auxvec::AT_SYSINFO_EHDR, vdso),
+            (auxvec::AT_MINSIGSTKSZ, task.signal_frame_size()),
+            (auxvec::AT_HWCAP, task.kernel.platform.hardware_capabilities()),
+            (auxvec::AT_PAGESZ, PAGE_SIZE),
+            (auxvec::AT_CLKTCK, TICKS_PER_SECOND.widen()),
+            (auxvec::AT_PHDR, bias.wrapping_add(elf.headers.0)),
+            (auxvec::AT_PHENT, HEADER_SIZE),
+            (auxvec::AT_PHNUM, elf.headers.1),
+            (auxvec::AT_BASE, linker.map_or(0, |(bias, _)| bias)),
+            (auxvec::AT_FLAGS, 0),
+            (auxvec::AT_ENTRY, bias.wrapping_add(elf.entry)),
+            (auxvec::AT_UID, user.real.widen()),
+            (auxvec::AT_EUID, user.effective.widen()),
+            (auxvec::AT_GID, group.real.widen()),
+            (auxvec::AT_EGID, group.effective.widen()),
+            (auxvec::AT_SECURE, usize::from(user.real != user.effective || group.real != group.effective)),
+            // Without the bit for FSGSBASE, a program sets GS by a system call, so the kernel knows to unpatch it.
+            (auxvec::AT_HWCAP2, 0),
+        ];
+        let (base, entry) = linker.unwrap_or((bias, elf.entry));
+        let (file, code) = (Some(self.main.file.clone()), code.map(|code| code.range.clone()).unwrap_or_default());
+        let image = Image { file, code, ..stack::build(task, self, &facts)? };
+        let (rip, rsp) = (base.wrapping_add(entry), image.stack);
+        *task.registers.borrow_mut() = Registers { rip, rsp, rflags: INITIAL_FLAGS, ..Registers::default() };
+        memory.set_image(image, heap);
+        Ok(())
+    }
+}
+
+impl Binary {
+    /// Maps every segment, and returns what was added to their addresses. A relocatable file goes at `preferred`, or
+    /// else among the libraries.
+    fn map(&self, task: &Task, preferred: Option<usize>) -> Result<usize> {
+        let elf = &self.elf;
+        let mut bias = 0;
+        if elf.relocatable {
+            let room = || task.memory.find_room_for_code(elf.span.len() + elf.alignment - PAGE_SIZE);
+            bias = preferred.map_or_else(room, Ok)?.next_multiple_of(elf.alignment).wrapping_sub(elf.span.start);
+        }
+        elf.segments.iter().try_for_each(|segment| self.map_segment(task, segment, bias))?;
+        Ok(bias)
+    }
+
+    fn map_segment(&self, task: &Task, segment: &Segment, bias: usize) -> Result<()> {
+        let Segment { addresses, contents, protection } = segment.clone();
+        let start = addresses.start.wrapping_add(bias);
+        let (contents_end, end) = (start + (contents.end - contents.start).widen(), start + addresses.len());
+        let page_end = |address| page_up(address).ok_or(Errno::ENOMEM);
+        let mut mapped = page_down(start)..page_down(start);
+
+        if !contents.is_empty() {
+            mapped.end = page_end(contents_end)?;
+            let part = (page_down(contents.start.widen()) as u64, mapped.len());
+            task.memory.map(&Mapping::of_file(task, &self.file, part, protection, false)?, Placement::Over(mapped.start))?;
+            // What follows in the file's last page belongs to something else.
+            if end > contents_end && protection.contains(Protection::WRITE) {
+                task.memory.write_slice(UserPtr::new(contents_end), &[0_u8; PAGE_SIZE][..mapped.end - contents_end])?;
+            }
+        }
+        if end > mapped.end {
+            let protection = protection | Protection::READ | Protection::WRITE;
+            task.memory.map(&Mapping::zeros(page_end(end)? - mapped.end, protection), Placement::Over(mapped.end))?;
+        }
+        Ok(())
+    }
+}

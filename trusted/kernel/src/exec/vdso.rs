@@ -1,0 +1,122 @@
+//! The vDSO: a one-page shared library whose functions each make one system call.
+//!
+//! Programs that find one use it for the clocks, and so reach the gate even if their own code could not be patched.
+
+use cloister_platform::GATE_JUMP;
+use object::elf::{self, Dyn64, FileHeader64, ProgramHeader64, Sym64, SymbolInfo, SymbolSection};
+use object::{I64, LittleEndian as Le, Pod, U16, U32, U64, bytes_of};
+
+use crate::memory::Text;
+use crate::prelude::*;
+
+const FUNCTIONS: [(&str, u32); 5] = [
+    ("__vdso_clock_gettime", linux::__NR_clock_gettime),
+    ("__vdso_clock_getres", linux::__NR_clock_getres),
+    ("__vdso_gettimeofday", linux::__NR_gettimeofday),
+    ("__vdso_time", linux::__NR_time),
+    ("__vdso_getcpu", linux::__NR_getcpu),
+];
+
+/// Where each part lies. The file is loaded whole, so these are both offsets and addresses.
+const SEGMENTS: u16 = 0x40;
+const DYNAMIC: u16 = 0x100;
+const HASH: u16 = 0x200;
+const SYMBOLS: u16 = 0x300;
+const NAMES: u16 = 0x400;
+const CODE: u16 = 0x600;
+const FUNCTION_SIZE: u16 = 32;
+const END: u16 = 0x800;
+
+/// Makes the vDSO in both its forms.
+pub fn build(platform: &dyn cloister_platform::Platform) -> Result<Text> {
+    Text::from_forms(platform, &image(false), &image(true))
+}
+
+/// A function that makes a system call with the arguments it was given. None has a fourth, which would be in `rcx`.
+fn function(number: u32, through_gate: bool) -> Vec<u8> {
+    const MOV_EAX: [u8; 1] = [0xb8];
+    /// `lea rcx, [rip + 10]`: past the jump and the `syscall`.
+    const LEA_RCX: [u8; 7] = [0x48, 0x8d, 0x0d, 10, 0, 0, 0];
+    const NOP_8: [u8; 8] = [0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0];
+    const SYSCALL_RET: [u8; 3] = [0x0f, 0x05, 0xc3];
+    [&MOV_EAX[..], &number.to_le_bytes(), &LEA_RCX, if through_gate { &GATE_JUMP } else { &NOP_8 }, &SYSCALL_RET].concat()
+}
+
+/// The size of a record, all of which are small.
+fn size<T>() -> u16 {
+    u16::try_from(size_of::<T>()).unwrap_or(u16::MAX)
+}
+
+fn record<T: Pod>(fill: impl FnOnce(&mut T)) -> Vec<u8> {
+    let mut bytes = vec![0; size_of::<T>()];
+    if let Ok((record, _)) = object::from_bytes_mut(&mut bytes) {
+        fill(record);
+    }
+    bytes
+}
+
+fn image(through_gate: bool) -> Vec<u8> {
+    let mut image = vec![0; END.into()];
+    let mut put = |offset: u16, bytes: &[u8]| image[offset.into()..][..bytes.len()].copy_from_slice(bytes);
+
+    let mut names = b"\0linux-vdso.so.1\0".to_vec();
+    // One bucket, whose chain runs through every symbol. Symbol 0 is the null symbol, which ends a chain.
+    let mut chain = vec![0];
+    for (index, (name, number)) in (1..).zip(FUNCTIONS) {
+        let address = CODE + index * FUNCTION_SIZE;
+        put(address, &function(number, through_gate));
+        let symbol = record(|symbol: &mut Sym64<Le>| {
+            symbol.st_name.set(Le, u32::try_from(names.len()).unwrap_or(0));
+            symbol.st_info = SymbolInfo::new(elf::STB_GLOBAL, elf::STT_FUNC);
+            // Any section but "undefined" and "absolute" will do.
+            symbol.st_shndx.set(Le, SymbolSection(1));
+            symbol.st_value.set(Le, address.into());
+            symbol.st_size.set(Le, FUNCTION_SIZE.into());
+        });
+        put(SYMBOLS + index * size::<Sym64<Le>>(), &symbol);
+        names.extend(name.bytes().chain([0]));
+        chain.push(u32::from(index) - 1);
+    }
+    let symbols = u32::try_from(chain.len()).unwrap_or(1);
+    put(HASH, [[1, symbols, symbols - 1].as_slice(), &chain].concat().as_bytes());
+    put(NAMES, &names);
+
+    let dynamic = [
+        (elf::DT_SONAME, 1),
+        (elf::DT_HASH, HASH),
+        (elf::DT_SYMTAB, SYMBOLS),
+        (elf::DT_SYMENT, size::<Sym64<Le>>()),
+        (elf::DT_STRTAB, NAMES),
+        (elf::DT_STRSZ, CODE - NAMES),
+    ];
+    for (index, (tag, value)) in (0..).zip(dynamic) {
+        let entry = Dyn64 { d_tag: I64::new(Le, tag), d_val: U64::new(Le, value.into()) };
+        put(DYNAMIC + index * size::<Dyn64<Le>>(), bytes_of(&entry));
+    }
+    put(SEGMENTS, &segment(elf::PT_LOAD, elf::PF_R | elf::PF_X, 0, END));
+    put(SEGMENTS + size::<ProgramHeader64<Le>>(), &segment(elf::PT_DYNAMIC, elf::PF_R, DYNAMIC, HASH - DYNAMIC));
+    put(0, &file_header());
+    image
+}
+
+fn segment(kind: elf::ProgramType, flags: elf::ProgramFlags, start: u16, length: u16) -> Vec<u8> {
+    record(|header: &mut ProgramHeader64<Le>| {
+        (header.p_type, header.p_flags) = (U32::new(Le, kind), U32::new(Le, flags));
+        [header.p_offset, header.p_vaddr, header.p_paddr] = [U64::new(Le, start.into()); 3];
+        [header.p_filesz, header.p_memsz] = [U64::new(Le, length.into()); 2];
+        header.p_align.set(Le, if start == 0 { PAGE_SIZE as u64 } else { 8 });
+    })
+}
+
+fn file_header() -> Vec<u8> {
+    record(|header: &mut FileHeader64<Le>| {
+        let ident = &mut header.e_ident;
+        (ident.magic, ident.class, ident.data, ident.version) = (elf::ELFMAG, elf::ELFCLASS64, elf::ELFDATA2LSB, elf::EV_CURRENT);
+        (header.e_type, header.e_machine) = (U16::new(Le, elf::ET_DYN), U16::new(Le, elf::EM_X86_64));
+        header.e_version.set(Le, elf::EV_CURRENT.0.into());
+        header.e_ehsize.set(Le, size::<FileHeader64<Le>>());
+        header.e_phoff.set(Le, SEGMENTS.into());
+        header.e_phentsize.set(Le, size::<ProgramHeader64<Le>>());
+        header.e_phnum.set(Le, 2);
+    })
+}

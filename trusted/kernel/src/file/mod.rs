@@ -1,0 +1,95 @@
+//! Open files: the interface that every kind implements, and the state that they all have.
+
+mod buffer;
+mod open;
+mod table;
+
+use core::any::Any;
+
+pub use buffer::{IoVec, Sink, Source};
+use cloister_abi::Metadata;
+use cloister_hostcall::Handle;
+pub use open::OpenFile;
+pub use table::{Fd, FdTable};
+
+use crate::memory::Pages;
+use crate::prelude::*;
+use crate::wait::WaitQueue;
+
+/// Where news of a file's readiness comes from.
+#[derive(Clone, Copy)]
+pub enum Notifier<'a> {
+    /// A queue that is woken with the events that may have become true.
+    Queue(&'a WaitQueue),
+    /// A host handle, whose readiness is the file's. It stays open as long as the file.
+    Host(Handle),
+}
+
+/// One read or write.
+pub struct Transfer<'a> {
+    /// The caller.
+    pub task: &'a Task,
+    /// The file.
+    pub file: &'a OpenFile,
+    /// Where it starts, in a [seekable](File::seekable) file. The caller adds the count afterwards, so a file changes
+    /// this only to say that the transfer happened somewhere else, as an append does.
+    pub offset: u64,
+    /// Whether a write goes to the end.
+    pub append: bool,
+}
+
+/// What one kind of open file does. Each `open` makes a new one, and it is dropped at the last `close`.
+///
+/// Reads and writes never wait: they fail with `EAGAIN`, and [`OpenFile`] waits for readiness and tries again.
+pub trait File: Any + Send + Sync {
+    /// The attributes.
+    fn stat(&self, task: &Task) -> Result<Metadata>;
+
+    /// Reads into `sink`, and returns the count.
+    fn read(&self, _transfer: &mut Transfer<'_>, _sink: &mut Sink<'_>) -> Result<usize> {
+        Err(Errno::EINVAL)
+    }
+
+    /// Writes from `source`, and returns the count. It must take from `source` no more than it writes.
+    fn write(&self, _transfer: &mut Transfer<'_>, _source: &mut Source<'_>) -> Result<usize> {
+        Err(Errno::EINVAL)
+    }
+
+    /// Whether transfers happen at an offset.
+    fn seekable(&self) -> bool {
+        false
+    }
+
+    /// The offset that `lseek` leads to from `current`.
+    fn seek(&self, _task: &Task, _current: u64, _offset: i64, _whence: u32) -> Result<u64> {
+        Err(Errno::ESPIPE)
+    }
+
+    /// What the file is ready for now, leaving out what only a [`Notifier::Host`] can tell.
+    fn readiness(&self, _task: &Task) -> Events {
+        Events::READABLE | Events::WRITABLE
+    }
+
+    /// Shows `visit` each source of news about readiness. A file with none cannot join an epoll set.
+    fn notifiers(&self, _visit: &mut dyn FnMut(Notifier<'_>)) {}
+
+    /// Carries out a request that is particular to this kind of file.
+    fn ioctl(&self, _task: &Task, _file: &OpenFile, _request: u32, _argument: usize) -> SysResult {
+        Err(Errno::ENOTTY)
+    }
+
+    /// The pages that `mmap` maps. `shared_write` says that stores may reach the file.
+    fn pages(&self, _task: &Task, _shared_write: bool) -> Result<Pages> {
+        Err(Errno::ENODEV)
+    }
+
+    /// Makes what was written durable.
+    fn sync(&self, _task: &Task, _data_only: bool) -> Result<()> {
+        Err(Errno::EINVAL)
+    }
+
+    /// What /proc shows for a file with no path, such as `pipe:[7]` or `anon_inode:[eventfd]`.
+    fn describe(&self) -> String {
+        String::from("anon_inode:[file]")
+    }
+}

@@ -1,0 +1,47 @@
+//! The host calls, with every reply checked. Nothing outside this module opens an `Untrusted` value.
+
+mod streams;
+mod system;
+
+use core::sync::atomic::AtomicU64;
+
+use cloister_hostcall::Handle;
+
+/// The host, behind the checks. Clones are cheap and share their state.
+#[derive(Clone, Copy)]
+pub struct Host {
+    calls: &'static dyn cloister_hostcall::Host,
+    /// The latest monotonic time seen, in nanoseconds.
+    latest: &'static AtomicU64,
+}
+
+impl Host {
+    /// Puts the checks around `calls`.
+    pub fn new(calls: &'static dyn cloister_hostcall::Host) -> Self {
+        Self { calls, latest: alloc::boxed::Box::leak(Default::default()) }
+    }
+
+    /// Takes charge of closing `handle`.
+    pub fn own(self, handle: Handle) -> OwnedHandle {
+        OwnedHandle { host: self, handle }
+    }
+}
+
+/// A host handle that is closed when this is dropped. All processes share the handles, so that can happen in any.
+pub struct OwnedHandle {
+    host: Host,
+    handle: Handle,
+}
+
+impl OwnedHandle {
+    /// The handle, which is good while `self` lives.
+    pub fn get(&self) -> Handle {
+        self.handle
+    }
+}
+
+impl Drop for OwnedHandle {
+    fn drop(&mut self) {
+        self.host.calls.close(self.handle);
+    }
+}

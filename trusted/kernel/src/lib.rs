@@ -1,0 +1,33 @@
+//! Cloister's kernel: one for each application, shared by all its processes.
+//!
+//! It owns the process table, memory regions, signals, descriptors and file systems, and sees the world only through a
+//! [`Platform`](cloister_platform::Platform). A system call reaches the host only when it needs a host resource.
+
+#![cfg_attr(not(test), no_std)]
+#![forbid(unsafe_code)]
+// The gate does not save the guest's floating-point control and status.
+#![deny(clippy::float_arithmetic)]
+
+extern crate alloc;
+
+mod boot;
+mod exec;
+mod file;
+mod fs;
+mod futex;
+mod host;
+mod kernel;
+mod memory;
+mod prelude;
+mod process;
+mod service;
+mod signal;
+mod stream;
+mod syscall;
+mod task;
+mod terminal;
+mod time;
+mod wait;
+
+pub use kernel::Kernel;
+pub use syscall::{Call, calls};

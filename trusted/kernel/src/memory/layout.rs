@@ -1,0 +1,55 @@
+//! Where things go in an address space. From the top: the stack, stubs, libraries, other mappings, the heap, the program.
+
+use core::ops::Range;
+
+use super::page_down;
+
+const GIB: usize = 1 << 30;
+
+/// How far above a mapping of code its stubs lie. Since it is the same everywhere, processes can share patched code.
+pub const STUB_DISTANCE: usize = GIB;
+/// Where `MAP_32BIT` puts things.
+pub const LOW_ZONE: Range<usize> = GIB..2 * GIB;
+/// The room that is kept free below a stack.
+pub const STACK_GUARD: usize = 1 << 20;
+
+/// Where a new mapping should go.
+#[derive(Clone, Copy)]
+pub enum Placement {
+    /// At this hint if that is free, or else wherever there is room. Zero is no hint.
+    Near(usize),
+    /// The same, but in the first 2 GiB.
+    Low(usize),
+    /// Here, replacing what is there.
+    Over(usize),
+    /// Here, or `EEXIST`.
+    At(usize),
+}
+
+/// The addresses chosen for one program.
+#[derive(Clone)]
+pub struct Layout {
+    /// The end of the first thread's stack.
+    pub stack_top: usize,
+    /// For mappings that may be libraries. The same length above it is kept for their stubs.
+    pub(super) code: Range<usize>,
+    /// For other mappings.
+    pub(super) general: Range<usize>,
+    /// Where a position-independent program goes.
+    pub program: usize,
+    /// The gap before the heap.
+    pub heap_gap: usize,
+}
+
+impl Layout {
+    /// The layout of an address space that ends at `end`, which is 16 GiB or more.
+    pub(super) fn new(end: usize, stack_limit: usize, entropy: [usize; 4]) -> Self {
+        let shift = |random: usize, most: usize| page_down(random % most);
+        let stack_top = end - shift(entropy[0], end / 8192);
+        let stack_room = page_down(stack_limit.clamp(GIB, end / 16)) + STACK_GUARD;
+        let code_end = stack_top - stack_room - shift(entropy[1], end / 128) - STUB_DISTANCE;
+        let code = code_end - STUB_DISTANCE..code_end;
+        let program = page_down(end / 2) + shift(entropy[2], end / 128);
+        Self { stack_top, general: 4 * GIB..code.start, code, program, heap_gap: shift(entropy[3], 32 << 20) }
+    }
+}

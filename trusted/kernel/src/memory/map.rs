@@ -1,0 +1,177 @@
+//! Adding and removing mappings, and changing their protection.
+
+use core::ops::Range;
+
+use cloister_platform::{Advice, Backing, Protection};
+
+use super::layout::{LOW_ZONE, STACK_GUARD, STUB_DISTANCE};
+use super::{Mapping, Memory, Placement, Region, Role, State, Traits, page_down, page_up};
+use crate::prelude::*;
+
+/// How much further than it must a stack grows, so that a deep recursion takes few faults.
+const STACK_STEP: usize = 256 << 10;
+
+impl Memory {
+    /// The whole pages from `start`, if they lie within the address space.
+    pub(super) fn pages_at(&self, start: usize, length: usize) -> Option<Range<usize>> {
+        let end = start.checked_add(page_up(length)?)?;
+        (end <= self.bounds.end).then_some(start..end)
+    }
+
+    /// Checks that the process may map `more` bytes.
+    pub(super) fn check_limits(&self, state: &State, more: usize, is_data: bool) -> Result<()> {
+        let within = |size: usize, resource| size.saturating_add(more) as u64 <= self.limits.soft(resource);
+        let data_fits = !is_data || within(state.regions.data_size, linux::RLIMIT_DATA);
+        require(within(state.regions.size, linux::RLIMIT_AS) && data_fits, Errno::ENOMEM)
+    }
+
+    pub(super) fn place(&self, state: &State, placement: Placement, length: usize, is_file: bool) -> Result<Range<usize>> {
+        require(length <= self.bounds.end, Errno::ENOMEM)?;
+        let hinted = |hint: usize, end: usize| {
+            let range = self.pages_at(page_down(hint).max(self.bounds.start), length)?;
+            (hint >= PAGE_SIZE && range.end <= end && state.regions.has_room(&range)).then_some(range.start)
+        };
+        let start = match placement {
+            Placement::Near(hint) => {
+                let may_be_code = is_file && length <= STUB_DISTANCE / 2;
+                hinted(hint, self.bounds.end).or_else(|| state.regions.find(length, may_be_code))
+            }
+            Placement::Low(hint) => hinted(hint, LOW_ZONE.end).or_else(|| state.regions.find_low(length)),
+            Placement::Over(start) | Placement::At(start) => Some(start),
+        };
+        let range = start.and_then(|start| self.pages_at(start, length)).ok_or(Errno::ENOMEM)?;
+        require(range.start.is_multiple_of(PAGE_SIZE), Errno::EINVAL)?;
+        require(range.start >= self.bounds.start, Errno::EPERM)?;
+        require(!matches!(placement, Placement::At(_)) || state.regions.is_free(&range), Errno::EEXIST)?;
+        Ok(range)
+    }
+
+    /// Free addresses for a program's loader or interpreter, which maps its pieces before any other thread can.
+    pub fn find_room_for_code(&self, length: usize) -> Result<usize> {
+        Ok(self.place(&self.state.lock(), Placement::Near(0), length, true)?.start)
+    }
+
+    /// Adds a mapping, and returns its address.
+    pub fn map(&self, mapping: &Mapping, placement: Placement) -> Result<usize> {
+        self.edit(|state| self.add(state, mapping, placement))
+    }
+
+    pub(super) fn add(&self, state: &mut State, mapping: &Mapping, placement: Placement) -> Result<usize> {
+        let &Mapping { length, protection, mut traits, role, offset, .. } = mapping;
+        let shared = traits.contains(Traits::SHARED);
+        let range = self.place(state, placement, length, !shared && (mapping.label.is_some() || role == Role::Vdso))?;
+        if state.locks_future {
+            traits |= Traits::LOCKED;
+        }
+        let (label, object) = (mapping.label.clone(), mapping.pages.object());
+        let mut region = Region { range: range.clone(), protection, traits, role, label, object, offset, patch: None };
+        let replaced: usize = state.regions.overlapping(&range).map(|old| old.clip(&range).range.len()).sum();
+        self.check_limits(state, length - replaced, region.is_data())?;
+
+        self.unpatch_users_of_stubs(state, &range)?;
+        match mapping.text.as_ref().filter(|text| self.can_show(state, text, range.start)) {
+            Some(text) => region.patch = Some(self.show(state, text, range.start, protection)?),
+            None => {
+                let reserve = !traits.contains(Traits::UNRESERVED);
+                self.space.map(range.clone(), protection, mapping.pages.backing(offset, shared), reserve)?;
+            }
+        }
+        state.regions.insert(region);
+        if traits.contains(Traits::LOCKED) && self.space.advise(range.clone(), Advice::Lock(true)).is_err() {
+            self.remove(state, range)?;
+            return Err(Errno::EAGAIN);
+        }
+        Ok(range.start)
+    }
+
+    /// Removes whatever is mapped in some pages.
+    pub fn unmap(&self, start: usize, length: usize) -> Result<()> {
+        require(start.is_multiple_of(PAGE_SIZE) && length != 0, Errno::EINVAL)?;
+        let range = self.pages_at(start, length).ok_or(Errno::EINVAL)?;
+        self.edit(|state| self.remove(state, range.start.max(self.bounds.start)..range.end))
+    }
+
+    pub(super) fn remove(&self, state: &mut State, range: Range<usize>) -> Result<()> {
+        if !range.is_empty() && !state.regions.is_free(&range) {
+            self.unpatch_users_of_stubs(state, &range)?;
+            self.space.unmap(range.clone())?;
+            state.regions.remove(&range);
+        }
+        Ok(())
+    }
+
+    /// Changes the protection of some pages, up to the first that is missing or refuses it. With `downwards`, the change
+    /// starts at the bottom of their stack.
+    pub fn protect(&self, start: usize, length: usize, protection: Protection, downwards: bool) -> Result<()> {
+        let mut range = self.pages_at(start, length).ok_or(Errno::ENOMEM)?;
+        self.edit(|state| {
+            if downwards {
+                let stack = state.regions.overlapping(&range).next().ok_or(Errno::ENOMEM)?;
+                require(stack.traits.contains(Traits::GROWS_DOWN), Errno::EINVAL)?;
+                range.start = stack.range.start;
+            }
+            let mapped = range.start..state.regions.mapped_until(&range);
+            require(!mapped.is_empty(), Errno::ENOMEM)?;
+            let writable = protection.contains(Protection::WRITE);
+            self.unpatch_users_of_stubs(state, &mapped)?;
+            if writable {
+                self.unpatch(state, &mapped)?;
+            }
+            for old in state.regions.parts(&mapped).into_iter().filter(|old| old.protection != protection) {
+                require(!(writable && old.traits.contains(Traits::NEVER_WRITABLE)), Errno::EACCES)?;
+                let (was_data, new) = (old.is_data(), Region { protection, ..old });
+                let data_size = (state.regions.data_size + new.range.len()) as u64;
+                require(was_data || !new.is_data() || data_size <= self.limits.soft(linux::RLIMIT_DATA), Errno::ENOMEM)?;
+                self.space.protect(new.range.clone(), protection)?;
+                state.regions.insert(new);
+            }
+            require(mapped == range, Errno::ENOMEM)
+        })
+    }
+
+    /// Moves the program break if it can, and returns where the break is.
+    pub fn set_break(&self, wanted: usize) -> usize {
+        self.edit(|state| {
+            if wanted >= state.heap.start && self.resize_heap(state, wanted).is_ok() {
+                state.heap.end = wanted;
+            }
+            state.heap.end
+        })
+    }
+
+    fn resize_heap(&self, state: &mut State, wanted: usize) -> Result<()> {
+        let end_of = |address| self.pages_at(0, address).map(|pages| pages.end).ok_or(Errno::ENOMEM);
+        let (old, new) = (end_of(state.heap.end)?, end_of(wanted)?);
+        if new <= old {
+            return self.remove(state, new..old);
+        }
+        require(state.regions.has_room(&(old..new + PAGE_SIZE)), Errno::ENOMEM)?;
+        let mapping = Mapping { role: Role::Heap, ..Mapping::zeros(new - old, Protection::READ | Protection::WRITE) };
+        self.add(state, &mapping, Placement::At(old)).map(drop)
+    }
+
+    /// Extends a stack down to `address`, if that is unmapped and within its reach. Says whether it did.
+    #[cold]
+    pub fn grow_stack(&self, address: usize) -> bool {
+        self.edit(|state| {
+            let stack = state.regions.after(address).next()?.clone();
+            let bottom = stack.range.start;
+            if address >= bottom || !stack.traits.contains(Traits::GROWS_DOWN) {
+                return None;
+            }
+            let by_limit = page_up(stack.range.end.saturating_sub(self.limits.soft(linux::RLIMIT_STACK).widen()))?;
+            let by_neighbour = state.regions.before(bottom).map_or(self.bounds.start, |below| {
+                let harmless = below.protection.is_empty() || below.traits.contains(Traits::GROWS_DOWN);
+                below.range.end + if harmless { 0 } else { STACK_GUARD }
+            });
+            let floor = by_limit.max(by_neighbour);
+            let step = if stack.role == Role::Stack { STACK_STEP } else { 0 };
+            let range = (address >= floor).then(|| page_down(address).saturating_sub(step).max(floor)..bottom)?;
+            self.check_limits(state, range.len(), false).ok()?;
+            self.space.map(range.clone(), stack.protection, Backing::Zero, true).ok()?;
+            state.regions.insert(Region { range, ..stack });
+            Some(())
+        })
+        .is_some()
+    }
+}

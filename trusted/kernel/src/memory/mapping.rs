@@ -1,0 +1,118 @@
+//! Getting a mapping ready. All that involves a file happens here, before the address space is locked.
+
+use cloister_abi::{FileKind, Metadata};
+use cloister_hostcall::MAX_TRANSFER;
+use cloister_platform::{MemoryObject, Protection};
+
+use super::{FileLabel, Pages, Role, Text, Traits};
+use crate::file::OpenFile;
+use crate::prelude::*;
+
+/// A mapping that has yet to be given an address.
+pub struct Mapping {
+    /// Its length, in whole pages.
+    pub length: usize,
+    /// What the program may do with it.
+    pub protection: Protection,
+    /// Its other attributes.
+    pub traits: Traits,
+    /// What it is for.
+    pub role: Role,
+    pub(super) pages: Pages,
+    pub(super) offset: u64,
+    pub(super) label: Option<Arc<FileLabel>>,
+    /// Patched code to show in place of `pages`, if there is room for its stubs.
+    pub(super) text: Option<Arc<Text>>,
+}
+
+impl Mapping {
+    /// Private pages of zeros.
+    pub fn zeros(length: usize, protection: Protection) -> Self {
+        let (traits, role) = (Traits::empty(), Role::Plain);
+        Self { length, protection, traits, role, pages: Pages::Zero, offset: 0, label: None, text: None }
+    }
+
+    /// Pages of zeros that a child shares.
+    pub fn shared_zeros(kernel: &Kernel, length: usize, protection: Protection) -> Result<Self> {
+        let object = kernel.platform.new_object()?;
+        object.resize(length as u64)?;
+        Ok(Self::shared_object(object, length, protection))
+    }
+
+    /// The start of a memory object, shared.
+    pub fn shared_object(object: Arc<dyn MemoryObject>, length: usize, protection: Protection) -> Self {
+        Self { pages: Pages::Object(object), traits: Traits::SHARED, ..Self::zeros(length, protection) }
+    }
+
+    /// Code of the kernel's own making.
+    pub fn code(text: Arc<Text>, role: Role) -> Self {
+        let blank = Self::zeros(text.length, Protection::READ | Protection::EXECUTE);
+        Self { role, pages: text.original.clone(), text: Some(text), ..blank }
+    }
+
+    /// Part of a file.
+    pub fn of_file(
+        task: &Task,
+        file: &Arc<OpenFile>,
+        (offset, length): (u64, usize),
+        protection: Protection,
+        shared: bool,
+    ) -> Result<Self> {
+        require(offset.checked_add(length as u64).is_some_and(|end| i64::try_from(end).is_ok()), Errno::EOVERFLOW)?;
+        let writes = shared && protection.contains(Protection::WRITE);
+        require(file.readable() && (file.writable() || !writes), Errno::EACCES)?;
+        // A file may refuse stores that the descriptor allows, as a sealed one does.
+        let (pages, may_write) = match file.inner().pages(task, shared && file.writable()) {
+            Err(Errno::EPERM) if shared && !writes => (file.inner().pages(task, false)?, false),
+            pages => (pages?, !shared || file.writable()),
+        };
+        let metadata = file.stat(task)?;
+        let pages = match pages {
+            Pages::Zero if shared => return Self::shared_zeros(task.kernel, length, protection),
+            Pages::Zero => return Ok(Self::zeros(length, protection)),
+            Pages::HostFile(_) if !task.memory.space.maps_host_files() => {
+                // A copy could not carry stores back.
+                require(!(shared && may_write), Errno::ENODEV)?;
+                Pages::Object(copy_of(task, file, &metadata, offset, length)?)
+            }
+            pages => pages,
+        };
+
+        let is_code = !shared && protection.contains(Protection::EXECUTE) && !protection.contains(Protection::WRITE);
+        let patchable = is_code && metadata.kind() == FileKind::Regular && task.memory.state.lock().patching;
+        let text = patchable.then(|| task.kernel.texts.get(task, file, &metadata, &pages, (offset, length))).flatten();
+        let (device, inode) = (metadata.device, metadata.inode);
+        let label = FileLabel { path: file.path(task), device, inode, file: shared.then(|| file.clone()) };
+        let mut traits = Traits::empty();
+        traits.set(Traits::SHARED, shared);
+        traits.set(Traits::NEVER_WRITABLE, !may_write);
+        Ok(Self { traits, pages, offset, label: Some(Arc::new(label)), text, ..Self::zeros(length, protection) })
+    }
+}
+
+/// An object as long as the file, with the part that is to be mapped filled in.
+fn copy_of(task: &Task, file: &OpenFile, metadata: &Metadata, offset: u64, length: usize) -> Result<Arc<dyn MemoryObject>> {
+    let object = task.kernel.platform.new_object()?;
+    object.resize(metadata.size)?;
+    let length = metadata.size.saturating_sub(offset).widen().min(length);
+    copy_from_file(task, file, (offset, length), &*object, offset)?;
+    Ok(object)
+}
+
+/// Copies part of a file to `to` in an object. What lies past the end of the file is left as it was.
+pub(super) fn copy_from_file(
+    task: &Task,
+    file: &OpenFile,
+    (offset, length): (u64, usize),
+    object: &dyn MemoryObject,
+    to: u64,
+) -> Result<()> {
+    // A small buffer stays in the processor's cache, and takes few page faults to fill.
+    const PIECE: usize = MAX_TRANSFER / 4;
+    (0..length).step_by(PIECE).try_for_each(|done| {
+        task.with_scratch(PIECE.min(length - done), |buffer| {
+            let count = file.read_at(task, offset + done as u64, buffer)?;
+            object.write(to + done as u64, &buffer[..count])
+        })
+    })
+}

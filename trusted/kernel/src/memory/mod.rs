@@ -1,0 +1,260 @@
+//! Address spaces: the list of regions, and the calls that change it.
+//!
+//! [`Memory::state`] is the last lock taken, since a copy that faults takes it to grow a stack. So nothing here calls
+//! or drops a file while holding it.
+
+mod advise;
+mod gaps;
+mod layout;
+mod map;
+mod mapping;
+mod pages;
+mod regions;
+mod remap;
+mod text;
+mod user;
+
+use core::ops::{Deref, Range};
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::SeqCst;
+
+use cloister_platform::{AddressSpace, Advice, Cpu, ThreadBody, ThreadId};
+pub use layout::{Layout, Placement};
+pub use mapping::Mapping;
+pub use pages::Pages;
+use regions::Regions;
+pub use regions::{FileLabel, Region, Role, Traits};
+pub use text::{Text, TextCache};
+pub use user::UserPtr;
+
+use crate::futex::FutexTable;
+use crate::prelude::*;
+use crate::process::Limits;
+
+/// Rounds up to whole pages, unless that overflows.
+pub fn page_up(bytes: usize) -> Option<usize> {
+    bytes.checked_next_multiple_of(PAGE_SIZE)
+}
+
+/// Rounds down to whole pages.
+pub fn page_down(bytes: usize) -> usize {
+    bytes - bytes % PAGE_SIZE
+}
+
+/// What `execve` put in an address space, for /proc.
+#[derive(Clone, Default)]
+pub struct Image {
+    /// The program's file.
+    pub file: Option<Arc<crate::file::OpenFile>>,
+    /// Where its code lies.
+    pub code: Range<usize>,
+    /// The first stack pointer.
+    pub stack: usize,
+    /// Where its arguments lie.
+    pub arguments_at: Range<usize>,
+    /// Where its environment lies.
+    pub environment_at: Range<usize>,
+    /// The strings that were put there, each with its NUL. Other processes cannot read this memory, so they see these.
+    pub arguments: Vec<u8>,
+    /// The same for the environment.
+    pub environment: Vec<u8>,
+    /// The auxiliary vector, as pairs of words.
+    pub auxiliary: Vec<usize>,
+}
+
+#[derive(Clone)]
+struct State {
+    regions: Regions,
+    /// From the start of the heap to the program break.
+    heap: Range<usize>,
+    /// Whether code that is mapped from now on may be patched.
+    patching: bool,
+    /// Whether `mlockall` asked for new mappings to be locked.
+    locks_future: bool,
+    /// Whether `/proc` may show this memory to its own user.
+    dumpable: bool,
+    image: Arc<Image>,
+}
+
+/// One address space.
+pub struct Memory {
+    space: Arc<dyn AddressSpace>,
+    bounds: Range<usize>,
+    /// Where things go.
+    pub layout: Layout,
+    /// The limits of the process that made it.
+    limits: Arc<Limits>,
+    state: Mutex<State>,
+    /// How many tasks run in it.
+    tenants: AtomicUsize,
+    /// The threads that wait on its private futexes.
+    pub futexes: FutexTable,
+}
+
+/// A task's place in an address space. Only a thread that holds one may copy from or change that space.
+pub struct Tenancy(Arc<Memory>);
+
+impl Deref for Tenancy {
+    type Target = Arc<Memory>;
+
+    fn deref(&self) -> &Arc<Memory> {
+        &self.0
+    }
+}
+
+impl Drop for Tenancy {
+    fn drop(&mut self) {
+        self.0.tenants.fetch_sub(1, SeqCst);
+    }
+}
+
+impl Tenancy {
+    /// Whether no other task runs in the address space.
+    pub fn is_sole(&self) -> bool {
+        self.0.tenants.load(SeqCst) == 1
+    }
+
+    /// Empties an address space that [is sole](Tenancy::is_sole), for a new program.
+    pub fn renew(self, kernel: &Kernel, limits: Arc<Limits>, randomise: bool) -> Result<Self> {
+        self.space.unmap(self.bounds.clone())?;
+        Ok(Memory::new(kernel, self.space.clone(), limits, randomise).enter())
+    }
+}
+
+impl Memory {
+    /// Takes charge of an empty address space.
+    pub fn new(kernel: &Kernel, space: Arc<dyn AddressSpace>, limits: Arc<Limits>, randomise: bool) -> Arc<Self> {
+        let mut entropy = [0; 4];
+        if randomise {
+            kernel.platform.random(entropy.as_mut_bytes());
+        }
+        let layout = Layout::new(space.bounds().end, limits.soft(linux::RLIMIT_STACK).widen(), entropy);
+        let state = State {
+            regions: Regions::new(&layout),
+            heap: 0..0,
+            patching: kernel.patch && space.has_gate(),
+            locks_future: false,
+            dumpable: true,
+            image: Arc::default(),
+        };
+        Self::with_state(space, layout, limits, state)
+    }
+
+    fn with_state(space: Arc<dyn AddressSpace>, layout: Layout, limits: Arc<Limits>, state: State) -> Arc<Self> {
+        let (tenants, futexes) = Default::default();
+        Arc::new(Self { bounds: space.bounds(), space, layout, limits, state: Mutex::new(state), tenants, futexes })
+    }
+
+    /// Counts one more task as running here.
+    pub fn enter(self: &Arc<Self>) -> Tenancy {
+        self.tenants.fetch_add(1, SeqCst);
+        Tenancy(self.clone())
+    }
+
+    /// Starts another thread here.
+    pub fn spawn(&self, runner: ThreadId, body: ThreadBody) -> Result<()> {
+        self.space.spawn(runner, body)
+    }
+
+    /// Starts a thread in a copy of this address space. `founder` sees the copy first, and gives the thread's body.
+    pub fn fork<B>(&self, runner: ThreadId, limits: Arc<Limits>, founder: impl FnOnce(&Arc<Self>) -> B) -> Result<()>
+    where
+        B: FnOnce(Box<dyn Cpu>, Tenancy) + Send + 'static,
+    {
+        // The lock keeps the list and the pages in step while both are copied.
+        let state = self.state.lock();
+        let copy_state = State { locks_future: false, ..state.clone() };
+        let make_body = |space| -> ThreadBody {
+            let copy = Self::with_state(space, self.layout.clone(), limits, copy_state);
+            let (body, tenancy) = (founder(&copy), copy.enter());
+            Box::new(move |cpu| {
+                tenancy.drop_uninherited();
+                body(cpu, tenancy);
+            })
+        };
+        self.space.fork(runner, Box::new(make_body))
+    }
+
+    /// In a new copy, undoes what the parent asked not to pass on.
+    fn drop_uninherited(&self) {
+        self.edit(|state| {
+            let special = Traits::NOT_FORKED | Traits::WIPED_ON_FORK | Traits::LOCKED;
+            let found = state.regions.all().filter(|region| region.traits.intersects(special));
+            for (range, traits) in found.map(|region| (region.range.clone(), region.traits)).collect::<Vec<_>>() {
+                state.regions.update(range.clone(), |region| region.traits.remove(Traits::LOCKED));
+                // Whole regions can always be unmapped and discarded.
+                if traits.contains(Traits::NOT_FORKED) {
+                    let _ = self.remove(state, range);
+                } else if traits.contains(Traits::WIPED_ON_FORK) {
+                    let _ = self.space.advise(range, Advice::Discard);
+                }
+            }
+        });
+    }
+
+    /// Runs `change` under the lock, then drops the regions that it took out.
+    fn edit<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let mut state = self.state.lock();
+        let result = change(&mut state);
+        let retired = state.regions.take_retired();
+        drop(state);
+        drop(retired);
+        result
+    }
+
+    /// Checks that a buffer lies below the end of the address space. It may still be unmapped.
+    pub fn check_bounds(&self, address: usize, length: usize) -> Result<()> {
+        require(address.checked_add(length).is_some_and(|end| end <= self.bounds.end), Errno::EFAULT)
+    }
+
+    /// Checks a base for FS or GS, which the processor would refuse if it were not canonical.
+    pub fn check_segment_base(&self, base: usize) -> Result<usize> {
+        require(base < (1 << 47) - PAGE_SIZE, Errno::EPERM).map(|()| base)
+    }
+
+    /// Reads an aligned word in one step.
+    pub fn load(&self, word: UserPtr<u32>) -> Result<u32> {
+        Ok(self.space.load(word.address())?)
+    }
+
+    /// Replaces an aligned word with what `change` makes of it, in one step. Returns what it held.
+    pub fn update(&self, word: UserPtr<u32>, change: impl Fn(u32) -> Option<u32>) -> Result<u32> {
+        let mut seen = self.load(word)?;
+        while let Some(new) = change(seen) {
+            match self.space.compare_exchange(word.address(), seen, new)? {
+                held if held == seen => break,
+                held => seen = held,
+            }
+        }
+        Ok(seen)
+    }
+
+    /// The region that holds `address`.
+    pub fn region_at(&self, address: usize) -> Option<Region> {
+        self.state.lock().regions.at(address).cloned()
+    }
+
+    /// Every region, in order of address.
+    pub fn regions(&self) -> Vec<Region> {
+        self.state.lock().regions.all().cloned().collect()
+    }
+
+    /// What `execve` put here.
+    pub fn image(&self) -> Arc<Image> {
+        self.state.lock().image.clone()
+    }
+
+    /// Records what `execve` put here, and where the heap starts.
+    pub fn set_image(&self, image: Image, heap: usize) {
+        let mut state = self.state.lock();
+        (state.image, state.heap) = (Arc::new(image), heap..heap);
+    }
+
+    /// Returns the flag of `PR_SET_DUMPABLE`, and replaces it with `new`.
+    pub fn swap_dumpable(&self, new: Option<bool>) -> bool {
+        let mut state = self.state.lock();
+        let old = state.dumpable;
+        state.dumpable = new.unwrap_or(old);
+        old
+    }
+}

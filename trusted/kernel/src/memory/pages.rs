@@ -1,0 +1,34 @@
+//! What a file offers to `mmap`.
+
+use cloister_platform::{Backing, MemoryObject};
+
+use crate::host::OwnedHandle;
+use crate::prelude::*;
+
+/// The pages behind a mapping of a file.
+#[derive(Clone)]
+pub enum Pages {
+    /// Zeros, as from anonymous memory.
+    Zero,
+    /// A memory object, whose length is the file's. Every mapping of one file gives the same object.
+    Object(Arc<dyn MemoryObject>),
+    /// A host file that needs no authentication. The kernel copies it if the platform cannot map it.
+    HostFile(Arc<OwnedHandle>),
+}
+
+impl Pages {
+    pub(super) fn backing(&self, offset: u64, shared: bool) -> Backing<'_> {
+        match self {
+            Self::Zero => Backing::Zero,
+            Self::Object(object) => Backing::Object { object: &**object, offset, shared },
+            Self::HostFile(handle) => Backing::HostFile { handle: handle.get(), offset, shared },
+        }
+    }
+
+    pub(super) fn object(&self) -> Option<Arc<dyn MemoryObject>> {
+        match self {
+            Self::Object(object) => Some(object.clone()),
+            Self::Zero | Self::HostFile(_) => None,
+        }
+    }
+}

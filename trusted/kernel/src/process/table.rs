@@ -1,0 +1,163 @@
+//! Every process and thread, by number, and how processes are related.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::{Pid, Process, Thread};
+use crate::prelude::*;
+use crate::signal::Signal;
+
+/// The parent of the first process and of orphans. No such process exists: its children are reaped as they end.
+pub const INIT_PID: Pid = 1;
+/// The first process. The application ends with it.
+pub const FIRST_PID: Pid = 2;
+/// Linux's own largest `pid_max`.
+const PID_LIMIT: Pid = 1 << 22;
+
+pub(super) struct Node {
+    pub process: Arc<Process>,
+    /// What the parent is sent when it ends.
+    pub exit_signal: Option<Signal>,
+    pub children: BTreeSet<Pid>,
+    /// The children that have ended.
+    pub zombies: BTreeSet<Pid>,
+}
+
+/// Sets of processes, by the number of a group or session. No set is empty.
+#[derive(Default)]
+pub(super) struct Memberships(BTreeMap<Pid, BTreeSet<Pid>>);
+
+impl Memberships {
+    pub fn of(&self, set: Pid) -> impl Iterator<Item = Pid> {
+        self.0.get(&set).into_iter().flatten().copied()
+    }
+
+    pub fn exists(&self, set: Pid) -> bool {
+        self.0.contains_key(&set)
+    }
+
+    pub fn join(&mut self, set: Pid, process: Pid) {
+        self.0.entry(set).or_default().insert(process);
+    }
+
+    pub fn leave(&mut self, set: Pid, process: Pid) {
+        if self.0.get_mut(&set).is_some_and(|members| members.remove(&process) && members.is_empty()) {
+            self.0.remove(&set);
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Tree {
+    pub nodes: BTreeMap<Pid, Node>,
+    /// The live threads, and the leaders of processes that have not been waited for.
+    pub threads: BTreeMap<Pid, Arc<Thread>>,
+    pub groups: Memberships,
+    pub sessions: Memberships,
+    last_id: Pid,
+}
+
+impl Tree {
+    pub fn process(&self, id: Pid) -> Option<&Arc<Process>> {
+        self.nodes.get(&id).map(|node| &node.process)
+    }
+
+    pub fn group(&self, group: Pid) -> impl Iterator<Item = &Arc<Process>> {
+        self.groups.of(group).filter_map(|id| self.process(id))
+    }
+
+    /// The next number that names nothing. The caller uses it before it gives up the lock.
+    pub fn next_id(&mut self) -> Result<Pid> {
+        let free = |id: &Pid| !(self.threads.contains_key(id) || self.groups.exists(*id) || self.sessions.exists(*id));
+        let start = (self.last_id + 1).max(FIRST_PID);
+        self.last_id = (start..PID_LIMIT).chain(FIRST_PID..start).find(free).ok_or(Errno::EAGAIN)?;
+        Ok(self.last_id)
+    }
+
+    /// Adds a process as a child of `parent`, in the group and session that it names.
+    pub fn insert(&mut self, process: Arc<Process>, parent: Pid, exit_signal: Option<Signal>) {
+        let id = process.id;
+        process.parent.store(parent, Relaxed);
+        if let Some(parent) = self.nodes.get_mut(&parent) {
+            parent.children.insert(id);
+        }
+        self.groups.join(process.group(), id);
+        self.sessions.join(process.session(), id);
+        self.threads.insert(id, process.leader());
+        self.nodes.insert(id, Node { process, exit_signal, children: BTreeSet::new(), zombies: BTreeSet::new() });
+    }
+
+    /// Forgets a process that has no threads and no children.
+    pub fn remove(&mut self, process: &Process) {
+        if let Some(parent) = self.nodes.get_mut(&process.parent()) {
+            parent.children.remove(&process.id);
+            parent.zombies.remove(&process.id);
+        }
+        self.groups.leave(process.group(), process.id);
+        self.sessions.leave(process.session(), process.id);
+        self.threads.remove(&process.id);
+        self.nodes.remove(&process.id);
+    }
+}
+
+/// The application's processes.
+#[derive(Default)]
+pub struct ProcessTable {
+    pub(super) tree: Mutex<Tree>,
+}
+
+impl ProcessTable {
+    /// Adds the first process.
+    pub fn insert(&self, process: Arc<Process>) {
+        let mut tree = self.tree.lock();
+        tree.last_id = process.id;
+        tree.insert(process, INIT_PID, Some(Signal::CHLD));
+    }
+
+    /// The process with this number.
+    pub fn process(&self, id: Pid) -> Option<Arc<Process>> {
+        self.tree.lock().process(id).cloned()
+    }
+
+    /// The thread with this number.
+    pub fn thread(&self, id: Pid) -> Option<Arc<Thread>> {
+        self.tree.lock().threads.get(&id).cloned()
+    }
+
+    /// The thread with this number and its process, or `ESRCH`.
+    pub fn find(&self, id: Pid) -> Result<(Arc<Process>, Arc<Thread>)> {
+        let tree = self.tree.lock();
+        let thread = tree.threads.get(&id).ok_or(Errno::ESRCH)?;
+        Ok((tree.process(thread.process).ok_or(Errno::ESRCH)?.clone(), thread.clone()))
+    }
+
+    /// Every process, in order of number.
+    pub fn all(&self) -> Vec<Arc<Process>> {
+        self.tree.lock().nodes.values().map(|node| node.process.clone()).collect()
+    }
+
+    /// The members of a process group.
+    pub fn group(&self, group: Pid) -> Vec<Arc<Process>> {
+        self.tree.lock().group(group).cloned().collect()
+    }
+
+    /// The numbers of a process's children.
+    pub fn children(&self, id: Pid) -> Vec<Pid> {
+        self.tree.lock().nodes.get(&id).into_iter().flat_map(|node| &node.children).copied().collect()
+    }
+
+    /// How many threads there are, and the number last given out.
+    pub fn census(&self) -> (usize, Pid) {
+        let tree = self.tree.lock();
+        (tree.threads.len(), tree.last_id)
+    }
+}
+
+impl Task {
+    /// The thread that a system call names, and its process. Zero is the caller.
+    pub fn target(&self, id: i32) -> Result<(Arc<Process>, Arc<Thread>)> {
+        match id {
+            0 => Ok((self.process.clone(), self.thread.clone())),
+            _ => self.kernel.processes.find(id.cast_unsigned()),
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! Sending signals, and choosing the thread that takes each.
+
+use super::{Action, Effect, SigInfo, Signal, SignalSet};
+use crate::prelude::*;
+use crate::process::{Change, Crew, Pid, Process, Status, Thread};
+
+impl Crew {
+    /// Works out again whether the calling thread, `thread`, has anything to attend to.
+    pub fn review(&self, thread: &Thread) {
+        let Some(member) = self.members.get(&thread.id) else { return };
+        let deliverable = (member.pending.set() | self.pending.set()) & !thread.blocked();
+        thread.set_attention(!deliverable.is_empty() || self.stop.is_some() || self.must_leave(thread));
+    }
+
+    /// Alerts threads so that each pending signal of `signals` has one that will take it, if any can.
+    pub fn dispatch(&self, kernel: &Kernel, signals: SignalSet) {
+        let mut unclaimed = signals & self.pending.set();
+        let leader = self.members.get(&self.leader.id);
+        for member in leader.into_iter().chain(self.members.values()) {
+            if unclaimed.is_empty() {
+                break;
+            }
+            let still_unclaimed = unclaimed & member.thread.blocked() & !member.awaited;
+            if still_unclaimed != unclaimed {
+                member.thread.alert(kernel);
+            }
+            unclaimed = still_unclaimed;
+        }
+    }
+
+    fn discard(&mut self, signals: SignalSet) {
+        self.pending.discard(signals);
+        self.members.values_mut().for_each(|member| member.pending.discard(signals));
+    }
+
+    /// Does what `SIGCONT` does as it is sent, whatever its action.
+    fn resume(&mut self, process: &Process) {
+        self.discard(SignalSet::STOPPING);
+        self.stop_is_cancelled = true;
+        if self.stop.take().is_some() {
+            self.members.values_mut().for_each(|member| member.stopped = false);
+            self.change = Some(Change::Continued);
+            self.unannounced = true;
+            process.crew_changed.wake_all();
+        }
+    }
+}
+
+impl Process {
+    /// Sends a signal to whichever thread will take it. Only a real-time signal can fail, with `EAGAIN`.
+    pub fn send(&self, kernel: &Kernel, info: SigInfo) -> Result<()> {
+        self.post(kernel, None, info)
+    }
+
+    /// Sends a signal to one thread.
+    pub fn send_to_thread(&self, kernel: &Kernel, thread: Pid, info: SigInfo) -> Result<()> {
+        self.post(kernel, Some(thread), info)
+    }
+
+    /// Sends a standard signal from the kernel, which cannot fail.
+    pub fn notify(&self, kernel: &Kernel, signal: Signal) {
+        let _ = self.send(kernel, SigInfo::kernel(signal));
+    }
+
+    fn post(&self, kernel: &Kernel, target: Option<Pid>, info: SigInfo) -> Result<()> {
+        let signal = info.signal;
+        let crew = &mut *self.crew.lock();
+        // A leader that has exited keeps its number until the process is waited for.
+        require(target.is_none_or(|id| id == self.id || crew.members.contains_key(&id)), Errno::ESRCH)?;
+        if crew.exit.is_some() || crew.members.is_empty() {
+            return Ok(());
+        }
+        match signal {
+            Signal::KILL if target.is_none_or(|id| crew.members.contains_key(&id)) => {
+                self.end(kernel, crew, Status::Killed(signal));
+                return Ok(());
+            }
+            Signal::CONT => crew.resume(self),
+            _ if SignalSet::STOPPING.contains(signal) => crew.discard(Signal::CONT.into()),
+            _ => {}
+        }
+
+        // A blocked signal is kept even if it is ignored: the action may change before it is unblocked.
+        let receiver = target.and_then(|id| crew.members.get(&id)).map_or(&crew.leader, |member| &member.thread);
+        if !receiver.blocked().contains(signal) && crew.actions.lock().get(signal).effect(signal) == Effect::Ignore {
+            return Ok(());
+        }
+        let limit = self.limits.soft(linux::RLIMIT_SIGPENDING);
+        match target.map(|id| crew.members.get_mut(&id)) {
+            None => {
+                crew.pending.push(info, limit)?;
+                crew.dispatch(kernel, signal.into());
+            }
+            Some(Some(member)) => {
+                member.pending.push(info, limit)?;
+                if !(member.thread.blocked() & !member.awaited).contains(signal) {
+                    member.thread.alert(kernel);
+                }
+            }
+            Some(None) => {}
+        }
+        self.signal_arrived.wake(Events::READABLE);
+        Ok(())
+    }
+
+    /// Returns the action for `signal`, and replaces it with `new`.
+    pub fn swap_action(&self, signal: Signal, new: Option<Action>) -> Action {
+        let mut crew = self.crew.lock();
+        let old = crew.actions.lock().get(signal);
+        if let Some(new) = new {
+            crew.actions.lock().set(signal, new);
+            if new.effect(signal) == Effect::Ignore {
+                crew.discard(signal.into());
+            }
+        }
+        old
+    }
+}
+
+impl Kernel {
+    /// Sends a standard signal from the kernel to each process in a group.
+    pub fn signal_group(&self, group: Pid, signal: Signal) {
+        self.processes.group(group).iter().for_each(|process| process.notify(self, signal));
+    }
+}
+
+impl Task {
+    /// What a signal that this task sends says about it.
+    pub fn sender_info(&self, signal: Signal, code: i32) -> SigInfo {
+        SigInfo::sender(signal, code, self.process.id, self.credentials().user.real)
+    }
+
+    /// Sends a standard signal to this thread, as if by `kill`.
+    pub fn raise(&self, signal: Signal) {
+        let info = self.sender_info(signal, linux::SI_USER.cast_signed());
+        let _ = self.process.send_to_thread(self.kernel, self.thread.id, info);
+    }
+
+    /// Sends this thread a signal that it cannot go on without. If it is blocked or ignored, it ends the process.
+    pub fn force(&self, info: SigInfo) {
+        if self.ignores_or_blocks(info.signal) {
+            self.process.crew.lock().actions.lock().reset(info.signal);
+            self.set_blocked(self.thread.blocked() & !SignalSet::from(info.signal));
+        }
+        let _ = self.process.send_to_thread(self.kernel, self.thread.id, info);
+    }
+
+    /// Whether this thread blocks `signal`, or its action is `SIG_IGN`.
+    pub fn ignores_or_blocks(&self, signal: Signal) -> bool {
+        self.thread.blocked().contains(signal) || self.process.swap_action(signal, None).is_ignore()
+    }
+
+    /// Checks that this task may send `signal` to `target`, a thread of `process`.
+    pub fn may_signal(&self, process: &Process, target: &Thread, signal: Option<Signal>) -> Result<()> {
+        if process.id == self.process.id {
+            return Ok(());
+        }
+        let (own, other) = (self.credentials(), target.credentials().user);
+        let same_user = [own.user.real, own.user.effective].iter().any(|&id| id == other.real || id == other.saved);
+        let job_control = signal == Some(Signal::CONT) && process.session() == self.process.session();
+        require(same_user || job_control || own.capable(linux::CAP_KILL), Errno::EPERM)
+    }
+}

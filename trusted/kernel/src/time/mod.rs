@@ -1,0 +1,5 @@
+//! Clocks, sleeps and timers.
+
+mod deadline;
+
+pub use deadline::Deadline;

@@ -1,0 +1,166 @@
+//! Wait queues. Every wait in the kernel is one of these over the host's park and unpark, which may wake falsely.
+//!
+//! A queue's lock is held while its listeners are told, so a listener must not subscribe to or wake that queue.
+
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::SeqCst;
+
+use cloister_hostcall::system::Watched;
+use cloister_platform::{Platform, ThreadId};
+
+use crate::prelude::*;
+use crate::time::Deadline;
+
+/// The means to wake one thread. It stays harmless after the thread ends.
+#[derive(Clone, Copy)]
+pub struct Waker {
+    host: &'static dyn cloister_hostcall::Host,
+    thread: ThreadId,
+}
+
+impl Waker {
+    /// The waker of `thread`.
+    pub fn new(platform: &'static dyn Platform, thread: ThreadId) -> Self {
+        Self { host: platform.host(), thread }
+    }
+
+    /// Ends the thread's current or next park.
+    pub fn wake(self) {
+        self.host.unpark(self.thread);
+    }
+}
+
+/// Something other than a thread that wants to hear from a queue, such as an epoll item.
+pub trait Listener: Send + Sync {
+    /// Says that `events` may have happened.
+    fn notify(&self, events: Events);
+}
+
+/// Who a subscription tells.
+pub enum Subscriber {
+    /// A thread, which is unparked.
+    Thread(Waker),
+    /// Anything else.
+    Listener(Arc<dyn Listener>),
+}
+
+struct Entry {
+    key: u64,
+    interest: Events,
+    subscriber: Subscriber,
+}
+
+#[derive(Default)]
+struct Entries {
+    next_key: u64,
+    /// In order of key, which is the order of arrival.
+    list: VecDeque<Entry>,
+}
+
+#[derive(Default)]
+struct Shared {
+    /// The length of the list, so that waking an empty queue takes no lock.
+    length: AtomicUsize,
+    entries: Mutex<Entries>,
+}
+
+/// Those who wait for some state to change. Clones are the same queue.
+///
+/// Change the state under a lock or with `SeqCst` atomics, then wake the queue. Waiters subscribe before they look at
+/// the state, so none misses a change.
+#[derive(Clone, Default)]
+pub struct WaitQueue(Arc<Shared>);
+
+/// A place in a [`WaitQueue`], given up when it is dropped.
+#[must_use]
+pub struct Subscription {
+    queue: WaitQueue,
+    key: u64,
+}
+
+impl WaitQueue {
+    /// Tells `subscriber` of each wake-up for one of `interest` or [`Events::ALWAYS`].
+    pub fn subscribe(&self, interest: Events, subscriber: Subscriber) -> Subscription {
+        let mut entries = self.0.entries.lock();
+        let key = entries.next_key;
+        entries.next_key += 1;
+        entries.list.push_back(Entry { key, interest: interest | Events::ALWAYS, subscriber });
+        self.0.length.fetch_add(1, SeqCst);
+        Subscription { queue: self.clone(), key }
+    }
+
+    /// Wakes those who are interested in `events`.
+    pub fn wake(&self, events: Events) {
+        if self.0.length.load(SeqCst) == 0 {
+            return;
+        }
+        for entry in self.0.entries.lock().list.iter().filter(|entry| entry.interest.intersects(events)) {
+            match &entry.subscriber {
+                Subscriber::Thread(waker) => waker.wake(),
+                Subscriber::Listener(listener) => listener.notify(events),
+            }
+        }
+    }
+
+    /// Wakes everyone.
+    pub fn wake_all(&self) {
+        self.wake(Events::all());
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        let mut entries = self.queue.0.entries.lock();
+        let index = entries.list.binary_search_by_key(&self.key, |entry| entry.key);
+        let entry = index.ok().and_then(|index| entries.list.remove(index));
+        self.queue.0.length.fetch_sub(1, SeqCst);
+        // The listener's destructor may take locks of its own.
+        drop(entries);
+        drop(entry);
+    }
+}
+
+impl Task {
+    /// The means to wake this task.
+    pub fn waker(&self) -> Waker {
+        Waker::new(self.kernel.platform, self.thread.runner)
+    }
+
+    /// Sleeps until something wakes this task or a watched handle is ready, or for no reason.
+    ///
+    /// Fails without sleeping if a signal needs attention (`ERESTARTSYS`) or `deadline` has passed (`ETIMEDOUT`).
+    pub fn park(&self, deadline: Option<Deadline>, watched: &mut [Watched]) -> Result<()> {
+        let timeout = deadline.map(|deadline| deadline.remaining(self.kernel));
+        require(timeout != Some(Duration::ZERO), Errno::ETIMEDOUT)?;
+        require(!self.interrupted(), Errno::ERESTARTSYS)?;
+        self.kernel.host.park(self.thread.runner, timeout, watched);
+        Ok(())
+    }
+
+    /// Calls `attempt` until it gives a value, and sleeps on `queue` in between. Fails as [`Task::park`] does.
+    pub fn wait<T>(
+        &self,
+        queue: &WaitQueue,
+        deadline: Option<Deadline>,
+        mut attempt: impl FnMut() -> Option<T>,
+    ) -> Result<T> {
+        if let Some(value) = attempt() {
+            return Ok(value);
+        }
+        let _place = queue.subscribe(Events::all(), Subscriber::Thread(self.waker()));
+        loop {
+            match attempt() {
+                Some(value) => return Ok(value),
+                None => self.park(deadline, &mut [])?,
+            }
+        }
+    }
+
+    /// Sleeps on `queue` until `done`, whatever signals come.
+    pub fn wait_uninterrupted(&self, queue: &WaitQueue, mut done: impl FnMut() -> bool) {
+        let _place = queue.subscribe(Events::all(), Subscriber::Thread(self.waker()));
+        while !done() {
+            self.kernel.host.park(self.thread.runner, None, &mut []);
+        }
+    }
+}
