@@ -142,5 +142,9 @@ unsafe extern "sysv64" {
 pub fn resume_after_fault(address: usize) -> Option<usize> {
     let labels = [guest_copy as *const (), guest_copy_exactly as _, guest_copy_end as _, guest_word_fault as _];
     // A short copy starts again byte by byte, which finds the exact count.
-    labels.map(<*const ()>::addr).array_windows().find(|&&[start, end]| (start..end).contains(&address)).map(|&[_, end]| end)
+    labels
+        .map(<*const ()>::addr)
+        .array_windows()
+        .find(|&&[start, end]| (start..end).contains(&address))
+        .map(|&[_, end]| end)
 }

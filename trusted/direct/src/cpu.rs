@@ -73,7 +73,9 @@ fn save(components: u64) -> Area {
 unsafe fn restore(area: &Area) {
     // SAFETY: the area is aligned and valid. The kernel does no floating-point arithmetic, so the guest's rounding and
     // exception modes mean nothing to it.
-    unsafe { asm!("xrstor64 [{}]", in(reg) area, in("rax") layout().components, in("edx") 0, clobber_abi("sysv64"), options(nostack)) };
+    unsafe {
+        asm!("xrstor64 [{}]", in(reg) area, in("rax") layout().components, in("edx") 0, clobber_abi("sysv64"), options(nostack))
+    };
 }
 
 /// Points GS at the calling thread's block.
@@ -137,7 +139,6 @@ impl Cpu for DirectCpu {
     }
 
     fn save_extended(&mut self) -> Vec<u8> {
-        
         // With room for the trailer of a signal frame.
         let mut state = Vec::with_capacity(layout().size + size_of::<u32>());
         state.extend_from_slice(&save(layout().components).0[..layout().size]);

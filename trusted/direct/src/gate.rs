@@ -30,7 +30,8 @@ pub const CODE_SELECTOR: u16 = 0x33;
 pub const STACK_SELECTOR: u16 = 0x2b;
 
 // The macros below walk through the registers in this order.
-const _: () = assert!(offset_of!(Registers, r8) == 0 && offset_of!(Registers, rdi) == 64 && offset_of!(Registers, rcx) == 112);
+const _: () =
+    assert!(offset_of!(Registers, r8) == 0 && offset_of!(Registers, rdi) == 64 && offset_of!(Registers, rcx) == 112);
 
 global_asm!(
     ".macro load_registers",

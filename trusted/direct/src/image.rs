@@ -75,7 +75,8 @@ fn share_statics() -> Result<(), Errno> {
     // SAFETY: the copy holds the same bytes as the pages that it replaces. Those past `filled` are still zero, and
     // there is no other thread to write in between.
     unsafe {
-        let copy = mmap_anonymous(core::ptr::null_mut(), length, ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED).map_err(errno)?;
+        let copy = mmap_anonymous(core::ptr::null_mut(), length, ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED)
+            .map_err(errno)?;
         core::ptr::copy_nonoverlapping(start as *const u8, copy.cast(), filled);
         mremap_fixed(copy, length, length, MremapFlags::MAYMOVE, start as *mut _).map(drop).map_err(errno)
     }

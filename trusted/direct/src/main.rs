@@ -50,7 +50,10 @@ fn main() -> ! {
 
     let service = or_fail("name a thread", Direct.reserve_thread());
     let kernel = or_fail("start the first process", Kernel::boot(&Direct, boot, service));
-    or_fail("start the service thread", thread::start(service, thread::Kind::Thread, Box::new(move |_| kernel.serve(service))));
+    or_fail(
+        "start the service thread",
+        thread::start(service, thread::Kind::Thread, Box::new(move |_| kernel.serve(service))),
+    );
     keeper::run()
 }
 
@@ -61,7 +64,8 @@ fn reserve_memory() -> Result<(), Errno> {
     let heap_size = usize::try_from(2 * machine.totalram * u64::from(machine.mem_unit)).map_err(|_| Errno::ENOMEM)?;
     let (length, flags) = (slot::AREA_SIZE + heap_size, MapFlags::SHARED | MapFlags::NORESERVE);
     // SAFETY: Linux chooses an address that is free.
-    let start = unsafe { mmap_anonymous(core::ptr::null_mut(), length, ProtFlags::READ | ProtFlags::WRITE, flags) }.map_err(errno)?;
+    let start = unsafe { mmap_anonymous(core::ptr::null_mut(), length, ProtFlags::READ | ProtFlags::WRITE, flags) }
+        .map_err(errno)?;
     if (start as usize).min(image::code().start) < space::GUEST.end {
         return Err(Errno::EADDRINUSE);
     }
@@ -82,7 +86,8 @@ fn read_boot() -> Result<Boot, Errno> {
 }
 
 fn or_fail<T>(action: &str, result: Result<T, Errno>) -> T {
-    result.unwrap_or_else(|error| fail(format_args!("cannot {action}: {error}; check `ulimit -a` and `cloister doctor`")))
+    result
+        .unwrap_or_else(|error| fail(format_args!("cannot {action}: {error}; check `ulimit -a` and `cloister doctor`")))
 }
 
 /// Says why the application cannot go on, and ends it. It takes no lock and no memory.

@@ -46,6 +46,10 @@ impl MemoryObject for Memfd {
 
     fn discard(&self, range: Range<u64>) -> Result<(), Errno> {
         let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        if range.is_empty() { Ok(()) } else { rustix::fs::fallocate(&self.0, flags, range.start, range.end - range.start).map_err(errno) }
+        if range.is_empty() {
+            Ok(())
+        } else {
+            rustix::fs::fallocate(&self.0, flags, range.start, range.end - range.start).map_err(errno)
+        }
     }
 }

@@ -52,7 +52,9 @@ pub fn install() -> Result<(), Errno> {
     let action = [entry as *const () as usize, flags, restorer as *const () as usize, usize::MAX];
     for signal in HANDLED {
         // SAFETY: Linux reads a `struct sigaction`, whose handler and restorer keep to its conventions.
-        unsafe { raw::syscall(linux::__NR_rt_sigaction, [signal as usize, action.as_ptr() as usize, 0, size_of::<u64>()]) }?;
+        unsafe {
+            raw::syscall(linux::__NR_rt_sigaction, [signal as usize, action.as_ptr() as usize, 0, size_of::<u64>()])
+        }?;
     }
     set_mask(!HANDLED.into_iter().map(bit).sum::<u64>());
     Ok(())
@@ -109,7 +111,8 @@ extern "C" fn handle(signal: u32, info: &Info, context: &mut Context) {
     let in_guest = |block: &&Block| block.selector.load(Relaxed) != 0 && !image::code().contains(&rip);
 
     if let Some(block) = block.filter(|block| entering || in_guest(block)) {
-        let fault = CpuFault { signal, code: info.code, address: info.address, vector: context.vector, error: context.error };
+        let fault =
+            CpuFault { signal, code: info.code, address: info.address, vector: context.vector, error: context.error };
         // SAFETY: this thread is inside `run`, which lent the block these registers and reads neither until it returns.
         unsafe {
             *block.fault.get() = fault;

@@ -50,7 +50,13 @@ impl AddressSpace for Resident {
         true
     }
 
-    fn map(&self, range: Range<usize>, protection: Protection, backing: Backing<'_>, reserve: bool) -> Result<(), Errno> {
+    fn map(
+        &self,
+        range: Range<usize>,
+        protection: Protection,
+        backing: Backing<'_>,
+        reserve: bool,
+    ) -> Result<(), Errno> {
         let (start, protection) = (guest_pages(&range)?, ProtFlags::from_bits_retain(protection.bits()));
         let flags = if reserve { MapFlags::FIXED } else { MapFlags::FIXED | MapFlags::NORESERVE };
         let (file, offset, shared) = match backing {
@@ -78,7 +84,8 @@ impl AddressSpace for Resident {
 
     fn protect(&self, range: Range<usize>, protection: Protection) -> Result<(), Errno> {
         // SAFETY: as in `map`.
-        unsafe { mm::mprotect(guest_pages(&range)?, range.len(), MprotectFlags::from_bits_retain(protection.bits())) }.map_err(errno)
+        unsafe { mm::mprotect(guest_pages(&range)?, range.len(), MprotectFlags::from_bits_retain(protection.bits())) }
+            .map_err(errno)
     }
 
     fn remap(&self, from: Range<usize>, to: Range<usize>) -> Result<(), Errno> {

@@ -31,14 +31,20 @@ impl Kernel {
     }
 
     /// Starts the first process, with an empty address space and no files, and hands its task to `body`.
-    pub(crate) fn start_first(&'static self, first: cloister_boot::Program, body: impl FnOnce(Task) + Send + 'static) -> Result<()> {
+    pub(crate) fn start_first(
+        &'static self,
+        first: cloister_boot::Program,
+        body: impl FnOnce(Task) + Send + 'static,
+    ) -> Result<()> {
         let runner = self.platform.reserve_thread()?;
         let credentials = Arc::new(Credentials::new(first.uid, first.gid, first.groups));
-        let thread = Thread::new((FIRST_PID, FIRST_PID), runner, SignalSet::default(), credentials, Settings::default());
+        let thread =
+            Thread::new((FIRST_PID, FIRST_PID), runner, SignalSet::default(), credentials, Settings::default());
         let actions = Arc::new(Mutex::new(Actions::ignoring(SignalSet(first.ignored_signals))));
         let process = Process::new(self, thread.clone(), Arc::new(Limits::new(first.limits)), actions);
         self.processes.insert(process.clone());
-        let start = Start::blank(self, (process, thread), Arc::default(), Arc::new(FsContext::new(&self.vfs, first.umask)));
+        let start =
+            Start::blank(self, (process, thread), Arc::default(), Arc::new(FsContext::new(&self.vfs, first.umask)));
         let founder = |space| -> ThreadBody {
             let memory = Memory::new(self, space, start.process.limits.clone(), false).enter();
             start.publish(&memory);
@@ -60,8 +66,12 @@ fn prepare(task: &Task, boot: &Boot) -> Result<Box<Program>, (u8, String)> {
         .map_err(|error| (STATUS_FAILED, format!("cannot use the standard streams: {error}; check `ulimit -n`")))?;
 
     let target = Target::at(&first.path);
-    Program::open(task, &target, |budget| Ok((budget.take(&first.arguments)?, budget.take(&first.environment)?))).map_err(|error| {
-        let missing = matches!(error, ExecError::Open(Errno::ENOENT | Errno::ENOTDIR));
-        (if missing { STATUS_NOT_FOUND } else { STATUS_CANNOT_START }, format!("cannot run {}: {error}", shown(&first.path)))
-    })
+    Program::open(task, &target, |budget| Ok((budget.take(&first.arguments)?, budget.take(&first.environment)?)))
+        .map_err(|error| {
+            let missing = matches!(error, ExecError::Open(Errno::ENOENT | Errno::ENOTDIR));
+            (
+                if missing { STATUS_NOT_FOUND } else { STATUS_CANNOT_START },
+                format!("cannot run {}: {error}", shown(&first.path)),
+            )
+        })
 }

@@ -21,7 +21,11 @@ impl Program {
         let regions = memory.regions();
         let heap = regions.last().map_or(0, |last| last.range.end) + memory.layout.heap_gap;
         let code = regions.iter().find(|region| region.protection.contains(Protection::EXECUTE));
-        let linker = self.linker.as_ref().map(|linker| linker.map(task, None).map(|bias| (bias, linker.elf.entry))).transpose()?;
+        let linker = self
+            .linker
+            .as_ref()
+            .map(|linker| linker.map(task, None).map(|bias| (bias, linker.elf.entry)))
+            .transpose()?;
         let vdso = memory.map(&Mapping::code(task.kernel.vdso.clone(), Role::Vdso), Placement::Near(0))?;
 
         let (user, group) = (task.credentials().user, task.credentials().group);
@@ -79,7 +83,8 @@ impl Binary {
         if !contents.is_empty() {
             mapped.end = page_end(contents_end)?;
             let part = (page_down(contents.start.widen()) as u64, mapped.len());
-            task.memory.map(&Mapping::of_file(task, &self.file, part, protection, false)?, Placement::Over(mapped.start))?;
+            task.memory
+                .map(&Mapping::of_file(task, &self.file, part, protection, false)?, Placement::Over(mapped.start))?;
             // What follows in the file's last page belongs to something else.
             if end > contents_end && protection.contains(Protection::WRITE) {
                 task.memory.write_slice(UserPtr::new(contents_end), &[0_u8; PAGE_SIZE][..mapped.end - contents_end])?;

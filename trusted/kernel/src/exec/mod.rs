@@ -46,7 +46,11 @@ fn explain(error: Errno) -> String {
 }
 
 fn explain_interpreter(name: &[u8], error: &ExecError) -> String {
-    if name.ends_with(b"\r") { "the script has CRLF line ends, which Linux refuses too; convert it".into() } else { format!("{error}") }
+    if name.ends_with(b"\r") {
+        "the script has CRLF line ends, which Linux refuses too; convert it".into()
+    } else {
+        format!("{error}")
+    }
 }
 
 impl From<Errno> for ExecError {
@@ -149,7 +153,10 @@ impl Program {
             arguments = budget.take([b""])?;
         }
         // An interpreter could not open a script whose descriptor is about to close.
-        if candidate.start.starts_with(b"#!") && target.uses_descriptor() && task.files().close_on_exec(target.folder)? {
+        if candidate.start.starts_with(b"#!")
+            && target.uses_descriptor()
+            && task.files().close_on_exec(target.folder)?
+        {
             return Err(Errno::ENOENT.into());
         }
         let main = follow_scripts(task, (candidate, &path), &mut arguments, &mut budget, MAX_SCRIPTS)?;

@@ -56,7 +56,9 @@ fn begin(start: Start, cpu: Box<dyn Cpu>, memory: Tenancy, program: Program) -> 
         let mut crew = task.process.crew.lock();
         let mut status = Status::Killed(Signal::SEGV);
         if task.process.id == FIRST_PID && crew.programs == 1 {
-            task.kernel.log(format_args!("cannot run the program: its segments do not fit in memory ({error}); check the file and `ulimit -v`"));
+            task.kernel.log(format_args!(
+                "cannot run the program: its segments do not fit in memory ({error}); check the file and `ulimit -v`"
+            ));
             status = Status::Exited(cloister_boot::STATUS_CANNOT_START);
         }
         task.process.end(task.kernel, &mut crew, status);

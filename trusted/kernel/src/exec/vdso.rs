@@ -39,7 +39,8 @@ fn function(number: u32, through_gate: bool) -> Vec<u8> {
     const LEA_RCX: [u8; 7] = [0x48, 0x8d, 0x0d, 10, 0, 0, 0];
     const NOP_8: [u8; 8] = [0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0];
     const SYSCALL_RET: [u8; 3] = [0x0f, 0x05, 0xc3];
-    [&MOV_EAX[..], &number.to_le_bytes(), &LEA_RCX, if through_gate { &GATE_JUMP } else { &NOP_8 }, &SYSCALL_RET].concat()
+    [&MOV_EAX[..], &number.to_le_bytes(), &LEA_RCX, if through_gate { &GATE_JUMP } else { &NOP_8 }, &SYSCALL_RET]
+        .concat()
 }
 
 /// The size of a record, all of which are small.
@@ -111,7 +112,8 @@ fn segment(kind: elf::ProgramType, flags: elf::ProgramFlags, start: u16, length:
 fn file_header() -> Vec<u8> {
     record(|header: &mut FileHeader64<Le>| {
         let ident = &mut header.e_ident;
-        (ident.magic, ident.class, ident.data, ident.version) = (elf::ELFMAG, elf::ELFCLASS64, elf::ELFDATA2LSB, elf::EV_CURRENT);
+        (ident.magic, ident.class, ident.data, ident.version) =
+            (elf::ELFMAG, elf::ELFCLASS64, elf::ELFDATA2LSB, elf::EV_CURRENT);
         (header.e_type, header.e_machine) = (U16::new(Le, elf::ET_DYN), U16::new(Le, elf::EM_X86_64));
         header.e_version.set(Le, elf::EV_CURRENT.0.into());
         header.e_ehsize.set(Le, size::<FileHeader64<Le>>());

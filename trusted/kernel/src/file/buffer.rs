@@ -26,7 +26,11 @@ struct Cursor<'a> {
 
 impl Cursor<'_> {
     /// Calls `copy` with each guest address and the matching part of `0..count`, until it comes up short.
-    fn advance(&mut self, count: usize, mut copy: impl FnMut(&Memory, usize, core::ops::Range<usize>) -> usize) -> usize {
+    fn advance(
+        &mut self,
+        count: usize,
+        mut copy: impl FnMut(&Memory, usize, core::ops::Range<usize>) -> usize,
+    ) -> usize {
         let mut done = 0;
         while done < count {
             if self.current.length == 0 {
@@ -36,7 +40,8 @@ impl Cursor<'_> {
             }
             let wanted = self.current.length.min(count - done);
             let copied = copy(self.memory, self.current.base, done..done + wanted);
-            self.current = IoVec { base: self.current.base.saturating_add(copied), length: self.current.length - copied };
+            self.current =
+                IoVec { base: self.current.base.saturating_add(copied), length: self.current.length - copied };
             done += copied;
             if copied < wanted {
                 break;
@@ -136,7 +141,9 @@ impl Source<'_> {
     pub fn read(&mut self, buffer: &mut [u8]) -> Result<usize> {
         let count = buffer.len().min(self.remaining());
         let copied = match &mut self.end {
-            End::User(cursor) => cursor.advance(count, |memory, address, part| memory.copy_in(address, &mut buffer[part])),
+            End::User(cursor) => {
+                cursor.advance(count, |memory, address, part| memory.copy_in(address, &mut buffer[part]))
+            }
             End::Kernel(bytes) => {
                 buffer[..count].copy_from_slice(&bytes[self.done..][..count]);
                 count

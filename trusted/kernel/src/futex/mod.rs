@@ -115,7 +115,8 @@ impl Futex<'_> {
     /// Joins the queue, unlocks it, and sleeps until woken. Fails as [`Task::park`] does.
     fn sleep(&self, mut queues: MutexGuard<'_, Queues>, bitset: u32, deadline: Option<Deadline>) -> Result<()> {
         let (thread, waker) = (self.task.thread.id, self.task.waker());
-        let waiter = Arc::new(Waiter { thread, waker, bitset, key: Mutex::new(self.key), woken: AtomicBool::new(false) });
+        let waiter =
+            Arc::new(Waiter { thread, waker, bitset, key: Mutex::new(self.key), woken: AtomicBool::new(false) });
         queues.push(self.key, waiter.clone());
         drop(queues);
         while !waiter.woken.load(SeqCst) {

@@ -53,7 +53,8 @@ impl Task {
         if link & INHERITS != 0 {
             return if owned(self.memory.load(futex.word)?) { futex.unlock(FUTEX_OWNER_DIED) } else { Ok(()) };
         }
-        let held = self.memory.update(futex.word, |word| owned(word).then_some(word & FUTEX_WAITERS | FUTEX_OWNER_DIED))?;
+        let held =
+            self.memory.update(futex.word, |word| owned(word).then_some(word & FUTEX_WAITERS | FUTEX_OWNER_DIED))?;
         // It may have died between unlocking and waking, or between being woken and locking.
         if (owned(held) && held & FUTEX_WAITERS != 0) || (pending && held & FUTEX_TID_MASK == 0) {
             futex.wake(1, ANY);

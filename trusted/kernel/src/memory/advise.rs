@@ -39,9 +39,8 @@ impl Memory {
                 require(part.traits & (Traits::SHARED | Traits::NEVER_WRITABLE) == Traits::SHARED, Errno::EACCES)?;
                 part.object.as_ref().ok_or(Errno::EOPNOTSUPP)?.discard(part.offset..part.offset_of(part.range.end))
             }),
-            linux::MADV_DONTFORK | linux::MADV_DOFORK => {
-                self.each_part(range, |state, part| mark(state, part, Traits::NOT_FORKED, advice == linux::MADV_DONTFORK))
-            }
+            linux::MADV_DONTFORK | linux::MADV_DOFORK => self
+                .each_part(range, |state, part| mark(state, part, Traits::NOT_FORKED, advice == linux::MADV_DONTFORK)),
             linux::MADV_WIPEONFORK | linux::MADV_KEEPONFORK => self.each_part(range, |state, part| {
                 require(advice == linux::MADV_KEEPONFORK || part.is_anonymous(), Errno::EINVAL)?;
                 mark(state, part, Traits::WIPED_ON_FORK, advice == linux::MADV_WIPEONFORK)
@@ -51,7 +50,10 @@ impl Memory {
             }
             linux::MADV_POPULATE_READ | linux::MADV_POPULATE_WRITE => self.each_part(range, |_, part| {
                 let writes = advice == linux::MADV_POPULATE_WRITE;
-                require(part.protection.contains(if writes { Protection::WRITE } else { Protection::READ }), Errno::EINVAL)?;
+                require(
+                    part.protection.contains(if writes { Protection::WRITE } else { Protection::READ }),
+                    Errno::EINVAL,
+                )?;
                 pass_on(part, Advice::Populate(writes))
             }),
             // Hints that change nothing a program can see. There are no core dumps to leave pages out of.
@@ -71,7 +73,8 @@ impl Memory {
     pub fn locked_outside(&self, range: Range<usize>) -> usize {
         let state = self.state.lock();
         let locked = state.regions.all().filter(|region| region.traits.contains(Traits::LOCKED));
-        let overlap = |region: &Region| region.range.end.min(range.end).saturating_sub(region.range.start.max(range.start));
+        let overlap =
+            |region: &Region| region.range.end.min(range.end).saturating_sub(region.range.start.max(range.start));
         locked.map(|region| region.range.len() - overlap(region)).sum()
     }
 
@@ -129,7 +132,9 @@ impl Task {
         let mut files = Vec::new();
         let result = self.memory.each_part(start..end, |_, part| {
             require(flags & linux::MS_INVALIDATE == 0 || !part.traits.contains(Traits::LOCKED), Errno::EBUSY)?;
-            files.extend(part.label.as_ref().and_then(|label| label.file.clone()).filter(|_| flags & linux::MS_SYNC != 0));
+            files.extend(
+                part.label.as_ref().and_then(|label| label.file.clone()).filter(|_| flags & linux::MS_SYNC != 0),
+            );
             Ok(())
         });
         files.iter().try_for_each(|file| file.inner().sync(self, true)).and(result)

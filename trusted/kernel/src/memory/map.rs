@@ -25,7 +25,13 @@ impl Memory {
         require(within(state.regions.size, linux::RLIMIT_AS) && data_fits, Errno::ENOMEM)
     }
 
-    pub(super) fn place(&self, state: &State, placement: Placement, length: usize, is_file: bool) -> Result<Range<usize>> {
+    pub(super) fn place(
+        &self,
+        state: &State,
+        placement: Placement,
+        length: usize,
+        is_file: bool,
+    ) -> Result<Range<usize>> {
         require(length <= self.bounds.end, Errno::ENOMEM)?;
         let hinted = |hint: usize, end: usize| {
             let range = self.pages_at(page_down(hint).max(self.bounds.start), length)?;
@@ -121,7 +127,10 @@ impl Memory {
                 require(!(writable && old.traits.contains(Traits::NEVER_WRITABLE)), Errno::EACCES)?;
                 let (was_data, new) = (old.is_data(), Region { protection, ..old });
                 let data_size = (state.regions.data_size + new.range.len()) as u64;
-                require(was_data || !new.is_data() || data_size <= self.limits.soft(linux::RLIMIT_DATA), Errno::ENOMEM)?;
+                require(
+                    was_data || !new.is_data() || data_size <= self.limits.soft(linux::RLIMIT_DATA),
+                    Errno::ENOMEM,
+                )?;
                 self.space.protect(new.range.clone(), protection)?;
                 state.regions.insert(new);
             }

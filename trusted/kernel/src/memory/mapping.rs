@@ -91,7 +91,13 @@ impl Mapping {
 }
 
 /// An object as long as the file, with the part that is to be mapped filled in.
-fn copy_of(task: &Task, file: &OpenFile, metadata: &Metadata, offset: u64, length: usize) -> Result<Arc<dyn MemoryObject>> {
+fn copy_of(
+    task: &Task,
+    file: &OpenFile,
+    metadata: &Metadata,
+    offset: u64,
+    length: usize,
+) -> Result<Arc<dyn MemoryObject>> {
     let object = task.kernel.platform.new_object()?;
     object.resize(metadata.size)?;
     let length = metadata.size.saturating_sub(offset).widen().min(length);

@@ -205,7 +205,9 @@ impl Regions {
         {
             region = Region { range: before.range.start..region.range.end, ..before };
         }
-        if let Some(end) = self.at(region.range.end).filter(|next| region.continues_with(next)).map(|next| next.range.end) {
+        if let Some(end) =
+            self.at(region.range.end).filter(|next| region.continues_with(next)).map(|next| next.range.end)
+        {
             self.unlink(end);
             region.range.end = end;
         }

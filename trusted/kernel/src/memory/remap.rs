@@ -9,13 +9,21 @@ use crate::prelude::*;
 
 impl Memory {
     /// Does what `mremap` does, and returns the new address.
-    pub fn remap(&self, start: usize, old_length: usize, new_length: usize, flags: u32, target: usize) -> Result<usize> {
+    pub fn remap(
+        &self,
+        start: usize,
+        old_length: usize,
+        new_length: usize,
+        flags: u32,
+        target: usize,
+    ) -> Result<usize> {
         let [may_move, fixed, keeps] =
             [linux::MREMAP_MAYMOVE, linux::MREMAP_FIXED, linux::MREMAP_DONTUNMAP].map(|flag| flags & flag != 0);
         require(flags & !(linux::MREMAP_MAYMOVE | linux::MREMAP_FIXED | linux::MREMAP_DONTUNMAP) == 0, Errno::EINVAL)?;
         require(start.is_multiple_of(PAGE_SIZE) && (may_move || !(fixed || keeps)), Errno::EINVAL)?;
         require(!keeps || old_length == new_length, Errno::EINVAL)?;
-        let new_length = page_up(new_length).filter(|length| (1..=self.bounds.end).contains(length)).ok_or(Errno::EINVAL)?;
+        let new_length =
+            page_up(new_length).filter(|length| (1..=self.bounds.end).contains(length)).ok_or(Errno::EINVAL)?;
         let old = self.pages_at(start, old_length).ok_or(Errno::EFAULT)?;
         if fixed || keeps {
             let new = self.pages_at(target, new_length).ok_or(Errno::EINVAL)?;
@@ -40,11 +48,14 @@ impl Memory {
             require(i64::try_from(region.offset + new_length as u64).is_ok(), Errno::EINVAL)?;
             self.check_limits(state, if keeps { new_length } else { new_length - kept.len() }, region.is_data())?;
 
-            let in_place = self.pages_at(start, new_length).filter(|new| !keeps && state.regions.has_room(&(kept.end..new.end)));
+            let in_place =
+                self.pages_at(start, new_length).filter(|new| !keeps && state.regions.has_room(&(kept.end..new.end)));
             let new = match in_place {
                 _ if fixed => self.place(state, Placement::Over(target), new_length, false)?,
                 Some(new) => new,
-                None if may_move => self.place(state, Placement::Near(if keeps { target } else { 0 }), new_length, false)?,
+                None if may_move => {
+                    self.place(state, Placement::Near(if keeps { target } else { 0 }), new_length, false)?
+                }
                 None => return Err(Errno::ENOMEM),
             };
             self.relocate(state, &region, kept.clone(), new.clone())?;

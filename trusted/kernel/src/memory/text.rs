@@ -61,10 +61,18 @@ impl Text {
     }
 
     /// Patches part of a file. Gives `None` if it has nothing to patch.
-    fn from_file(task: &Task, file: &OpenFile, size: u64, original: &Pages, part: (u64, usize)) -> Result<Option<Self>> {
+    fn from_file(
+        task: &Task,
+        file: &OpenFile,
+        size: u64,
+        original: &Pages,
+        part: (u64, usize),
+    ) -> Result<Option<Self>> {
         let (offset, length) = part;
         let distance = u32::try_from(STUB_DISTANCE).map_err(|_| Errno::EINVAL)?;
-        let Some(patches) = cloister_patcher::patch(&Reader(task, file), size, offset..offset + length as u64, distance) else {
+        let Some(patches) =
+            cloister_patcher::patch(&Reader(task, file), size, offset..offset + length as u64, distance)
+        else {
             return Ok(None);
         };
         let Some(copied) = part_to_copy(&patches, length, size.saturating_sub(offset).widen()) else { return Ok(None) };
@@ -166,7 +174,13 @@ impl Memory {
     }
 
     /// Maps `text` and its stubs. The caller records the code's own region.
-    pub(super) fn show(&self, state: &mut State, text: &Arc<Text>, start: usize, protection: Protection) -> Result<Patch> {
+    pub(super) fn show(
+        &self,
+        state: &mut State,
+        text: &Arc<Text>,
+        start: usize,
+        protection: Protection,
+    ) -> Result<Patch> {
         let patch = Patch { text: text.clone(), start };
         let copy = |offset: usize| Backing::Object { object: &*text.copy, offset: offset as u64, shared: false };
         let stubs = text.stubs_for(start);
@@ -176,7 +190,16 @@ impl Memory {
             self.space.map(stubs.clone(), protection, copy(text.copied.len()), false)?;
             let (object, patch) = (Some(text.copy.clone()), Some(patch.clone()));
             let (traits, role) = (Traits::empty(), Role::Stubs);
-            state.regions.insert(Region { range: stubs, protection, traits, role, label: None, object, offset: 0, patch });
+            state.regions.insert(Region {
+                range: stubs,
+                protection,
+                traits,
+                role,
+                label: None,
+                object,
+                offset: 0,
+                patch,
+            });
         }
         if text.copied.len() < text.length {
             self.space.map(start..start + text.length, protection, text.original.backing(text.offset, false), false)?;
@@ -189,7 +212,8 @@ impl Memory {
     /// in one.
     pub(super) fn unpatch(&self, state: &mut State, range: &Range<usize>) -> Result<()> {
         let is_patched = |region: &&Region| region.patch.is_some() && region.role != Role::Stubs;
-        let patches: Vec<_> = state.regions.overlapping(range).filter(is_patched).filter_map(|code| code.patch.clone()).collect();
+        let patches: Vec<_> =
+            state.regions.overlapping(range).filter(is_patched).filter_map(|code| code.patch.clone()).collect();
         patches.iter().try_for_each(|patch| self.withdraw(state, patch))
     }
 
@@ -203,7 +227,12 @@ impl Memory {
     fn withdraw(&self, state: &mut State, patch: &Patch) -> Result<()> {
         for mut region in state.regions.parts(&(patch.start..patch.start + patch.text.length)) {
             if region.patch.take().as_ref() == Some(patch) {
-                self.space.map(region.range.clone(), region.protection, patch.text.original.backing(region.offset, false), false)?;
+                self.space.map(
+                    region.range.clone(),
+                    region.protection,
+                    patch.text.original.backing(region.offset, false),
+                    false,
+                )?;
                 state.regions.insert(region);
             }
         }
@@ -224,7 +253,11 @@ impl Memory {
     /// The address in the program's own code that stands for `address`, which may be in a stub.
     pub fn original_address(&self, address: usize) -> usize {
         let state = self.state.lock();
-        let patch = state.regions.at(address).filter(|region| region.role == Role::Stubs).and_then(|stubs| stubs.patch.as_ref());
+        let patch = state
+            .regions
+            .at(address)
+            .filter(|region| region.role == Role::Stubs)
+            .and_then(|stubs| stubs.patch.as_ref());
         let translate = |patch: &Patch| {
             let offset = address.checked_sub(patch.start + STUB_DISTANCE)?;
             Some(patch.start + patch.text.origins.translate(offset)?)

@@ -28,16 +28,16 @@ pub struct CloneRequest {
 }
 
 impl CloneRequest {
-/// The flags that ask for a namespace or a control group, which need privileges that no application has.
-pub const NAMESPACES: u64 = (linux::CLONE_NEWNS
-    | linux::CLONE_NEWCGROUP
-    | linux::CLONE_NEWUTS
-    | linux::CLONE_NEWIPC
-    | linux::CLONE_NEWUSER
-    | linux::CLONE_NEWPID
-    | linux::CLONE_NEWNET
-    | linux::CLONE_NEWTIME) as u64
-    | linux::CLONE_INTO_CGROUP;
+    /// The flags that ask for a namespace or a control group, which need privileges that no application has.
+    pub const NAMESPACES: u64 = (linux::CLONE_NEWNS
+        | linux::CLONE_NEWCGROUP
+        | linux::CLONE_NEWUTS
+        | linux::CLONE_NEWIPC
+        | linux::CLONE_NEWUSER
+        | linux::CLONE_NEWPID
+        | linux::CLONE_NEWNET
+        | linux::CLONE_NEWTIME) as u64
+        | linux::CLONE_INTO_CGROUP;
 
     /// Whether any of `flags` is set.
     pub fn has(&self, flags: impl Into<u64>) -> bool {
@@ -68,8 +68,10 @@ impl Task {
             segments.fs = self.memory.check_segment_base(request.tls)?;
         }
         let runner = self.kernel.platform.reserve_thread()?;
-        let (process, thread) = self.enrol(request, runner).inspect_err(|_| self.kernel.platform.release_thread(runner))?;
-        let vfork = request.has(linux::CLONE_VFORK).then(|| VforkParent { released: Arc::default(), waker: self.waker() });
+        let (process, thread) =
+            self.enrol(request, runner).inspect_err(|_| self.kernel.platform.release_thread(runner))?;
+        let vfork =
+            request.has(linux::CLONE_VFORK).then(|| VforkParent { released: Arc::default(), waker: self.waker() });
         let released = vfork.as_ref().map(|parent| parent.released.clone());
 
         let started = prepare(&process).and_then(|()| {
@@ -108,7 +110,9 @@ impl Task {
         }
         let actions = match &crew.actions {
             own if request.has(linux::CLONE_SIGHAND) => own.clone(),
-            own if request.has(linux::CLONE_CLEAR_SIGHAND) => Arc::new(Mutex::new(Actions::ignoring(own.lock().ignored()))),
+            own if request.has(linux::CLONE_CLEAR_SIGHAND) => {
+                Arc::new(Mutex::new(Actions::ignoring(own.lock().ignored())))
+            }
             own => Arc::new(Mutex::new(own.lock().clone())),
         };
         drop(crew);

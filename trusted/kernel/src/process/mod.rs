@@ -19,8 +19,8 @@ mod wait;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU32};
 
-pub use clone::CloneRequest;
 use cloister_hostcall::system::Clock;
+pub use clone::CloneRequest;
 pub use credentials::{Capabilities, Credentials, Ids};
 pub use crew::{Change, Crew, Status};
 pub use limits::{Limit, Limits};

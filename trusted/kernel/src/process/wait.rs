@@ -63,7 +63,8 @@ impl Tree {
             self.nodes.get(id).filter(|child| in_group(child) && options.covers(child))
         };
         // Most waits are only for the end, and need not look at live children.
-        let candidates = if options.has(linux::WSTOPPED | linux::WCONTINUED) { &parent.children } else { &parent.zombies };
+        let candidates =
+            if options.has(linux::WSTOPPED | linux::WCONTINUED) { &parent.children } else { &parent.zombies };
         for child in candidates.range(ids.clone()).filter_map(eligible) {
             let mut crew = child.process.crew.lock();
             if let Some(change) = crew.change.filter(|&change| options.wants(change)) {

@@ -106,7 +106,10 @@ impl Task {
     /// Turns an exception into a signal, unless it only means that a stack must grow.
     pub fn handle_fault(&self, mut fault: CpuFault) {
         let signal = Signal::new(fault.signal).unwrap_or(Signal::SEGV);
-        if signal == Signal::SEGV && fault.code == linux::SEGV_MAPERR.cast_signed() && self.memory.grow_stack(fault.address) {
+        if signal == Signal::SEGV
+            && fault.code == linux::SEGV_MAPERR.cast_signed()
+            && self.memory.grow_stack(fault.address)
+        {
             return;
         }
         let mut registers = self.registers.borrow_mut();

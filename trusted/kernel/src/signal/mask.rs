@@ -41,7 +41,8 @@ impl Task {
     /// The signals pending for this thread or its process.
     pub fn pending_signals(&self) -> SignalSet {
         let crew = self.process.crew.lock();
-        crew.members.get(&self.thread.id).map_or(SignalSet::default(), |member| member.pending.set()) | crew.pending.set()
+        crew.members.get(&self.thread.id).map_or(SignalSet::default(), |member| member.pending.set())
+            | crew.pending.set()
     }
 
     /// Takes a pending signal that is in `wanted`, so that it is not delivered.

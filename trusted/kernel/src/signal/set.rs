@@ -67,7 +67,8 @@ impl SignalSet {
     /// The signals that are ignored by default.
     pub const HARMLESS: Self = Self::of(&[Signal::CHLD, Signal::CONT, Signal::URG, Signal::WINCH]);
     /// The signals that an instruction can raise, which are delivered before others.
-    const SYNCHRONOUS: Self = Self::of(&[Signal::ILL, Signal::TRAP, Signal::BUS, Signal::FPE, Signal::SEGV, Signal::SYS]);
+    const SYNCHRONOUS: Self =
+        Self::of(&[Signal::ILL, Signal::TRAP, Signal::BUS, Signal::FPE, Signal::SEGV, Signal::SYS]);
 
     /// The set that holds `signals`.
     pub const fn of(signals: &[Signal]) -> Self {

@@ -17,12 +17,21 @@ syscall_table! {
 const LIST_HEAD_SIZE: usize = size_of::<linux::robust_list_head>();
 
 /// `fourth` is the address of a timeout, or a second count.
-fn sys_futex(task: &Task, word: UserPtr<u32>, operation: u32, value: u32, fourth: usize, other: UserPtr<u32>, last: u32) -> SysResult {
+fn sys_futex(
+    task: &Task,
+    word: UserPtr<u32>,
+    operation: u32,
+    value: u32,
+    fourth: usize,
+    other: UserPtr<u32>,
+    last: u32,
+) -> SysResult {
     let command = operation & !(linux::FUTEX_PRIVATE_FLAG | linux::FUTEX_CLOCK_REALTIME);
     let realtime = operation & linux::FUTEX_CLOCK_REALTIME != 0;
     require(!realtime || matches!(command, linux::FUTEX_WAIT_BITSET | linux::FUTEX_LOCK_PI2), Errno::ENOSYS)?;
     let futex = |word| task.futex(word, operation & linux::FUTEX_PRIVATE_FLAG != 0);
-    let timeout = || task.memory.read_optional(UserPtr::<Timespec>::new(fourth))?.map(Timespec::to_duration).transpose();
+    let timeout =
+        || task.memory.read_optional(UserPtr::<Timespec>::new(fourth))?.map(Timespec::to_duration).transpose();
     let clock = if realtime || command == linux::FUTEX_LOCK_PI { Clock::Realtime } else { Clock::Monotonic };
     let absolute = || Ok::<_, Errno>(timeout()?.map(|time| Deadline { clock, time }));
     // Linux wakes one waiter before it looks at the count.
@@ -45,7 +54,8 @@ fn sys_futex(task: &Task, word: UserPtr<u32>, operation: u32, value: u32, fourth
         linux::FUTEX_WAKE_BITSET if last == 0 => Err(Errno::EINVAL),
         linux::FUTEX_WAKE_BITSET => Ok(futex(word)?.wake(at_least_one(first_count), last)),
         linux::FUTEX_REQUEUE | linux::FUTEX_CMP_REQUEUE => {
-            let [wake, moved] = [first_count, second_count].map(|count| usize::try_from(count).map_err(|_| Errno::EINVAL));
+            let [wake, moved] =
+                [first_count, second_count].map(|count| usize::try_from(count).map_err(|_| Errno::EINVAL));
             let (wake, moved, expected) = (wake?, moved?, (command == linux::FUTEX_CMP_REQUEUE).then_some(last));
             futex(word)?.requeue(&futex(other)?, wake, moved, expected)
         }

@@ -98,7 +98,9 @@ fn sys_setres<K: Kind>(task: &Task, real: u32, effective: u32, saved: u32) -> Sy
 /// It returns the old id, and has no way to say that it refused the new one.
 fn sys_setfs<K: Kind>(task: &Task, id: u32) -> SysResult {
     let old = K::get(&task.credentials()).fs;
-    change::<K>(task, |ids, privileged| Ok(Ids { fs: given(id).filter(|&id| privileged || ids.holds(id)).unwrap_or(old), ..ids }))?;
+    change::<K>(task, |ids, privileged| {
+        Ok(Ids { fs: given(id).filter(|&id| privileged || ids.holds(id)).unwrap_or(old), ..ids })
+    })?;
     Ok(old.widen())
 }
 
@@ -155,7 +157,8 @@ fn sys_capset(task: &Task, header: UserPtr<u32>, new: UserPtr<Halves>) -> SysRes
         [0, 1, 2].map(|set| (u64::from(halves[0][set]) | u64::from(halves[1][set]) << 32) & Capabilities::ALL);
     task.change_credentials(|credentials| {
         let old = credentials.capabilities;
-        let passable = if credentials.capable(linux::CAP_SETPCAP) { old.bounding } else { old.bounding & old.permitted };
+        let passable =
+            if credentials.capable(linux::CAP_SETPCAP) { old.bounding } else { old.bounding & old.permitted };
         let excess = inheritable & !(old.inheritable | passable) | permitted & !old.permitted | effective & !permitted;
         let ambient = old.ambient & permitted & inheritable;
         credentials.capabilities = Capabilities { effective, permitted, inheritable, ambient, ..old };

@@ -49,12 +49,15 @@ fn sys_mmap(task: &Task, address: usize, length: usize, protection: u32, flags: 
     let shared = match flags & linux::MAP_TYPE {
         linux::MAP_PRIVATE => false,
         linux::MAP_SHARED => true,
-        linux::MAP_SHARED_VALIDATE if file.is_some() => require(!has(!KNOWN_FLAGS), Errno::EOPNOTSUPP).map(|()| true)?,
+        linux::MAP_SHARED_VALIDATE if file.is_some() => {
+            require(!has(!KNOWN_FLAGS), Errno::EOPNOTSUPP).map(|()| true)?
+        }
         _ => return Err(Errno::EINVAL),
     };
     require(!has(linux::MAP_GROWSDOWN) || (file.is_none() && !shared), Errno::EINVAL)?;
     if has(linux::MAP_LOCKED) {
-        check_lock_limit(task, length, 0..0).map_err(|error| if error == Errno::ENOMEM { Errno::EAGAIN } else { error })?;
+        check_lock_limit(task, length, 0..0)
+            .map_err(|error| if error == Errno::ENOMEM { Errno::EAGAIN } else { error })?;
     }
 
     let protection = Protection::from_bits_truncate(protection);
@@ -76,7 +79,11 @@ fn sys_mmap(task: &Task, address: usize, length: usize, protection: u32, flags: 
     if has(linux::MAP_POPULATE) && !has(linux::MAP_NONBLOCK) {
         let writes = !shared && protection.contains(Protection::WRITE);
         // The mapping stands even if its pages cannot be brought in.
-        let _ = task.memory.advise(start, length, if writes { linux::MADV_POPULATE_WRITE } else { linux::MADV_POPULATE_READ });
+        let _ = task.memory.advise(
+            start,
+            length,
+            if writes { linux::MADV_POPULATE_WRITE } else { linux::MADV_POPULATE_READ },
+        );
     }
     Ok(start)
 }
@@ -117,7 +124,10 @@ fn pages_around(start: usize, length: usize) -> Result<Range<usize>> {
 fn check_lock_limit(task: &Task, length: usize, range: Range<usize>) -> Result<()> {
     let limit = task.process.limits.soft(linux::RLIMIT_MEMLOCK).widen();
     let within = task.memory.locked_outside(range).saturating_add(length) <= limit;
-    require(within || task.credentials().capable(linux::CAP_IPC_LOCK), if limit == 0 { Errno::EPERM } else { Errno::ENOMEM })
+    require(
+        within || task.credentials().capable(linux::CAP_IPC_LOCK),
+        if limit == 0 { Errno::EPERM } else { Errno::ENOMEM },
+    )
 }
 
 fn sys_mlock2(task: &Task, start: usize, length: usize, flags: u32) -> SysResult {

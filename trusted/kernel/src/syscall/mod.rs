@@ -54,7 +54,8 @@ impl Task {
         // Linux ignores the high half of the number.
         let (number, arguments) = (u32::from_register(registers.rax).widen(), registers.arguments());
         drop(registers);
-        let result = if self.kernel.trace { self.traced_call(number, &arguments) } else { self.call(number, &arguments) };
+        let result =
+            if self.kernel.trace { self.traced_call(number, &arguments) } else { self.call(number, &arguments) };
         match result {
             Err(error @ (Errno::ERESTARTSYS | Errno::ERESTARTNOINTR | Errno::ERESTARTNOHAND)) => {
                 self.registers.borrow_mut().rax = Errno::EINTR.to_register();

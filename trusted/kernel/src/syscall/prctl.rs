@@ -36,14 +36,18 @@ fn sys_prctl(task: &Task, option: u32, first: usize, second: usize, third: usize
             name.resize(16, 0);
             task.memory.write_slice(UserPtr::new(first), &name)?;
         }
-        prctl::PR_SET_PDEATHSIG => settings().parent_death_signal = Signal::optional(first.try_into().unwrap_or(u32::MAX))?,
+        prctl::PR_SET_PDEATHSIG => {
+            settings().parent_death_signal = Signal::optional(first.try_into().unwrap_or(u32::MAX))?
+        }
         prctl::PR_GET_PDEATHSIG => put(settings().parent_death_signal.map_or(0, Signal::number))?,
         prctl::PR_SET_CHILD_SUBREAPER => task.process.subreaper.store(first != 0, Relaxed),
         prctl::PR_GET_CHILD_SUBREAPER => put(task.process.subreaper.load(Relaxed).into())?,
         prctl::PR_SET_DUMPABLE => drop(task.memory.swap_dumpable(Some(flag()?))),
         prctl::PR_GET_DUMPABLE => return Ok(task.memory.swap_dumpable(None).into()),
         prctl::PR_SET_TIMERSLACK => settings().timer_slack = first,
-        prctl::PR_GET_TIMERSLACK => return Ok(Some(settings().timer_slack).filter(|&set| set != 0).unwrap_or(DEFAULT_TIMER_SLACK)),
+        prctl::PR_GET_TIMERSLACK => {
+            return Ok(Some(settings().timer_slack).filter(|&set| set != 0).unwrap_or(DEFAULT_TIMER_SLACK));
+        }
         prctl::PR_GET_TID_ADDRESS => task.memory.write(UserPtr::new(first), &task.clear_tid.get().address())?,
         prctl::PR_GET_NO_NEW_PRIVS => {
             rest_are_zero().and(require(first == 0, Errno::EINVAL))?;
@@ -59,7 +63,9 @@ fn sys_prctl(task: &Task, option: u32, first: usize, second: usize, third: usize
         prctl::PR_SET_KEEPCAPS => {
             return task.change_credentials(|credentials| flag().map(|keeps| credentials.keeps_capabilities = keeps));
         }
-        prctl::PR_CAPBSET_READ => return Ok((task.credentials().capabilities.bounding & capability(first)? != 0).into()),
+        prctl::PR_CAPBSET_READ => {
+            return Ok((task.credentials().capabilities.bounding & capability(first)? != 0).into());
+        }
         prctl::PR_CAPBSET_DROP => {
             return task.change_credentials(|credentials| {
                 require(credentials.capable(linux::CAP_SETPCAP), Errno::EPERM)?;

@@ -55,13 +55,17 @@ fn spawn(task: &Task, request: &CloneRequest) -> SysResult {
 
 fn sys_clone(task: &Task, flags: u32, stack: usize, parent_tid: usize, child_tid: usize, tls: usize) -> SysResult {
     let exit_signal = Signal::new(flags & linux::CSIGNAL).ok();
-    spawn(task, &CloneRequest { flags: (flags & !linux::CSIGNAL).into(), exit_signal, stack, parent_tid, child_tid, tls })
+    spawn(
+        task,
+        &CloneRequest { flags: (flags & !linux::CSIGNAL).into(), exit_signal, stack, parent_tid, child_tid, tls },
+    )
 }
 
 fn sys_clone3(task: &Task, arguments: UserPtr<CloneArguments>, size: usize) -> SysResult {
     require(size >= linux::CLONE_ARGS_SIZE_VER0.widen(), Errno::EINVAL)?;
-    let CloneArguments { flags, child_tid, parent_tid, exit_signal, stack, stack_size, tls, set_tid, set_tid_size, .. } =
-        task.memory.read_extensible(arguments, size)?;
+    let CloneArguments {
+        flags, child_tid, parent_tid, exit_signal, stack, stack_size, tls, set_tid, set_tid_size, ..
+    } = task.memory.read_extensible(arguments, size)?;
     let known = u64::from(!(linux::CLONE_DETACHED | linux::CSIGNAL) | linux::CLONE_NEWTIME);
     require(flags & !(known | linux::CLONE_CLEAR_SIGHAND | linux::CLONE_INTO_CGROUP) == 0, Errno::EINVAL)?;
     let exit_signal = Signal::optional(u32::try_from(exit_signal).map_err(|_| Errno::EINVAL)?)?;
@@ -112,7 +116,8 @@ fn sys_execveat(
     let path = task.memory.read_path(path)?;
     require(flags & !(linux::AT_EMPTY_PATH | linux::AT_SYMLINK_NOFOLLOW) == 0, Errno::EINVAL)?;
     let target = Target { folder, path: &path, flags };
-    let program = Program::open(task, &target, |budget| Ok((budget.read(task, arguments)?, budget.read(task, environment)?)))?;
+    let program =
+        Program::open(task, &target, |budget| Ok((budget.read(task, arguments)?, budget.read(task, environment)?)))?;
     task.end_other_threads()?;
     task.depart(Departure::Exec(program));
     Ok(0)
@@ -150,7 +155,14 @@ fn sys_wait4(task: &Task, id: i32, status: UserPtr<u32>, options: u32, usage: Us
     Ok(waited.process.id.widen())
 }
 
-fn sys_waitid(task: &Task, kind: u32, id: i32, info: UserPtr<RawSigInfo>, options: u32, usage: UserPtr<RawUsage>) -> SysResult {
+fn sys_waitid(
+    task: &Task,
+    kind: u32,
+    id: i32,
+    info: UserPtr<RawSigInfo>,
+    options: u32,
+    usage: UserPtr<RawUsage>,
+) -> SysResult {
     require(options & !(WAIT_OPTIONS | linux::WEXITED | linux::WNOWAIT) == 0, Errno::EINVAL)?;
     require(options & (linux::WEXITED | linux::WSTOPPED | linux::WCONTINUED) != 0, Errno::EINVAL)?;
     let selector = match (kind, id) {

@@ -37,7 +37,10 @@ fn target(task: &Task, id: i32) -> Result<Arc<Thread>> {
 
 fn may_adjust(task: &Task, thread: &Thread) -> Result<()> {
     let (own, other) = (task.credentials(), thread.credentials().user);
-    require([other.real, other.effective].contains(&own.user.effective) || own.capable(linux::CAP_SYS_NICE), Errno::EPERM)
+    require(
+        [other.real, other.effective].contains(&own.user.effective) || own.capable(linux::CAP_SYS_NICE),
+        Errno::EPERM,
+    )
 }
 
 fn sys_sched_yield(task: &Task) -> SysResult {
@@ -116,7 +119,8 @@ fn set_nice(task: &Task, thread: &Thread, nice: i32, refusal: Errno) -> Result<(
 }
 
 fn sys_setpriority(task: &Task, kind: u32, id: u32, nice: i32) -> SysResult {
-    let results: Vec<_> = threads_of(task, kind, id)?.iter().map(|thread| set_nice(task, thread, nice, Errno::EACCES)).collect();
+    let results: Vec<_> =
+        threads_of(task, kind, id)?.iter().map(|thread| set_nice(task, thread, nice, Errno::EACCES)).collect();
     results.into_iter().collect::<Result<()>>().map(|()| 0)
 }
 
@@ -178,7 +182,8 @@ const ATTRIBUTE_SIZES: [u32; 2] = [48, 56];
 fn sys_sched_getattr(task: &Task, id: i32, out: UserPtr<u8>, size: u32, flags: u32) -> SysResult {
     require(out.non_null().is_some() && flags == 0 && (ATTRIBUTE_SIZES[0]..=4096).contains(&size), Errno::EINVAL)?;
     let settings = target(task, id)?.settings.lock().clone();
-    let (policy, flags) = (settings.policy & !linux::SCHED_RESET_ON_FORK, settings.policy & linux::SCHED_RESET_ON_FORK != 0);
+    let (policy, flags) =
+        (settings.policy & !linux::SCHED_RESET_ON_FORK, settings.policy & linux::SCHED_RESET_ON_FORK != 0);
     let size = size.min(ATTRIBUTE_SIZES[1]);
     let attributes = Attributes { size, policy, flags: flags.into(), nice: settings.nice, ..Attributes::default() };
     task.memory.write_slice(out, &attributes.as_bytes()[..size.widen()]).map(|()| 0)
@@ -205,7 +210,11 @@ fn io_targets(task: &Task, kind: u32, id: u32) -> Result<Vec<Arc<Thread>>> {
 }
 
 fn sys_ioprio_get(task: &Task, kind: u32, id: u32) -> SysResult {
-    io_targets(task, kind, id)?.iter().map(|thread| thread.settings.lock().io_priority.widen()).min().ok_or(Errno::ESRCH)
+    io_targets(task, kind, id)?
+        .iter()
+        .map(|thread| thread.settings.lock().io_priority.widen())
+        .min()
+        .ok_or(Errno::ESRCH)
 }
 
 fn sys_ioprio_set(task: &Task, kind: u32, id: u32, priority: u32) -> SysResult {

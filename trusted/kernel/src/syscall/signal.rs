@@ -23,14 +23,26 @@ syscall_table! {
     __NR_tgkill => full(|task: &Task, process: i32, id: i32, signal: u32| signal_thread(task, Some(process), id, signal, None)),
 }
 
-fn sys_rt_sigaction(task: &Task, signal: u32, new: UserPtr<Action>, old: UserPtr<Action>, set_size: usize) -> SysResult {
+fn sys_rt_sigaction(
+    task: &Task,
+    signal: u32,
+    new: UserPtr<Action>,
+    old: UserPtr<Action>,
+    set_size: usize,
+) -> SysResult {
     require(set_size == size_of::<SignalSet>(), Errno::EINVAL)?;
     let (new, signal) = (task.memory.read_optional(new)?, Signal::new(signal)?);
     require(new.is_none() || !SignalSet::UNBLOCKABLE.contains(signal), Errno::EINVAL)?;
     task.memory.write_optional(old, &task.process.swap_action(signal, new)).map(|()| 0)
 }
 
-fn sys_rt_sigprocmask(task: &Task, how: u32, new: UserPtr<SignalSet>, old: UserPtr<SignalSet>, size: usize) -> SysResult {
+fn sys_rt_sigprocmask(
+    task: &Task,
+    how: u32,
+    new: UserPtr<SignalSet>,
+    old: UserPtr<SignalSet>,
+    size: usize,
+) -> SysResult {
     require(size == size_of::<SignalSet>(), Errno::EINVAL)?;
     let blocked = task.thread.blocked();
     if let Some(set) = task.memory.read_optional(new)? {
@@ -56,13 +68,22 @@ fn sys_rt_sigpending(task: &Task, out: UserPtr<u8>, size: usize) -> SysResult {
     task.memory.write_slice(out, pending.as_bytes().get(..size).ok_or(Errno::EINVAL)?).map(|()| 0)
 }
 
-fn sys_rt_sigtimedwait(task: &Task, set: UserPtr<SignalSet>, out: UserPtr<RawSigInfo>, timeout: UserPtr<Timespec>, size: usize) -> SysResult {
+fn sys_rt_sigtimedwait(
+    task: &Task,
+    set: UserPtr<SignalSet>,
+    out: UserPtr<RawSigInfo>,
+    timeout: UserPtr<Timespec>,
+    size: usize,
+) -> SysResult {
     let wanted = task.memory.read_signal_set(set, size)?;
     let timeout = task.memory.read_optional(timeout)?.map(Timespec::to_duration).transpose()?;
-    let info = task.await_signal(wanted, timeout.map(|timeout| task.deadline_after(timeout))).map_err(|error| match error {
-        Errno::ETIMEDOUT => Errno::EAGAIN,
-        _ => Errno::EINTR,
-    })?;
+    let info =
+        task.await_signal(wanted, timeout.map(|timeout| task.deadline_after(timeout))).map_err(
+            |error| match error {
+                Errno::ETIMEDOUT => Errno::EAGAIN,
+                _ => Errno::EINTR,
+            },
+        )?;
     task.memory.write_optional(out, &info.to_raw())?;
     Ok(info.signal.number().widen())
 }
@@ -86,19 +107,37 @@ fn sys_sigaltstack(task: &Task, new: UserPtr<SignalStack>, old: UserPtr<SignalSt
 }
 
 /// Checks that a signal may be sent, and says what it holds. Signal 0 only checks. `raw` is the sender's own `siginfo_t`.
-fn compose(task: &Task, target: (&Process, &Thread), signal: u32, code: i32, raw: Option<&RawSigInfo>) -> Result<Option<SigInfo>> {
+fn compose(
+    task: &Task,
+    target: (&Process, &Thread),
+    signal: u32,
+    code: i32,
+    raw: Option<&RawSigInfo>,
+) -> Result<Option<SigInfo>> {
     let signal = Signal::optional(signal)?;
     task.may_signal(target.0, target.1, signal)?;
     Ok(signal.map(|signal| raw.map_or_else(|| task.sender_info(signal, code), |raw| SigInfo::from_raw(signal, raw))))
 }
 
 /// Sends a signal to a process, one of whose threads is `thread`.
-pub(super) fn signal_process(task: &Task, process: &Process, thread: &Thread, signal: u32, raw: Option<&RawSigInfo>) -> SysResult {
+pub(super) fn signal_process(
+    task: &Task,
+    process: &Process,
+    thread: &Thread,
+    signal: u32,
+    raw: Option<&RawSigInfo>,
+) -> SysResult {
     let info = compose(task, (process, thread), signal, linux::SI_USER.cast_signed(), raw)?;
     info.map_or(Ok(()), |info| process.send(task.kernel, info)).map(|()| 0)
 }
 
-fn signal_thread(task: &Task, expected_process: Option<i32>, id: i32, signal: u32, raw: Option<&RawSigInfo>) -> SysResult {
+fn signal_thread(
+    task: &Task,
+    expected_process: Option<i32>,
+    id: i32,
+    signal: u32,
+    raw: Option<&RawSigInfo>,
+) -> SysResult {
     require(id > 0 && expected_process.is_none_or(|process| process > 0), Errno::EINVAL)?;
     let (process, thread) = task.target(id)?;
     require(expected_process.is_none_or(|expected| expected.cast_unsigned() == process.id), Errno::ESRCH)?;
@@ -111,7 +150,9 @@ fn sys_kill(task: &Task, id: i32, signal: u32) -> SysResult {
     let targets = match id {
         // Like a real init, the stand-in is there, and takes no signal that it has no handler for.
         _ if id.cast_unsigned() == INIT_PID => return Signal::optional(signal).map(|_| 0),
-        1.. => return task.target(id).and_then(|(process, thread)| signal_process(task, &process, &thread, signal, None)),
+        1.. => {
+            return task.target(id).and_then(|(process, thread)| signal_process(task, &process, &thread, signal, None));
+        }
         0 => processes.group(task.process.group()),
         -1 => processes.all().into_iter().filter(|process| process.id != task.process.id).collect(),
         _ => processes.group(id.unsigned_abs()),

@@ -100,8 +100,13 @@ fn sys_setrlimit(task: &Task, resource: u32, new: UserPtr<Limit>) -> SysResult {
 fn sys_prlimit64(task: &Task, id: i32, resource: u32, new: UserPtr<Limit>, old: UserPtr<Limit>) -> SysResult {
     let (new, (process, thread)) = (task.memory.read_optional(new)?, task.target(id)?);
     let own = task.credentials();
-    require(process.id == task.process.id || own.may_inspect(&thread.credentials(), linux::CAP_SYS_RESOURCE), Errno::EPERM)?;
-    task.memory.write_optional(old, &process.limits.swap(resource, new, own.capable(linux::CAP_SYS_RESOURCE))?).map(|()| 0)
+    require(
+        process.id == task.process.id || own.may_inspect(&thread.credentials(), linux::CAP_SYS_RESOURCE),
+        Errno::EPERM,
+    )?;
+    task.memory
+        .write_optional(old, &process.limits.swap(resource, new, own.capable(linux::CAP_SYS_RESOURCE))?)
+        .map(|()| 0)
 }
 
 fn sys_getrusage(task: &Task, who: i32, out: UserPtr<RawUsage>) -> SysResult {
