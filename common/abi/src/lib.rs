@@ -10,6 +10,7 @@ mod events;
 mod signal;
 mod stat;
 pub mod syscalls;
+mod terminal;
 mod time;
 pub mod trace;
 
@@ -18,6 +19,7 @@ pub use events::Events;
 pub use linux_raw_sys as linux;
 pub use signal::signal_name;
 pub use stat::{DeviceId, FileKind, FsStat, Metadata};
+pub use terminal::{Termios, WindowSize};
 pub use time::{Timespec, Timeval};
 
 /// The size of a page, in bytes.

@@ -11,6 +11,7 @@
 extern crate alloc;
 
 mod boot;
+mod device;
 mod exec;
 mod file;
 mod fs;
@@ -18,6 +19,7 @@ mod futex;
 mod host;
 mod kernel;
 mod memory;
+mod poll;
 mod prelude;
 mod process;
 mod service;

@@ -1,5 +1,7 @@
 //! The two ends of a transfer: where a read puts its bytes, and where a write gets them.
 
+use cloister_hostcall::MAX_TRANSFER;
+
 use crate::memory::Memory;
 use crate::prelude::*;
 
@@ -134,6 +136,40 @@ impl Sink<'_> {
         };
         self.account(count, copied)
     }
+
+    /// Stores all of `bytes`, or fails with `EFAULT`.
+    pub fn write_all(&mut self, bytes: &[u8]) -> Result<usize> {
+        require(self.write(bytes)? == bytes.len(), Errno::EFAULT).map(|()| bytes.len())
+    }
+
+    /// Has `produce` fill buffers of at most [`MAX_TRANSFER`] bytes, until it comes up short. It is told the count so
+    /// far. An error is reported only if nothing came before it.
+    pub fn fill(&mut self, task: &Task, mut produce: impl FnMut(usize, &mut [u8]) -> Result<usize>) -> Result<usize> {
+        in_pieces(self.remaining(), |done, length| match &mut self.end {
+            End::Kernel(buffer) => {
+                produce(done, &mut buffer[self.done..][..length]).inspect(|count| self.done += count)
+            }
+            End::User(_) => task.with_scratch(length, |buffer| {
+                let count = produce(done, buffer)?;
+                self.write(&buffer[..count])
+            }),
+        })
+    }
+}
+
+/// Calls `step` with the count so far and the length of the next piece of `total`, until it comes up short.
+fn in_pieces(total: usize, mut step: impl FnMut(usize, usize) -> Result<usize>) -> Result<usize> {
+    let mut done = 0;
+    while done < total {
+        let length = (total - done).min(MAX_TRANSFER);
+        match step(done, length) {
+            Ok(count) if count < length => return Ok(done + count),
+            Ok(count) => done += count,
+            Err(error) if done == 0 => return Err(error),
+            Err(_) => break,
+        }
+    }
+    Ok(done)
 }
 
 impl Source<'_> {
@@ -150,6 +186,28 @@ impl Source<'_> {
             }
         };
         self.account(count, copied)
+    }
+
+    /// Fills all of `buffer`, or takes nothing and fails with `EFAULT`.
+    pub fn read_all(&mut self, buffer: &mut [u8]) -> Result<()> {
+        let mut ahead = self.clone();
+        require(ahead.read(buffer)? == buffer.len(), Errno::EFAULT)?;
+        *self = ahead;
+        Ok(())
+    }
+
+    /// The reverse of [`Sink::fill`]. Only the bytes that `consume` accepts are taken.
+    pub fn drain(&mut self, task: &Task, mut consume: impl FnMut(usize, &[u8]) -> Result<usize>) -> Result<usize> {
+        in_pieces(self.remaining(), |done, length| {
+            let count = match self.end {
+                End::Kernel(bytes) => consume(done, &bytes[self.done..][..length]),
+                End::User(_) => task.with_scratch(length, |buffer| {
+                    let count = self.clone().read(buffer)?;
+                    consume(done, &buffer[..count])
+                }),
+            };
+            count.inspect(|&count| self.skip(count))
+        })
     }
 }
 

@@ -1,16 +1,22 @@
 //! Open files: the interface that every kind implements, and the state that they all have.
 
+mod anonymous;
 mod buffer;
 mod open;
+mod owner;
 mod table;
+mod transfer;
 
 use core::any::Any;
 
-pub use buffer::{IoVec, Sink, Source};
+pub use anonymous::{anonymous_metadata, pathless_metadata};
+pub use buffer::{IoVec, MAX_COUNT, Sink, Source};
 use cloister_abi::Metadata;
 use cloister_hostcall::Handle;
 pub use open::OpenFile;
+pub use owner::Owner;
 pub use table::{Fd, FdTable};
+pub use transfer::{Options, Patience, Transfer};
 
 use crate::memory::Pages;
 use crate::prelude::*;
@@ -25,19 +31,6 @@ pub enum Notifier<'a> {
     Host(Handle),
 }
 
-/// One read or write.
-pub struct Transfer<'a> {
-    /// The caller.
-    pub task: &'a Task,
-    /// The file.
-    pub file: &'a OpenFile,
-    /// Where it starts, in a [seekable](File::seekable) file. The caller adds the count afterwards, so a file changes
-    /// this only to say that the transfer happened somewhere else, as an append does.
-    pub offset: u64,
-    /// Whether a write goes to the end.
-    pub append: bool,
-}
-
 /// What one kind of open file does. Each `open` makes a new one, and it is dropped at the last `close`.
 ///
 /// Reads and writes never wait: they fail with `EAGAIN`, and [`OpenFile`] waits for readiness and tries again.
@@ -45,7 +38,7 @@ pub trait File: Any + Send + Sync {
     /// The attributes.
     fn stat(&self, task: &Task) -> Result<Metadata>;
 
-    /// Reads into `sink`, and returns the count.
+    /// Reads as much as it can into `sink`, and returns the count.
     fn read(&self, _transfer: &mut Transfer<'_>, _sink: &mut Sink<'_>) -> Result<usize> {
         Err(Errno::EINVAL)
     }
@@ -60,6 +53,16 @@ pub trait File: Any + Send + Sync {
         false
     }
 
+    /// Whether writes have no boundaries, so that a blocking one goes on until all is written.
+    fn is_stream(&self) -> bool {
+        false
+    }
+
+    /// The longest that a blocking call waits for `interest`.
+    fn timeout(&self, _interest: Events) -> Option<Duration> {
+        None
+    }
+
     /// The offset that `lseek` leads to from `current`.
     fn seek(&self, _task: &Task, _current: u64, _offset: i64, _whence: u32) -> Result<u64> {
         Err(Errno::ESPIPE)
@@ -72,6 +75,16 @@ pub trait File: Any + Send + Sync {
 
     /// Shows `visit` each source of news about readiness. A file with none cannot join an epoll set.
     fn notifiers(&self, _visit: &mut dyn FnMut(Notifier<'_>)) {}
+
+    /// Whether `O_ASYNC` turns the news from its queues into signals.
+    fn sends_signals(&self) -> bool {
+        false
+    }
+
+    /// Opens a file with no path again, as opening its link in /proc does.
+    fn reopen(&self, _task: &Task, _flags: u32) -> Result<Box<dyn File>> {
+        Err(Errno::ENXIO)
+    }
 
     /// Carries out a request that is particular to this kind of file.
     fn ioctl(&self, _task: &Task, _file: &OpenFile, _request: u32, _argument: usize) -> SysResult {

@@ -4,21 +4,51 @@ use core::any::Any;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
-use cloister_abi::Metadata;
+use cloister_abi::{FileKind, Metadata};
 
-use super::{File, Sink, Transfer};
+use super::File;
+use super::owner::Signaller;
+use crate::fs::{Location, locks};
+use crate::poll::Memberships;
 use crate::prelude::*;
+
+/// The flags that `F_SETFL` changes, apart from `O_ASYNC`.
+const SETTABLE: u32 = linux::O_APPEND | linux::O_NONBLOCK | linux::O_DIRECT | linux::O_NOATIME;
+/// The flags that matter only while a file is being opened.
+const OPENING: u32 = linux::O_CREAT | linux::O_EXCL | linux::O_NOCTTY | linux::O_TRUNC | linux::O_CLOEXEC;
 
 /// An open file, with its flags and offset.
 pub struct OpenFile {
+    // These two stop listening before `inner` goes, which may close a host handle that they watch.
+    memberships: Memberships,
+    pub(super) signaller: Signaller,
     inner: Box<dyn File>,
+    location: Option<Location>,
     flags: AtomicU32,
+    offset: Mutex<u64>,
 }
 
 impl OpenFile {
     /// A file with no path. `flags` holds the access mode and the status flags.
     pub fn new(inner: impl File, flags: u32) -> Arc<Self> {
-        Arc::new(Self { inner: Box::new(inner), flags: AtomicU32::new(flags) })
+        Self::boxed(None, Box::new(inner), flags)
+    }
+
+    /// A file that was opened at `location`.
+    pub fn at(location: Location, inner: Box<dyn File>, flags: u32) -> Arc<Self> {
+        Self::boxed(Some(location), inner, flags)
+    }
+
+    /// A file of any kind, with or without a path.
+    pub fn boxed(location: Option<Location>, inner: Box<dyn File>, flags: u32) -> Arc<Self> {
+        Arc::new(Self {
+            memberships: Memberships::default(),
+            signaller: Signaller::default(),
+            inner,
+            location,
+            flags: AtomicU32::new(flags & !OPENING),
+            offset: Mutex::new(0),
+        })
     }
 
     /// What this kind of file does.
@@ -31,9 +61,41 @@ impl OpenFile {
         (&*self.inner as &dyn Any).downcast_ref()
     }
 
+    /// Where in the file tree it was opened.
+    pub fn location(&self) -> Option<&Location> {
+        self.location.as_ref()
+    }
+
+    /// The epoll sets that it has joined.
+    pub fn memberships(&self) -> &Memberships {
+        &self.memberships
+    }
+
+    /// The offset, locked. It is held throughout a transfer that uses it.
+    pub fn offset(&self) -> MutexGuard<'_, u64> {
+        self.offset.lock()
+    }
+
     /// The access mode and the status flags.
     pub fn flags(&self) -> u32 {
         self.flags.load(Relaxed)
+    }
+
+    /// Sets the status flags in `mask` to their values in `flags`.
+    pub fn change_flags(&self, mask: u32, flags: u32) {
+        self.flags.update(Relaxed, Relaxed, |old| old & !mask | flags & mask);
+    }
+
+    /// Carries out `F_SETFL`.
+    pub fn set_status_flags(&self, task: &Task, fd: super::Fd, flags: u32) -> Result<()> {
+        if flags & !self.flags() & linux::O_DIRECT != 0 {
+            require(matches!(self.stat(task)?.kind(), FileKind::Fifo | FileKind::Regular), Errno::EINVAL)?;
+        }
+        self.change_flags(SETTABLE, flags);
+        if self.inner.sends_signals() {
+            self.set_async(task, fd, flags & linux::FASYNC != 0);
+        }
+        Ok(())
     }
 
     /// Whether it was opened with `O_PATH`, only to name a place.
@@ -53,18 +115,27 @@ impl OpenFile {
 
     /// The attributes.
     pub fn stat(&self, task: &Task) -> Result<Metadata> {
-        self.inner.stat(task)
+        match &self.location {
+            Some(location) => location.stat(task),
+            None => self.inner.stat(task),
+        }
     }
 
-    /// Fills `buffer` from `offset` in a regular file, and returns the count, which is short only at the end.
-    pub fn read_at(&self, task: &Task, offset: u64, buffer: &mut [u8]) -> Result<usize> {
-        let mut sink = Sink::kernel(buffer);
-        while sink.remaining() > 0 {
-            let offset = offset.checked_add(sink.done() as u64).ok_or(Errno::EINVAL)?;
-            if self.inner.read(&mut Transfer { task, file: self, offset, append: false }, &mut sink)? == 0 {
-                break;
-            }
-        }
-        Ok(sink.done())
+    /// Opens a file with no path again, as opening its link in /proc does.
+    pub fn reopen(&self, task: &Task, flags: u32) -> Result<Arc<Self>> {
+        Ok(Self::boxed(None, self.inner.reopen(task, flags)?, flags))
+    }
+
+    /// Moves the offset, and returns it.
+    pub fn seek(&self, task: &Task, offset: i64, whence: u32) -> Result<u64> {
+        let mut current = self.offset();
+        *current = self.inner.seek(task, *current, offset, whence)?;
+        Ok(*current)
+    }
+}
+
+impl Drop for OpenFile {
+    fn drop(&mut self) {
+        locks::file_closed(self);
     }
 }

@@ -2,13 +2,16 @@
 
 mod futex;
 mod identity;
+mod io;
 mod memory;
+mod poll;
 mod prctl;
 mod process;
 mod schedule;
 mod signal;
 mod system;
 mod table;
+mod time;
 
 use cloister_abi::trace;
 pub use table::Call;
@@ -20,12 +23,15 @@ use crate::signal::InterruptedCall;
 const TABLES: &[&[Call]] = &[
     futex::CALLS,
     identity::CALLS,
+    io::CALLS,
     memory::CALLS,
+    poll::CALLS,
     prctl::CALLS,
     process::CALLS,
     schedule::CALLS,
     signal::CALLS,
     system::CALLS,
+    time::CALLS,
 ];
 
 static BY_NUMBER: [Option<&Call>; 512] = {

@@ -1,0 +1,117 @@
+//! Signal-driven input and output: `O_ASYNC`, `F_SETOWN` and `F_SETSIG`.
+
+use super::{Fd, Notifier, OpenFile};
+use crate::prelude::*;
+use crate::process::Pid;
+use crate::signal::{SigInfo, Signal};
+use crate::wait::{Listener, Subscriber, Subscription};
+
+/// Who gets a file's signals. Nobody has the number 0.
+#[derive(Clone, Copy, Debug)]
+pub enum Owner {
+    /// One thread.
+    Thread(Pid),
+    /// A process.
+    Process(Pid),
+    /// Every process in a group.
+    Group(Pid),
+}
+
+#[derive(Clone, Copy)]
+struct Target {
+    owner: Owner,
+    /// The signal that replaces a plain `SIGIO`.
+    signal: Option<Signal>,
+}
+
+/// A file's settings for signals. Few files have any, so they are made on first use.
+#[derive(Default)]
+pub(super) struct Signaller(Mutex<Option<Box<Settings>>>);
+
+struct Settings {
+    target: Arc<Mutex<Target>>,
+    places: Vec<Subscription>,
+}
+
+impl Signaller {
+    fn with<T>(&self, action: impl FnOnce(&mut Settings) -> T) -> T {
+        action(self.0.lock().get_or_insert_with(|| {
+            let target = Target { owner: Owner::Thread(0), signal: None };
+            Box::new(Settings { target: Arc::new(Mutex::new(target)), places: Vec::new() })
+        }))
+    }
+}
+
+struct Sender {
+    kernel: &'static Kernel,
+    target: Arc<Mutex<Target>>,
+    fd: Fd,
+}
+
+impl Listener for Sender {
+    fn notify(&self, events: Events) {
+        let (kernel, Target { owner, signal }) = (self.kernel, *self.target.lock());
+        let (code, band) = if events.contains(Events::IN) {
+            (linux::POLL_IN, Events::READABLE)
+        } else {
+            (linux::POLL_OUT, Events::WRITABLE | Events::WRBAND)
+        };
+        let info = signal
+            .map_or(SigInfo::kernel(Signal::IO), |signal| SigInfo::poll(signal, code.cast_signed(), band, self.fd.0));
+        let (processes, thread) = match owner {
+            Owner::Thread(id) => (kernel.processes.find(id).into_iter().map(|found| found.0).collect(), Some(id)),
+            Owner::Process(id) => (kernel.processes.process(id).into_iter().collect(), None),
+            Owner::Group(id) => (kernel.processes.group(id), None),
+        };
+        for process in processes {
+            let send = |info| match thread {
+                Some(thread) => process.send_to_thread(kernel, thread, info),
+                None => process.send(kernel, info),
+            };
+            // A full queue of real-time signals falls back to `SIGIO`, which needs no room.
+            let _ = send(info).or_else(|_| send(SigInfo::kernel(Signal::IO)));
+        }
+    }
+}
+
+impl OpenFile {
+    /// Who gets the signals.
+    pub fn owner(&self) -> Owner {
+        self.signaller.with(|settings| settings.target.lock().owner)
+    }
+
+    /// Says who gets the signals.
+    pub fn set_owner(&self, owner: Owner) {
+        self.signaller.with(|settings| settings.target.lock().owner = owner);
+    }
+
+    /// The signal that replaces a plain `SIGIO`.
+    pub fn io_signal(&self) -> Option<Signal> {
+        self.signaller.with(|settings| settings.target.lock().signal)
+    }
+
+    /// Sets the signal that replaces a plain `SIGIO`.
+    pub fn set_io_signal(&self, signal: Option<Signal>) {
+        self.signaller.with(|settings| settings.target.lock().signal = signal);
+    }
+
+    /// Turns `O_ASYNC` on or off. The signals name `fd`.
+    pub fn set_async(&self, task: &Task, fd: Fd, on: bool) {
+        if on == (self.flags() & linux::FASYNC != 0) {
+            return;
+        }
+        let mut interest = Events::empty();
+        interest.set(Events::IN, self.readable());
+        interest.set(Events::OUT, self.writable());
+        self.signaller.with(|settings| {
+            settings.places.clear();
+            self.change_flags(linux::FASYNC, if on { linux::FASYNC } else { 0 });
+            let sender = Arc::new(Sender { kernel: task.kernel, target: settings.target.clone(), fd });
+            self.inner().notifiers(&mut |notifier| {
+                if let (Notifier::Queue(queue), true) = (notifier, on) {
+                    settings.places.push(queue.subscribe(interest, Subscriber::Listener(sender.clone())));
+                }
+            });
+        });
+    }
+}
