@@ -1,5 +1,6 @@
 //! The host calls, with every reply checked. Nothing outside this module opens an `Untrusted` value.
 
+mod files;
 mod streams;
 mod system;
 

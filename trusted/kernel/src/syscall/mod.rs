@@ -1,5 +1,6 @@
 //! The system calls. A handler takes typed arguments and returns a `Result`; only the dispatcher turns that into `rax`.
 
+mod fs;
 mod futex;
 mod identity;
 mod io;
@@ -21,6 +22,7 @@ use crate::prelude::*;
 use crate::signal::InterruptedCall;
 
 const TABLES: &[&[Call]] = &[
+    fs::CALLS,
     futex::CALLS,
     identity::CALLS,
     io::CALLS,

@@ -1,0 +1,105 @@
+//! Building the application's tree from the launcher's list.
+
+use cloister_abi::FileKind;
+use cloister_boot::Content;
+
+use super::entry::Link;
+use super::{Caching, Entry, Found, Location, MAX_NAME, New, Ownership, host, tmp};
+use crate::device;
+use crate::prelude::*;
+
+/// Mounts or makes each entry, and puts `task` at the top of the result.
+pub fn build_tree(task: &Task, entries: &[cloister_boot::Entry]) -> Result<(), String> {
+    for entry in entries {
+        add(task, entry).map_err(|error| {
+            let reason = match error {
+                Errno::ENOTDIR => "a file is where a folder must be, or the reverse".into(),
+                error => format!("{error}"),
+            };
+            format!("cannot put {} in the program's file tree: {reason}", String::from_utf8_lossy(&entry.path))
+        })?;
+    }
+    task.fs().reset(&task.kernel.vfs.root.clone().uncovered());
+    Ok(())
+}
+
+fn add(task: &Task, entry: &cloister_boot::Entry) -> Result<()> {
+    let vfs = &task.kernel.vfs;
+    let memory = |mode| tmp::new(vfs.memory, vfs.new_device(), mode);
+    let ((system, top), writable) = match &entry.content {
+        Content::Folder => return reach(task, &entry.path, FOLDER).map(drop),
+        Content::Link(target) => {
+            return reach(task, &entry.path, New { target, ..New::plain(FileKind::Symlink, 0o777) }).map(drop);
+        }
+        Content::Host { folder, file, writable } => {
+            (host::new(&vfs.handles, task.kernel.host.own(*folder), file.as_deref())?, *writable)
+        }
+        Content::Memory => (memory(0o1777), true),
+        Content::Devices => (memory(0o755), true),
+        Content::Processes => (memory(0o555), false),
+    };
+    let placeholder =
+        if top.metadata.kind() == FileKind::Directory { FOLDER } else { New::plain(FileKind::Regular, 0) };
+    let point = reach(task, &entry.path, placeholder)?;
+    vfs.mount(point.clone(), system, top, writable)?;
+    if matches!(entry.content, Content::Devices) {
+        add_devices(task, &point.uncovered())?;
+    }
+    Ok(())
+}
+
+const FOLDER: New<'static> = New::plain(FileKind::Directory, 0o755);
+
+fn add_devices(task: &Task, top: &Location) -> Result<()> {
+    for &(name, special) in device::NODES {
+        reach_from(task, top.clone(), name.as_bytes(), New { special, ..New::plain(FileKind::CharDevice, 0o666) })?;
+    }
+    for &(name, target) in device::LINKS {
+        let link = New { target: target.as_bytes(), ..New::plain(FileKind::Symlink, 0o777) };
+        reach_from(task, top.clone(), name.as_bytes(), link)?;
+    }
+    Ok(())
+}
+
+/// Walks to `path`. It makes the folders on the way, and `new` at the end, where they are missing.
+fn reach(task: &Task, path: &[u8], new: New<'_>) -> Result<Location> {
+    reach_from(task, task.kernel.vfs.root.clone().uncovered(), path, new)
+}
+
+fn reach_from(task: &Task, mut here: Location, path: &[u8], new: New<'_>) -> Result<Location> {
+    let mut names = path.split(|&byte| byte == b'/').filter(|name| !name.is_empty()).peekable();
+    while let Some(name) = names.next() {
+        require(here.entry.is_folder(), Errno::ENOTDIR)?;
+        require(name.len() <= MAX_NAME, Errno::ENAMETOOLONG)?;
+        require(!matches!(name, b"." | b".."), Errno::EINVAL)?;
+        here = child(task, &here, name, if names.peek().is_some() { FOLDER } else { new })?.uncovered();
+    }
+    Ok(here)
+}
+
+fn child(task: &Task, folder: &Location, name: &[u8], mut new: New<'_>) -> Result<Location> {
+    let _changes = folder.entry.changes.lock();
+    match folder.lookup(task, name) {
+        Err(Errno::ENOENT) if folder.mount.caching == Caching::Forever => {
+            // What lies in a folder that anyone may write, such as /tmp, should be as if the user had made it.
+            if folder.entry.ownership().mode & linux::S_IWOTH != 0 || folder.entry.ownership().uid != 0 {
+                let who = task.credentials();
+                new.ownership = Ownership { uid: who.user.fs, gid: who.group.fs, ..new.ownership };
+            }
+            folder.entry.node.create(folder.at(task), name, new)?;
+            Ok(folder.lookup(task, name)?.0)
+        }
+        Err(Errno::ENOENT) => graft(task, folder, name, new),
+        found => Ok(found?.0),
+    }
+}
+
+/// Gives a folder that is not ours to change a name that only lookups see, and mounts `new` on it.
+fn graft(task: &Task, folder: &Location, name: &[u8], new: New<'_>) -> Result<Location> {
+    let vfs = &task.kernel.vfs;
+    let (system, top) = tmp::with_top(vfs.memory, vfs.new_device(), new);
+    let point = folder.with(Entry::new(Found { node: top.node.clone(), metadata: top.metadata }, Link::default()));
+    folder.entry.attach(name, &point.entry);
+    vfs.mount(point.clone(), system, top, false)?;
+    Ok(point)
+}

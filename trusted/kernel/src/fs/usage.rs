@@ -1,0 +1,91 @@
+//! Who has a file open for writing or runs it. The two exclude each other.
+
+use cloister_abi::FileKind;
+
+use super::{FileId, Location};
+use crate::prelude::*;
+use crate::wait::WaitQueue;
+
+/// The flag of an open file that is a running program. It is Linux's `__FMODE_EXEC`, which no program can ask for.
+pub const RUNNING: u32 = 0x20;
+
+/// The flag of a file that the kernel opens for a moment, so that watchers hear of no opening or closing. It is Linux's
+/// `__FMODE_NONOTIFY`.
+pub const UNSEEN: u32 = 0x400_0000;
+
+/// The flag of a writable open file that is not counted as a writer. Linux has no such flag, and leaves this bit free.
+pub const UNCOUNTED: u32 = 0x10;
+
+/// For each file in use, the number of its writers, or less than zero the number of programs that run it.
+#[derive(Default)]
+pub struct Usage {
+    counts: Mutex<BTreeMap<FileId, isize>>,
+    /// Woken when a FIFO is opened.
+    pub fifo_opened: WaitQueue,
+    /// The FIFOs whose readers wait for a writer: how many wait, and how many writers have come meanwhile.
+    awaited: Mutex<BTreeMap<FileId, (usize, u64)>>,
+}
+
+/// What an open file adds to its count.
+fn weight(location: &Location, flags: u32) -> isize {
+    match location.entry.kind {
+        _ if flags & UNCOUNTED != 0 => 0,
+        FileKind::Regular if flags & RUNNING != 0 => -1,
+        FileKind::Regular | FileKind::Fifo => {
+            matches!(flags & linux::O_ACCMODE, linux::O_WRONLY | linux::O_RDWR).into()
+        }
+        _ => 0,
+    }
+}
+
+impl Usage {
+    /// Counts a file that is being opened with `flags`.
+    pub fn begin(location: &Location, flags: u32) -> Result<()> {
+        let (usage, weight) = (&location.mount.tables.usage, weight(location, flags));
+        if weight != 0 {
+            let mut counts = usage.counts.lock();
+            let count = counts.entry(location.entry.id).or_default();
+            require(count.signum() != -weight, Errno::ETXTBSY)?;
+            *count += weight;
+        }
+        if location.entry.kind == FileKind::Fifo {
+            if let Some((_, arrivals)) = usage.awaited.lock().get_mut(&location.entry.id) {
+                *arrivals += weight.unsigned_abs() as u64;
+            }
+            usage.fifo_opened.wake_all();
+        }
+        Ok(())
+    }
+
+    /// The reverse of [`Usage::begin`].
+    pub fn end(location: &Location, flags: u32) {
+        let weight = weight(location, flags);
+        if weight != 0
+            && let alloc::collections::btree_map::Entry::Occupied(mut count) =
+                location.mount.tables.usage.counts.lock().entry(location.entry.id)
+        {
+            *count.get_mut() -= weight;
+            if *count.get() == 0 {
+                count.remove();
+            }
+        }
+    }
+
+    /// Calls `wait` with a test of whether a guest has the FIFO open for writing, or has had since the call began.
+    pub fn await_writer<T>(&self, fifo: FileId, wait: impl FnOnce(&dyn Fn() -> bool) -> T) -> T {
+        let arrivals = |change: isize| {
+            let mut awaited = self.awaited.lock();
+            let (readers, arrivals) = awaited.entry(fifo).or_default();
+            *readers = readers.saturating_add_signed(change);
+            let (readers, arrivals) = (*readers, *arrivals);
+            if readers == 0 {
+                awaited.remove(&fifo);
+            }
+            arrivals
+        };
+        let before = arrivals(1);
+        let result = wait(&|| self.counts.lock().contains_key(&fifo) || arrivals(0) != before);
+        arrivals(-1);
+        result
+    }
+}

@@ -1,0 +1,145 @@
+//! Checks on the calls about names and attributes.
+//!
+//! No list of errors here holds `EINTR` or a code that restarts a call.
+
+use cloister_abi::{FileKind, FsStat, Metadata};
+use cloister_hostcall::Handle;
+use cloister_hostcall::files::{Change, Detail, Extent, Flush, ListedName, MAX_LISTING, Make, Place};
+use zerocopy::FromBytes;
+
+use super::{Host, OwnedHandle};
+use crate::fs::{Listed, MAX_NAME, is_own_device};
+use crate::prelude::*;
+
+/// The errors of any call on a file, and those given.
+macro_rules! errors {
+    ($($name:ident)*) => {
+        &[Errno::EACCES, Errno::EPERM, Errno::ENOENT, Errno::ENAMETOOLONG, Errno::ENOMEM, Errno::ESTALE, $(Errno::$name),*]
+    };
+}
+
+const OPEN_ERRORS: &[Errno] = errors!(
+    EAGAIN EBUSY EDQUOT EEXIST EINVAL EISDIR ELOOP EMFILE ENFILE ENODEV ENOSPC ENOTDIR ENXIO EOPNOTSUPP EROFS ETXTBSY
+);
+const INSPECT_ERRORS: &[Errno] = errors!(E2BIG EINVAL EMFILE ENODATA EOPNOTSUPP ERANGE);
+const MAKE_ERRORS: &[Errno] = errors!(EDQUOT EEXIST EINVAL EMLINK ENOSPC EOPNOTSUPP EROFS EXDEV);
+const REMOVE_ERRORS: &[Errno] = errors!(EBUSY EISDIR ENOTDIR ENOTEMPTY EROFS);
+const RENAME_ERRORS: &[Errno] = errors!(EBUSY EDQUOT EEXIST EINVAL EISDIR EMLINK ENOSPC ENOTDIR ENOTEMPTY EROFS EXDEV);
+const CHANGE_ERRORS: &[Errno] =
+    errors!(E2BIG EDQUOT EEXIST EFBIG EINVAL EMFILE ENODATA ENOSPC EOPNOTSUPP ERANGE EROFS ETXTBSY);
+
+/// The largest size, count of blocks or offset: programs keep them in signed numbers.
+const MAX_SIGNED: u64 = i64::MAX.cast_unsigned();
+
+/// Accepts attributes that Linux could give, and that do not pass for those of a file in the kernel.
+fn well_formed(metadata: Metadata) -> Option<Metadata> {
+    let times = [metadata.accessed, metadata.modified, metadata.changed, metadata.born.unwrap_or_default()];
+    let fits = metadata.mode <= u16::MAX.into()
+        && FileKind::from_mode(metadata.mode).is_some()
+        && metadata.size.max(metadata.blocks) <= MAX_SIGNED
+        && times.iter().all(|time| (0..1_000_000_000).contains(&time.nanoseconds))
+        && !is_own_device(metadata.device);
+    fits.then_some(metadata)
+}
+
+/// Takes the first name off a listing, if it is well formed.
+fn first_name(records: &[u8]) -> Option<(Listed<'_>, &[u8])> {
+    let (header, rest) = ListedName::read_from_prefix(records).ok()?;
+    let (name, rest) = rest.split_at_checked(header.length.into())?;
+    let kind = FileKind::from_mode(u32::from(header.kind) << 12).filter(|_| header.kind < 16)?;
+    let fits = !name.is_empty() && !name.iter().any(|byte| matches!(byte, 0 | b'/')) && header.next <= MAX_SIGNED;
+    fits.then_some((Listed { name, inode: header.inode, kind, next: header.next }, rest))
+}
+
+fn detail_is_well_formed(detail: Detail<'_>, bytes: &[u8]) -> bool {
+    match detail {
+        Detail::Target => (1..linux::PATH_MAX.widen()).contains(&bytes.len()) && !bytes.contains(&0),
+        Detail::Attribute(_) => true,
+        Detail::AttributeNames => {
+            bytes.split_inclusive(|&byte| byte == 0).all(|name| name.ends_with(&[0]) && name.len() <= MAX_NAME + 1)
+        }
+    }
+}
+
+impl Host {
+    /// Reads a file's attributes.
+    pub fn stat(self, place: Place<'_>) -> Result<Metadata> {
+        self.calls.stat(place).accept(errors!(), well_formed)
+    }
+
+    /// Reads the attributes of an open file's file system.
+    pub fn stat_fs(self, handle: Handle) -> Result<FsStat> {
+        self.calls.stat_fs(handle).accept(errors!(), |stat| {
+            let blocks = stat.free_blocks.max(stat.available_blocks);
+            (stat.block_size != 0 && blocks <= MAX_SIGNED).then_some(stat)
+        })
+    }
+
+    /// Opens or creates a file. Its kind is one that `flags` allows.
+    pub fn open(self, place: Place<'_>, flags: u32, mode: u32) -> Result<(OwnedHandle, Metadata)> {
+        self.calls.open(place, flags, mode).accept(OPEN_ERRORS, |(handle, metadata)| {
+            let handle = self.own(handle);
+            let kind = metadata.kind();
+            let expected = if flags & (linux::O_CREAT | linux::__O_TMPFILE) != 0 {
+                kind == FileKind::Regular
+            } else if flags & linux::O_DIRECTORY != 0 {
+                kind == FileKind::Directory
+            } else {
+                flags & linux::O_PATH != 0 || !matches!(kind, FileKind::Symlink | FileKind::Socket)
+            };
+            Some((handle, well_formed(metadata).filter(|_| expected)?))
+        })
+    }
+
+    /// Reads some of the names in an open folder, through `buffer`. There are none at the end.
+    pub fn list(self, folder: Handle, from: Option<u64>, buffer: &mut [u8]) -> Result<Vec<Listed<'_>>> {
+        let room = buffer.len().min(MAX_LISTING);
+        let reply = self.calls.list(folder, from, &mut buffer[..room]);
+        reply.accept(errors!(EINVAL), |length| {
+            let (mut records, mut names) = (buffer[..room].get(..length)?, Vec::new());
+            while !records.is_empty() {
+                let (name, rest) = first_name(records)?;
+                names.push(name);
+                records = rest;
+            }
+            Some(names)
+        })
+    }
+
+    /// Reads a link's target or extended attributes, through `buffer`.
+    pub fn inspect<'a>(self, place: Place<'_>, detail: Detail<'_>, buffer: &'a mut [u8]) -> Result<&'a [u8]> {
+        let reply = self.calls.inspect(place, detail, buffer);
+        reply.accept(INSPECT_ERRORS, |length| buffer.get(..length).filter(|bytes| detail_is_well_formed(detail, bytes)))
+    }
+
+    /// Finds the next data or hole, which is never before `offset`.
+    pub fn find(self, handle: Handle, extent: Extent, offset: u64) -> Result<u64> {
+        let reply = self.calls.find(handle, extent, offset);
+        reply.accept(errors!(EINVAL ENXIO), |found| (offset..=MAX_SIGNED).contains(&found).then_some(found))
+    }
+
+    /// Adds a name to a folder.
+    pub fn make(self, place: Place<'_>, what: Make<'_>) -> Result<()> {
+        self.calls.make(place, what).accept(MAKE_ERRORS, Some)
+    }
+
+    /// Removes a name.
+    pub fn remove(self, place: Place<'_>, folder: bool) -> Result<()> {
+        self.calls.remove(place, folder).accept(REMOVE_ERRORS, Some)
+    }
+
+    /// Moves a name.
+    pub fn rename(self, from: Place<'_>, to: Place<'_>, flags: u32) -> Result<()> {
+        self.calls.rename(from, to, flags).accept(RENAME_ERRORS, Some)
+    }
+
+    /// Changes a file's attributes or length.
+    pub fn change(self, place: Place<'_>, change: Change<'_>) -> Result<()> {
+        self.calls.change(place, change).accept(CHANGE_ERRORS, Some)
+    }
+
+    /// Makes what was written durable.
+    pub fn flush(self, handle: Handle, scope: Flush) -> Result<()> {
+        self.calls.flush(handle, scope).accept(errors!(EDQUOT EINVAL ENOSPC EROFS), Some)
+    }
+}
