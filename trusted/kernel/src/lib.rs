@@ -24,6 +24,7 @@ mod prelude;
 mod process;
 mod service;
 mod signal;
+mod socket;
 mod stream;
 mod syscall;
 mod task;
