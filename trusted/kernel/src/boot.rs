@@ -43,6 +43,7 @@ impl Kernel {
         let actions = Arc::new(Mutex::new(Actions::ignoring(SignalSet(first.ignored_signals))));
         let process = Process::new(self, thread.clone(), Arc::new(Limits::new(first.limits)), actions);
         self.processes.insert(process.clone());
+        process.enforce_cpu_limit(self);
         let start =
             Start::blank(self, (process, thread), Arc::default(), Arc::new(FsContext::new(&self.vfs, first.umask)));
         let founder = |space| -> ThreadBody {

@@ -58,7 +58,7 @@ fn add_devices(task: &Task, top: &Location) -> Result<()> {
         let link = New { target: target.as_bytes(), ..New::plain(FileKind::Symlink, 0o777) };
         reach_from(task, top.clone(), name.as_bytes(), link)?;
     }
-    Ok(())
+    task.kernel.terminals.mount(task, reach_from(task, top.clone(), b"pts", FOLDER)?)
 }
 
 /// Walks to `path`. It makes the folders on the way, and `new` at the end, where they are missing.

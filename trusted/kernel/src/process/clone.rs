@@ -70,6 +70,9 @@ impl Task {
         let runner = self.kernel.platform.reserve_thread()?;
         let (process, thread) =
             self.enrol(request, runner).inspect_err(|_| self.kernel.platform.release_thread(runner))?;
+        if process.id == thread.id {
+            process.enforce_cpu_limit(self.kernel);
+        }
         let vfork =
             request.has(linux::CLONE_VFORK).then(|| VforkParent { released: Arc::default(), waker: self.waker() });
         let released = vfork.as_ref().map(|parent| parent.released.clone());

@@ -45,7 +45,7 @@ impl Task {
                 Step::Leave => return self.depart(Departure::Exit(0)),
                 Step::Stop(signal) => self.begin_stop(signal),
                 Step::StayStopped => self.stay_stopped(),
-                Step::Handle(info, action) => self.handle(info, &action, call.take()),
+                Step::Handle(info, action) => self.handle(self.process.timers.signal_taken(info), &action, call.take()),
             }
         }
         if let Some(call) = call {

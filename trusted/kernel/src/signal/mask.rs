@@ -50,7 +50,8 @@ impl Task {
         let mut crew = self.process.crew.lock();
         let info = crew.take(self, wanted & !SignalSet::UNBLOCKABLE);
         crew.review(&self.thread);
-        info
+        drop(crew);
+        info.map(|info| self.process.timers.signal_taken(info))
     }
 
     /// Waits for a signal in `wanted`, and takes it. Fails as [`Task::park`] does.

@@ -21,7 +21,9 @@ impl Pending {
     pub fn push(&mut self, info: SigInfo, limit: u64) -> Result<()> {
         let full = self.queue.len() as u64 >= limit;
         require(!(full && info.signal.is_real_time() && info.code < 0), Errno::EAGAIN)?;
-        if !self.set.contains(info.signal) || (info.signal.is_real_time() && !full) {
+        // Timers that share a standard signal each get theirs through.
+        let queues = info.signal.is_real_time() || info.code == linux::SI_TIMER;
+        if !self.set.contains(info.signal) || (queues && !full) {
             self.set = self.set | info.signal.into();
             self.queue.push_back(info);
         }

@@ -104,9 +104,11 @@ fn sys_prlimit64(task: &Task, id: i32, resource: u32, new: UserPtr<Limit>, old: 
         process.id == task.process.id || own.may_inspect(&thread.credentials(), linux::CAP_SYS_RESOURCE),
         Errno::EPERM,
     )?;
-    task.memory
-        .write_optional(old, &process.limits.swap(resource, new, own.capable(linux::CAP_SYS_RESOURCE))?)
-        .map(|()| 0)
+    let previous = process.limits.swap(resource, new, own.capable(linux::CAP_SYS_RESOURCE))?;
+    if resource == linux::RLIMIT_CPU && new.is_some() {
+        process.enforce_cpu_limit(task.kernel);
+    }
+    task.memory.write_optional(old, &previous).map(|()| 0)
 }
 
 fn sys_getrusage(task: &Task, who: i32, out: UserPtr<RawUsage>) -> SysResult {

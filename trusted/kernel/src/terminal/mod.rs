@@ -11,6 +11,7 @@
 
 mod discipline;
 mod file;
+mod folder;
 mod host;
 mod ioctl;
 mod jobs;
@@ -77,13 +78,20 @@ struct Registry {
     by_host_device: BTreeMap<DeviceId, u32>,
     /// The launcher's controlling terminal.
     users: Option<Arc<Jobs>>,
+    /// The number of the file system in `/dev/pts`.
+    device: Option<DeviceId>,
 }
 
 impl Registry {
+    fn device(&mut self, task: &Task) -> DeviceId {
+        *self.device.get_or_insert_with(|| task.kernel.vfs.new_device())
+    }
+
     fn add(&mut self, task: &Task, line: Arc<dyn Line>, jobs: Arc<Jobs>) -> Result<Terminal> {
         let number = (0..MAX_TERMINALS).find(|number| !self.by_number.contains_key(number)).ok_or(Errno::ENOSPC)?;
-        let special = DeviceId { major: PTS_MAJOR, minor: number };
-        let metadata = Metadata { special, block_size: 1024, ..pathless_metadata(task, FileKind::CharDevice, 0o620) };
+        let (device, special) = (self.device(task), DeviceId { major: PTS_MAJOR, minor: number });
+        let metadata =
+            Metadata { device, special, block_size: 1024, ..pathless_metadata(task, FileKind::CharDevice, 0o620) };
         let terminal = Terminal { number, line, jobs, metadata: Arc::new(Mutex::new(metadata)) };
         self.by_number.insert(number, terminal.clone());
         Ok(terminal)

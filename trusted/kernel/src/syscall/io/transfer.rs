@@ -5,6 +5,8 @@ use cloister_abi::FileKind;
 use crate::file::{Fd, IoVec, OpenFile, Options, Sink, Source};
 use crate::prelude::*;
 
+const RWF_NOAPPEND: u32 = 0x20;
+
 fn at(offset: i64) -> Result<Options> {
     u64::try_from(offset).map(Options::at).map_err(|_| Errno::EINVAL)
 }
@@ -64,8 +66,8 @@ pub fn sys_pwritev(task: &Task, fd: Fd, vectors: UserPtr<IoVec>, count: usize, o
 /// Adds the `RWF_*` flags to `options`.
 fn with_flags(options: Options, flags: u32) -> Result<Options> {
     let known = linux::RWF_HIPRI | linux::RWF_DSYNC | linux::RWF_SYNC | linux::RWF_NOWAIT | linux::RWF_APPEND;
-    require(flags & !(known | linux::RWF_NOAPPEND) == 0, Errno::EOPNOTSUPP)?;
-    let append = match (flags & linux::RWF_APPEND != 0, flags & linux::RWF_NOAPPEND != 0) {
+    require(flags & !(known | RWF_NOAPPEND) == 0, Errno::EOPNOTSUPP)?;
+    let append = match (flags & linux::RWF_APPEND != 0, flags & RWF_NOAPPEND != 0) {
         (true, true) => return Err(Errno::EINVAL),
         (false, false) => None,
         (append, _) => Some(append),
