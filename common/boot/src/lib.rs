@@ -101,6 +101,8 @@ pub enum Content {
     Devices,
     /// The process file system, for `/proc`.
     Processes,
+    /// The description of the machine, for `/sys`.
+    System,
     /// An empty folder.
     Folder,
     /// A symbolic link with this target.
@@ -118,6 +120,8 @@ pub struct Machine {
     pub memory: u64,
     /// How many handles the host lets it hold.
     pub handles: u64,
+    /// The host's /proc/cpuinfo, if it has one.
+    pub cpuinfo: Option<Handle>,
 }
 
 /// A message from the launcher, sent as one byte.

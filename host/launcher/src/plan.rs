@@ -81,6 +81,7 @@ impl Plan {
         let (control, kernel_control) = UnixStream::pair().step("make the control socket")?;
         kernel_control.set_nonblocking(true).step("make the control socket")?;
         let terminal = open("/dev/tty", OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty());
+        let cpuinfo = open("/proc/cpuinfo", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
         let boot = Boot {
             program,
             tree: self.view.nodes().map(|(path, node)| entry(path, node, &mut child)).collect::<Result<_, _>>()?,
@@ -88,7 +89,7 @@ impl Plan {
             terminal: terminal.ok().map(|terminal| child.give(terminal)),
             control: child.give(kernel_control.into()),
             log: child.give(io::stderr().as_fd().try_clone_to_owned().step("duplicate standard error")?),
-            machine: inherited::machine().step("describe this machine")?,
+            machine: inherited::machine(cpuinfo.ok().map(|cpuinfo| child.give(cpuinfo))).step("describe this machine")?,
             trace: self.request.trace,
             patch: self.request.patch,
         };
@@ -121,6 +122,7 @@ fn entry(path: &Path, node: &Node, child: &mut Child) -> Result<Entry, Error> {
         Node::Memory => Content::Memory,
         Node::Devices => Content::Devices,
         Node::Processes => Content::Processes,
+        Node::System => Content::System,
     };
     Ok(Entry { path: bytes(path), content })
 }

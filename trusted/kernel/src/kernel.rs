@@ -5,7 +5,8 @@ use core::fmt;
 use cloister_boot::{Boot, Machine, Report};
 use cloister_hostcall::Handle;
 use cloister_hostcall::streams::Position;
-use cloister_hostcall::system::{Clock, Watched};
+use cloister_hostcall::system::Watched;
+use cloister_platform::sync::Once;
 use cloister_platform::{Platform, ThreadId};
 
 use crate::fs::Vfs;
@@ -18,13 +19,18 @@ use crate::terminal::Terminals;
 use crate::time::Timers;
 use crate::wait::Waker;
 
+/// The version of Linux whose behaviour the kernel follows.
+pub const RELEASE: &str = "6.1.0-cloister";
+/// What `uname -v` gives.
+pub const VERSION: &str = concat!("#1 SMP Cloister ", env!("CARGO_PKG_VERSION"));
+
 /// One application's kernel.
 pub struct Kernel {
     pub(crate) platform: &'static dyn Platform,
     pub(crate) host: Host,
     pub(crate) machine: Machine,
-    /// When it started, on the monotonic clock.
-    pub(crate) started: Duration,
+    /// The UUID that tells this run from others.
+    pub(crate) boot_id: Once<String>,
     /// The host and domain names that `uname` gives.
     pub(crate) names: Mutex<[Vec<u8>; 2]>,
     pub(crate) processes: ProcessTable,
@@ -52,7 +58,7 @@ impl Kernel {
             platform,
             host,
             machine: boot.machine.clone(),
-            started: host.now(Clock::Monotonic),
+            boot_id: Once::new(),
             names: Mutex::new([boot.machine.hostname.clone(), b"(none)".to_vec()]),
             processes: ProcessTable::default(),
             futexes: FutexTable::default(),
@@ -67,6 +73,13 @@ impl Kernel {
             patch: boot.patch,
             log: Mutex::new((boot.log, platform.reserve_thread()?)),
         })))
+    }
+
+    /// The mask of all processors, in whole words: bit N is processor N.
+    pub(crate) fn all_processors(&self) -> Vec<u8> {
+        let count = self.machine.processors;
+        let byte = |index: u32| u8::MAX.unbounded_shr(8_u32.saturating_sub(count.saturating_sub(8 * index)));
+        (0..count.div_ceil(64) * 8).map(byte).collect()
     }
 
     /// Tells the user something, on one line. Escape any text that a program chose.

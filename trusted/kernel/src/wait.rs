@@ -133,7 +133,7 @@ impl Task {
         let timeout = deadline.map(|deadline| deadline.remaining(self.kernel));
         require(timeout != Some(Duration::ZERO), Errno::ETIMEDOUT)?;
         require(!self.interrupted(), Errno::ERESTARTSYS)?;
-        self.kernel.host.park(self.thread.runner, timeout, watched);
+        self.thread.sleep(self.kernel, timeout, watched);
         Ok(())
     }
 
@@ -160,7 +160,7 @@ impl Task {
     pub fn wait_uninterrupted(&self, queue: &WaitQueue, mut done: impl FnMut() -> bool) {
         let _place = queue.subscribe(Events::all(), Subscriber::Thread(self.waker()));
         while !done() {
-            self.kernel.host.park(self.thread.runner, None, &mut []);
+            self.thread.sleep(self.kernel, None, &mut []);
         }
     }
 }

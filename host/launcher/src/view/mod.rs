@@ -20,10 +20,11 @@ use crate::{Access, Error, Grant};
 const SYSTEM: [&str; 9] = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt"];
 
 /// What the kernel provides itself. Only a grant at exactly such a path replaces it.
-const PRIVATE: [(&str, Node); 5] = [
+const PRIVATE: [(&str, Node); 6] = [
     ("/dev", Node::Devices),
     ("/dev/shm", Node::Memory),
     ("/proc", Node::Processes),
+    ("/sys", Node::System),
     ("/tmp", Node::Memory),
     ("/var/tmp", Node::Memory),
 ];
@@ -42,6 +43,8 @@ pub(crate) enum Node {
     Memory,
     Devices,
     Processes,
+    /// The kernel's description of the machine.
+    System,
 }
 
 impl Node {

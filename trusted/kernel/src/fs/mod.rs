@@ -21,6 +21,7 @@ mod node;
 pub mod notify;
 mod open;
 mod permission;
+mod proc;
 mod regular;
 pub mod seals;
 mod tmp;

@@ -4,7 +4,7 @@ use cloister_abi::FileKind;
 use cloister_boot::Content;
 
 use super::entry::Link;
-use super::{Caching, Entry, Found, Location, MAX_NAME, New, Ownership, host, tmp};
+use super::{Caching, Entry, Found, Location, MAX_NAME, New, Ownership, host, proc, tmp};
 use crate::device;
 use crate::prelude::*;
 
@@ -36,7 +36,8 @@ fn add(task: &Task, entry: &cloister_boot::Entry) -> Result<()> {
         }
         Content::Memory => (memory(0o1777), true),
         Content::Devices => (memory(0o755), true),
-        Content::Processes => (memory(0o555), false),
+        Content::Processes => (proc::processes(task, vfs.new_device()), true),
+        Content::System => (proc::system(task, vfs.new_device()), false),
     };
     let placeholder =
         if top.metadata.kind() == FileKind::Directory { FOLDER } else { New::plain(FileKind::Regular, 0) };

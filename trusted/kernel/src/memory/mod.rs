@@ -207,6 +207,11 @@ impl Memory {
         require(address.checked_add(length).is_some_and(|end| end <= self.bounds.end), Errno::EFAULT)
     }
 
+    /// The lowest address that can be mapped.
+    pub fn lowest_address(&self) -> usize {
+        self.bounds.start
+    }
+
     /// Checks a base for FS or GS, which the processor would refuse if it were not canonical.
     pub fn check_segment_base(&self, base: usize) -> Result<usize> {
         require(base < (1 << 47) - PAGE_SIZE, Errno::EPERM).map(|()| base)

@@ -7,7 +7,7 @@ use cloister_boot::Report;
 use super::table::Tree;
 use super::{Change, FIRST_PID, INIT_PID, Pid, Process, Status, Thread, ticks};
 use crate::prelude::*;
-use crate::signal::{SigInfo, Signal, SignalSet};
+use crate::signal::{Action, SigInfo, Signal, SignalSet};
 
 impl Process {
     /// What a signal or `waitid` says about `change`.
@@ -28,7 +28,7 @@ impl Tree {
         };
         node.zombies.insert(process.id);
         let parent = node.process.clone();
-        let action = (signal == Some(Signal::CHLD)).then(|| parent.swap_action(Signal::CHLD, None)).unwrap_or_default();
+        let action = if signal == Some(Signal::CHLD) { parent.swap_action(Signal::CHLD, None) } else { Action::default() };
         if let Some(signal) = signal.filter(|_| !action.is_ignore()) {
             let _ = parent.send(kernel, process.change_info(kernel, signal, change));
         }

@@ -7,7 +7,7 @@ use crate::prelude::*;
 
 const COUNT: usize = linux::RLIM_NLIMITS as usize;
 /// The most descriptors that a process may be allowed: Linux's usual `fs.nr_open`.
-const MAX_DESCRIPTORS: u64 = 1 << 20;
+pub const MAX_DESCRIPTORS: u64 = 1 << 20;
 
 /// `struct rlimit`.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable)]

@@ -23,11 +23,11 @@ use cloister_hostcall::system::Clock;
 pub use clone::CloneRequest;
 pub use credentials::{Capabilities, Credentials, Ids};
 pub use crew::{Change, Crew, Status};
-pub use limits::{Limit, Limits};
-pub use table::{FIRST_PID, INIT_PID, ProcessTable};
+pub use limits::{Limit, Limits, MAX_DESCRIPTORS};
+pub use table::{FIRST_PID, INIT_PID, PID_LIMIT, ProcessTable};
 pub use thread::{Resources, Settings, Thread};
 pub use usage::{Ledger, RawUsage, TICKS_PER_SECOND, ticks};
-pub use wait::{Selector, Waited};
+pub use wait::{Selector};
 
 use crate::prelude::*;
 use crate::signal::Actions;

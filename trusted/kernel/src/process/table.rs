@@ -11,7 +11,7 @@ pub const INIT_PID: Pid = 1;
 /// The first process. The application ends with it.
 pub const FIRST_PID: Pid = 2;
 /// Linux's own largest `pid_max`.
-const PID_LIMIT: Pid = 1 << 22;
+pub const PID_LIMIT: Pid = 1 << 22;
 
 pub(super) struct Node {
     pub process: Arc<Process>,

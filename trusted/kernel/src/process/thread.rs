@@ -3,6 +3,7 @@
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU64};
 
+use cloister_hostcall::system::Watched;
 use cloister_platform::ThreadId;
 
 use super::{Credentials, Pid};
@@ -64,6 +65,7 @@ pub struct Thread {
     /// These two change only under the process's `crew` lock.
     attention: AtomicBool,
     blocked: AtomicU64,
+    asleep: AtomicBool,
     credentials: Mutex<Arc<Credentials>>,
     /// The task's resources, while it runs.
     resources: Mutex<Option<Resources>>,
@@ -86,6 +88,7 @@ impl Thread {
             runner,
             attention: AtomicBool::new(true),
             blocked: AtomicU64::new(blocked.0),
+            asleep: AtomicBool::new(false),
             credentials: Mutex::new(credentials),
             resources: Mutex::new(None),
             settings: Mutex::new(settings),
@@ -108,6 +111,18 @@ impl Thread {
         kernel.platform.interrupt(self.runner);
     }
 
+    /// Parks the thread, which is the caller.
+    pub fn sleep(&self, kernel: &Kernel, timeout: Option<Duration>, watched: &mut [Watched]) {
+        self.asleep.store(true, Relaxed);
+        kernel.host.park(self.runner, timeout, watched);
+        self.asleep.store(false, Relaxed);
+    }
+
+    /// Whether it is parked, with no signal on its way to wake it.
+    pub fn is_asleep(&self) -> bool {
+        self.asleep.load(Relaxed) && !self.needs_attention()
+    }
+
     /// The signals that it blocks.
     pub fn blocked(&self) -> SignalSet {
         SignalSet(self.blocked.load(Relaxed))
@@ -116,6 +131,11 @@ impl Thread {
     /// The last step of [`Task::set_blocked`].
     pub fn store_blocked(&self, set: SignalSet) {
         self.blocked.store(set.0, Relaxed);
+    }
+
+    /// The processors that it may run on.
+    pub fn affinity(&self, kernel: &Kernel) -> Vec<u8> {
+        self.settings.lock().affinity.clone().unwrap_or_else(|| kernel.all_processors())
     }
 
     /// Who it acts as.

@@ -68,7 +68,8 @@ impl Process {
         self.crew.lock().ledger.children
     }
 
-    pub(super) fn usage_with_children(&self, kernel: &Kernel) -> Usage {
+    /// Both together.
+    pub fn usage_with_children(&self, kernel: &Kernel) -> Usage {
         sum(self.usage(kernel), self.children_usage())
     }
 }

@@ -142,11 +142,11 @@ const WAIT_OPTIONS: u32 =
 
 fn sys_wait4(task: &Task, id: i32, status: UserPtr<u32>, options: u32, usage: UserPtr<RawUsage>) -> SysResult {
     require(options & !WAIT_OPTIONS == 0, Errno::EINVAL)?;
+    require(id != i32::MIN, Errno::ESRCH)?;
     let selector = match id {
-        i32::MIN => return Err(Errno::ESRCH),
         -1 => Selector::Any,
         0 => Selector::Group(task.process.group()),
-        ..0 => Selector::Group(id.unsigned_abs()),
+        ..-1 => Selector::Group(id.unsigned_abs()),
         1.. => Selector::Process(id.unsigned_abs()),
     };
     let Some(waited) = task.wait_for_child(selector, options | linux::WEXITED)? else { return Ok(0) };

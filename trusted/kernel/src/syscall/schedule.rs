@@ -48,19 +48,6 @@ fn sys_sched_yield(task: &Task) -> SysResult {
     Ok(0)
 }
 
-impl Thread {
-    /// The processors that it may run on: bit N of the whole is processor N.
-    pub fn affinity(&self, kernel: &Kernel) -> Vec<u8> {
-        self.settings.lock().affinity.clone().unwrap_or_else(|| all_processors(kernel))
-    }
-}
-
-fn all_processors(kernel: &Kernel) -> Vec<u8> {
-    let count = kernel.machine.processors;
-    let byte = |index: u32| u8::MAX.unbounded_shr(8_u32.saturating_sub(count.saturating_sub(8 * index)));
-    (0..count.div_ceil(64) * 8).map(byte).collect()
-}
-
 fn sys_getcpu(task: &Task, processor: UserPtr<u32>, node: UserPtr<u32>) -> SysResult {
     let first = (0..).zip(task.thread.affinity(task.kernel)).find(|&(_, byte)| byte != 0);
     task.memory.write_optional(processor, &first.map_or(0, |(index, byte)| 8 * index + byte.trailing_zeros()))?;
@@ -74,7 +61,7 @@ fn sys_sched_getaffinity(task: &Task, id: i32, size: u32, out: UserPtr<u8>) -> S
 }
 
 fn sys_sched_setaffinity(task: &Task, id: i32, size: u32, wanted: UserPtr<u8>) -> SysResult {
-    let mut mask = all_processors(task.kernel);
+    let mut mask = task.kernel.all_processors();
     let mut wanted = task.memory.read_vec(wanted, mask.len().min(size.widen()))?.into_iter();
     mask.iter_mut().for_each(|byte| *byte &= wanted.next().unwrap_or(0));
     let thread = task.target(id)?.1;

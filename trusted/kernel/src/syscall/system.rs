@@ -4,6 +4,7 @@ use cloister_hostcall::system::Clock;
 
 use super::syscall_table;
 use crate::file::Sink;
+use crate::kernel::{RELEASE, VERSION};
 use crate::prelude::*;
 use crate::process::{Limit, RawUsage, ticks};
 
@@ -19,11 +20,6 @@ syscall_table! {
     __NR_getrusage => partial(sys_getrusage, "Disk transfers are not counted."),
     __NR_times => full(sys_times),
 }
-
-/// The version of Linux whose behaviour the kernel follows.
-pub const RELEASE: &str = "6.1.0-cloister";
-/// What `uname -v` gives.
-pub const VERSION: &str = concat!("#1 SMP Cloister ", env!("CARGO_PKG_VERSION"));
 
 const NAME_SIZE: usize = 65;
 
