@@ -89,7 +89,8 @@ impl Plan {
             terminal: terminal.ok().map(|terminal| child.give(terminal)),
             control: child.give(kernel_control.into()),
             log: child.give(io::stderr().as_fd().try_clone_to_owned().step("duplicate standard error")?),
-            machine: inherited::machine(cpuinfo.ok().map(|cpuinfo| child.give(cpuinfo))).step("describe this machine")?,
+            machine: inherited::machine(cpuinfo.ok().map(|cpuinfo| child.give(cpuinfo)))
+                .step("describe this machine")?,
             trace: self.request.trace,
             patch: self.request.patch,
         };

@@ -85,7 +85,9 @@ impl Sleeper {
             (Some(Duration::ZERO), false) => return poll(watched, &Default::default()),
             (_, true) if !sleeps(ON_FUTEX) => {}
             (_, true) => {
-                let timeout = timeout.map(Timespec::from).map(|time| futex::Timespec { tv_sec: time.seconds, tv_nsec: time.nanoseconds });
+                let timeout = timeout
+                    .map(Timespec::from)
+                    .map(|time| futex::Timespec { tv_sec: time.seconds, tv_nsec: time.nanoseconds });
                 let _ = futex::wait(&self.state, futex::Flags::empty(), ON_FUTEX, timeout.as_ref());
             }
             (_, false) => {
@@ -124,7 +126,9 @@ fn poll(watched: &mut [Watched], timeout: &[AtomicI64; 2]) {
     };
     let mut entries: Vec<_> = watched.iter().map(entry).collect();
     // SAFETY: Linux writes only to the entries and the timeout. The first are ours, and the second is atomic.
-    let _ = unsafe { raw::syscall(linux::__NR_ppoll, [entries.as_mut_ptr() as usize, entries.len(), timeout.as_ptr() as usize]) };
+    let _ = unsafe {
+        raw::syscall(linux::__NR_ppoll, [entries.as_mut_ptr() as usize, entries.len(), timeout.as_ptr() as usize])
+    };
     for (watched, entry) in watched.iter_mut().zip(entries) {
         watched.ready = Untrusted::new(Events::from_bits_truncate(entry.revents.cast_unsigned().into()));
     }

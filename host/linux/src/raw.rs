@@ -35,5 +35,7 @@ pub fn signal_thread(process: u32, thread: u32, signal: u32) {
 /// Ends the calling process.
 pub fn exit_process(status: u8) -> ! {
     // SAFETY: the call touches no memory, and does not return.
-    unsafe { asm!("syscall", in("eax") linux::__NR_exit_group, in("edi") u32::from(status), options(noreturn, nostack)) }
+    unsafe {
+        asm!("syscall", in("eax") linux::__NR_exit_group, in("edi") u32::from(status), options(noreturn, nostack))
+    }
 }

@@ -67,7 +67,9 @@ fn usage(account: Account) -> Result<Usage, Errno> {
     let (process, thread) = sleeper(name).ids().ok_or(Errno::ESRCH)?;
     let total = |id: u32, kind| Ok(Usage { user: read_clock(!id << 3 | kind)?, ..Usage::default() });
     match account {
-        Account::Space(_) if process == rustix::process::getpid().as_raw_pid().unsigned_abs() => own_usage(linux::RUSAGE_SELF),
+        Account::Space(_) if process == rustix::process::getpid().as_raw_pid().unsigned_abs() => {
+            own_usage(linux::RUSAGE_SELF)
+        }
         Account::Space(_) => total(process, PROCESS_CLOCK),
         Account::Thread(_) if thread == rustix::thread::gettid().as_raw_pid().unsigned_abs() => {
             // Reading the clock brings the thread's account up to date.
@@ -87,8 +89,11 @@ fn read_clock(id: u32) -> Result<Duration, Errno> {
 fn own_usage(who: u32) -> Result<Usage, Errno> {
     let mut raw = MaybeUninit::<linux::rusage>::uninit();
     // SAFETY: if the call succeeds, it has filled in the whole structure.
-    let raw = unsafe { raw::syscall(linux::__NR_getrusage, [who as usize, raw.as_mut_ptr() as usize]).map(|_| raw.assume_init()) }?;
-    let time = |time: linux::__kernel_old_timeval| Timeval { seconds: time.tv_sec, microseconds: time.tv_usec }.to_duration();
+    let raw = unsafe {
+        raw::syscall(linux::__NR_getrusage, [who as usize, raw.as_mut_ptr() as usize]).map(|_| raw.assume_init())
+    }?;
+    let time =
+        |time: linux::__kernel_old_timeval| Timeval { seconds: time.tv_sec, microseconds: time.tv_usec }.to_duration();
     Ok(Usage {
         user: time(raw.ru_utime)?,
         system: time(raw.ru_stime)?,

@@ -49,7 +49,13 @@ impl Layout {
         let stack_room = page_down(stack_limit.clamp(GIB, end / 16)) + STACK_GUARD;
         let code_end = stack_top - stack_room - shift(entropy[1], end / 128) - STUB_DISTANCE;
         let code = code_end - STUB_DISTANCE..code_end;
-        let program = page_down(end / 2) + shift(entropy[2], end / 128);
-        Self { stack_top, general: 4 * GIB..code.start, code, program, heap_gap: shift(entropy[3], 32 << 20) }
+        let program = page_down(end / 4) + shift(entropy[2], end / 128);
+        Self {
+            stack_top,
+            general: page_down(end / 8 * 3)..code.start,
+            code,
+            program,
+            heap_gap: shift(entropy[3], 32 << 20),
+        }
     }
 }

@@ -28,7 +28,8 @@ impl Tree {
         };
         node.zombies.insert(process.id);
         let parent = node.process.clone();
-        let action = if signal == Some(Signal::CHLD) { parent.swap_action(Signal::CHLD, None) } else { Action::default() };
+        let action =
+            if signal == Some(Signal::CHLD) { parent.swap_action(Signal::CHLD, None) } else { Action::default() };
         if let Some(signal) = signal.filter(|_| !action.is_ignore()) {
             let _ = parent.send(kernel, process.change_info(kernel, signal, change));
         }

@@ -27,7 +27,7 @@ pub use limits::{Limit, Limits, MAX_DESCRIPTORS};
 pub use table::{FIRST_PID, INIT_PID, PID_LIMIT, ProcessTable};
 pub use thread::{Resources, Settings, Thread};
 pub use usage::{Ledger, RawUsage, TICKS_PER_SECOND, ticks};
-pub use wait::{Selector};
+pub use wait::Selector;
 
 use crate::prelude::*;
 use crate::signal::Actions;

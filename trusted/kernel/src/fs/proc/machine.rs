@@ -103,10 +103,14 @@ fn stat(task: &Task, _: Subject) -> Result<Vec<u8>> {
     let system = usages.iter().fold(0, |sum, usage| ticks(usage.system).saturating_add(sum));
     let uptime = kernel.host.now(Clock::Monotonic);
     let idle = (ticks(uptime) * count).saturating_sub(user).saturating_sub(system);
-    let row = |name: &str, share| format!("{name} {} 0 {} {} 0 0 0 0 0 0\n", user / share, system / share, idle / share);
+    let row =
+        |name: &str, share| format!("{name} {} 0 {} {} 0 0 0 0 0 0\n", user / share, system / share, idle / share);
     let each: String = (0..count).map(|index| row(&format!("cpu{index}"), count)).collect();
     let (boot, last) = (kernel.host.now(Clock::Realtime).saturating_sub(uptime).as_secs(), kernel.processes.census().1);
-    line(format_args!("{}{each}intr 0\nctxt 0\nbtime {boot}\nprocesses {last}\nprocs_running 1\nprocs_blocked 0", row("cpu ", 1)))
+    line(format_args!(
+        "{}{each}intr 0\nctxt 0\nbtime {boot}\nprocesses {last}\nprocs_running 1\nprocs_blocked 0",
+        row("cpu ", 1)
+    ))
 }
 
 fn uptime(task: &Task, _: Subject) -> Result<Vec<u8>> {

@@ -23,14 +23,17 @@ pub fn smaps(task: &Task, subject: Subject) -> Result<Vec<u8>> {
         let size = region.range.len() / 1024;
         let locked = if region.traits.contains(Traits::LOCKED) { size } else { 0 };
         let sizes = [("Size:", size), ("KernelPageSize:", 4), ("MMUPageSize:", 4), ("Locked:", locked)];
-        heading(region).into_iter().chain(sizes.into_iter().flat_map(|(name, size)| format!("{name:16}{size:8} kB\n").into_bytes()))
+        heading(region)
+            .into_iter()
+            .chain(sizes.into_iter().flat_map(|(name, size)| format!("{name:16}{size:8} kB\n").into_bytes()))
     };
     Ok(regions(task, subject)?.iter().flat_map(describe).collect())
 }
 
 fn heading(region: &Region) -> Vec<u8> {
     let letters = [(Protection::READ, 'r'), (Protection::WRITE, 'w'), (Protection::EXECUTE, 'x')];
-    let access: String = letters.iter().map(|&(flag, letter)| if region.protection.contains(flag) { letter } else { '-' }).collect();
+    let access: String =
+        letters.iter().map(|&(flag, letter)| if region.protection.contains(flag) { letter } else { '-' }).collect();
     let shared = region.traits.contains(Traits::SHARED);
     let (device, inode) = region.label.as_ref().map(|label| (label.device, label.inode)).unwrap_or_default();
     let name = match (&region.label, region.role) {

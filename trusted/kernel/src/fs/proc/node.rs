@@ -49,7 +49,8 @@ impl ProcNode {
         let owner = self.subject.find(task).map(|(_, thread)| thread.credentials());
         let (uid, gid) = owner.map_or((0, 0), |owner| (owner.user.effective, owner.group.effective));
         // Programs count their threads by the links of this folder.
-        let folders = if matches!(self.content, Content::Threads) { self.numbers(task).map_or(0, |ids| ids.len()) } else { 0 };
+        let folders =
+            if matches!(self.content, Content::Threads) { self.numbers(task).map_or(0, |ids| ids.len()) } else { 0 };
         let now = task.kernel.host.now(Clock::RealtimeCoarse).into();
         Metadata {
             device: self.device,
@@ -93,7 +94,11 @@ impl ProcNode {
             }
             Content::Descriptors(_) => {
                 let resources = self.subject.check_access(task)?.resources();
-                resources.iter().flat_map(|resources| resources.files.descriptors()).map(|fd| fd.0.unsigned_abs()).collect()
+                resources
+                    .iter()
+                    .flat_map(|resources| resources.files.descriptors())
+                    .map(|fd| fd.0.unsigned_abs())
+                    .collect()
             }
             _ => Vec::new(),
         })
@@ -128,7 +133,9 @@ impl Node for ProcNode {
     fn open(self: Arc<Self>, at: At<'_>, flags: u32) -> Result<Option<Box<dyn File>>> {
         let show = match self.content {
             Content::Setting(show, _) => show,
-            Content::Text(_) | Content::Secret(_) if flags & linux::O_ACCMODE != linux::O_RDONLY => return Err(Errno::EACCES),
+            Content::Text(_) | Content::Secret(_) if flags & linux::O_ACCMODE != linux::O_RDONLY => {
+                return Err(Errno::EACCES);
+            }
             Content::Text(show) => show,
             Content::Secret(show) => self.subject.check_access(at.task).map(|_| show)?,
             _ => return Ok(None),
@@ -149,9 +156,11 @@ impl Node for ProcNode {
     }
 
     fn list(&self, at: At<'_>, from: u64, visit: &mut Visitor<'_>) -> Result<()> {
-        let fixed = (0..).zip(self.rows()).map(|(position, &(name, content))| (position, name.into(), (content, self.subject)));
+        let fixed =
+            (0..).zip(self.rows()).map(|(position, &(name, content))| (position, name.into(), (content, self.subject)));
         let numbers = self.numbers(at.task)?.into_iter().filter(|&number| NUMBERED + u64::from(number) >= from);
-        let numbered = numbers.filter_map(|number| Some((NUMBERED + u64::from(number), format!("{number}"), self.numbered(number)?)));
+        let numbered = numbers
+            .filter_map(|number| Some((NUMBERED + u64::from(number), format!("{number}"), self.numbered(number)?)));
         for (position, name, (content, subject)) in fixed.chain(numbered).filter(|&(position, ..)| position >= from) {
             let name: &[u8] = String::as_bytes(&name);
             let child = self.child(name, content, subject);

@@ -16,7 +16,12 @@ pub const ROWS: &[Row] = &[
     ("comm", Setting(name, rename)),
     ("cwd", Link(|task, subject| Ok(Jump::To(Target::Location(subject.resources(task)?.fs.folder()))))),
     ("environ", Secret(|task, subject| strings(task, subject, |image| (&image.environment_at, &image.environment)))),
-    ("exe", Link(|task, subject| Ok(Jump::To(subject.resources(task)?.memory.image().file.clone().ok_or(Errno::ENOENT)?.into())))),
+    (
+        "exe",
+        Link(|task, subject| {
+            Ok(Jump::To(subject.resources(task)?.memory.image().file.clone().ok_or(Errno::ENOENT)?.into()))
+        }),
+    ),
     ("fd", Descriptors(&Link(|task, subject| Ok(Jump::To(subject.resources(task)?.files.get(subject.fd)?.into()))))),
     ("fdinfo", Descriptors(&Secret(descriptor))),
     ("limits", Text(limits)),
@@ -89,7 +94,8 @@ fn limits(task: &Task, subject: Subject) -> Result<Vec<u8>> {
     let mut text = format!("{:25} {:20} {:20} {:10}\n", "Limit", "Soft Limit", "Hard Limit", "Units");
     for (resource, (name, unit)) in (0..).zip(NAMES) {
         let limit = process.limits.swap(resource, None, false)?;
-        let [soft, hard] = [limit.soft, limit.hard].map(|value| if value == u64::MAX { "unlimited".into() } else { format!("{value}") });
+        let [soft, hard] = [limit.soft, limit.hard]
+            .map(|value| if value == u64::MAX { "unlimited".into() } else { format!("{value}") });
         text += &format!("Max {name:21} {soft:20} {hard:20} {unit:10}\n");
     }
     Ok(text.into())
@@ -106,7 +112,10 @@ fn mounts(task: &Task, detailed: bool) -> Vec<u8> {
         let (before, after) = if detailed {
             let parent = mount.point.as_ref().map_or(mount.id, |point| point.mount.id);
             let access = &options[..2];
-            (format!("{} {parent} {}:{} / ", mount.id, device.major, device.minor), format!(" {options} - {kind} {kind} {access}\n"))
+            (
+                format!("{} {parent} {}:{} / ", mount.id, device.major, device.minor),
+                format!(" {options} - {kind} {kind} {access}\n"),
+            )
         } else {
             (format!("{kind} "), format!(" {kind} {options} 0 0\n"))
         };

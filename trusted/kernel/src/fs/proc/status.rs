@@ -41,7 +41,8 @@ impl Snapshot {
         drop(actions);
         drop(crew);
         let usage = if subject.whole { process.usage(task.kernel) } else { thread.usage(task.kernel) };
-        let (regions, image) = thread.resources().map(|it| (it.memory.regions(), it.memory.image())).unwrap_or_default();
+        let (regions, image) =
+            thread.resources().map(|it| (it.memory.regions(), it.memory.image())).unwrap_or_default();
         let settings = thread.settings.lock().clone();
         Ok(Self { process, thread, settings, state, threads, signals, exit_word, usage, regions, image })
     }
@@ -65,10 +66,20 @@ pub fn stat(task: &Task, subject: Subject) -> Result<Vec<u8>> {
     let (terminal, foreground) = task.kernel.terminals.describe(process).map_or((0, -1), |(device, group)| {
         (device.minor & 0xff | device.major << 8 | (device.minor & !0xff) << 12, group.cast_signed())
     });
-    let heap = it.regions.iter().find(|region| region.role == Role::Heap && image.stack != 0).map_or(0, |heap| heap.range.start);
+    let heap = it
+        .regions
+        .iter()
+        .find(|region| region.role == Role::Heap && image.stack != 0)
+        .map_or(0, |heap| heap.range.start);
     let [pending, _, blocked, ignored, caught] = it.signals.map(|set| set.0 & 0x7fff_ffff);
     let groups = [
-        format!("{} {} {} {} {terminal} {foreground} 0", &it.state[..1], process.parent(), process.group(), process.session()),
+        format!(
+            "{} {} {} {} {terminal} {foreground} 0",
+            &it.state[..1],
+            process.parent(),
+            process.group(),
+            process.session()
+        ),
         format!("{} {} {} {}", usage.minor_faults, children.minor_faults, usage.major_faults, children.major_faults),
         format!("{} {} {} {}", ticks(usage.user), ticks(usage.system), ticks(children.user), ticks(children.system)),
         format!("{} {} {} 0 {}", 20 + it.settings.nice, it.settings.nice, it.threads, ticks(process.started)),
@@ -94,12 +105,17 @@ pub fn status(task: &Task, subject: Subject) -> Result<Vec<u8>> {
     let mut text = String::new();
     let mut put = |name: &str, value: core::fmt::Arguments<'_>| text += &format!("{name}:\t{value}\n");
 
-    put("Name", format_args!("{}", String::from_utf8_lossy(&it.settings.name).replace('\\', "\\\\").replace('\n', "\\n")));
+    put(
+        "Name",
+        format_args!("{}", String::from_utf8_lossy(&it.settings.name).replace('\\', "\\\\").replace('\n', "\\n")),
+    );
     if let Some(resources) = &resources {
         put("Umask", format_args!("{:04o}", resources.fs.umask()));
     }
     put("State", format_args!("{}", it.state));
-    for (name, id) in [("Tgid", process.id), ("Ngid", 0), ("Pid", it.thread.id), ("PPid", process.parent()), ("TracerPid", 0)] {
+    for (name, id) in
+        [("Tgid", process.id), ("Ngid", 0), ("Pid", it.thread.id), ("PPid", process.parent()), ("TracerPid", 0)]
+    {
         put(name, format_args!("{id}"));
     }
     for (name, Ids { real, effective, saved, fs }) in [("Uid", who.user), ("Gid", who.group)] {
