@@ -12,6 +12,7 @@ use cloister_platform::{Platform, ThreadId};
 use crate::fs::Vfs;
 use crate::futex::FutexTable;
 use crate::host::Host;
+use crate::ipc::Ipc;
 use crate::memory::{Text, TextCache};
 use crate::prelude::*;
 use crate::process::ProcessTable;
@@ -36,6 +37,7 @@ pub struct Kernel {
     pub(crate) processes: ProcessTable,
     /// The waiters on futexes in shared memory.
     pub(crate) futexes: FutexTable,
+    pub(crate) ipc: Ipc,
     pub(crate) texts: TextCache,
     pub(crate) vdso: Arc<Text>,
     pub(crate) vfs: Vfs,
@@ -62,6 +64,7 @@ impl Kernel {
             names: Mutex::new([boot.machine.hostname.clone(), b"(none)".to_vec()]),
             processes: ProcessTable::default(),
             futexes: FutexTable::default(),
+            ipc: Ipc::default(),
             texts: TextCache::default(),
             vdso: Arc::new(crate::exec::build_vdso(platform)?),
             vfs: Vfs::new(platform, host, &boot.machine),

@@ -17,6 +17,7 @@ mod file;
 mod fs;
 mod futex;
 mod host;
+mod ipc;
 mod kernel;
 mod memory;
 mod poll;

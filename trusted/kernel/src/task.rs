@@ -10,6 +10,7 @@ use cloister_platform::{Cpu, Exit, Registers, Segments};
 use crate::exec::Program;
 use crate::file::FdTable;
 use crate::fs::FsContext;
+use crate::ipc::UndoList;
 use crate::memory::{Memory, Tenancy};
 use crate::prelude::*;
 use crate::process::{Credentials, Pid, Process, Resources, Thread};
@@ -40,6 +41,7 @@ pub struct Start {
     pub thread: Arc<Thread>,
     pub files: Arc<FdTable>,
     pub fs: Arc<FsContext>,
+    pub undo: Arc<UndoList>,
     pub registers: Registers,
     pub segments: Segments,
     /// The floating-point and vector state, unless it is a new program's.
@@ -59,7 +61,21 @@ impl Start {
     ) -> Self {
         let (registers, segments, signals) = Default::default();
         let (extended, clear_tid, vfork_parent) = (None, UserPtr::new(0), None);
-        Self { kernel, process, thread, files, fs, registers, segments, extended, signals, clear_tid, vfork_parent }
+        let undo = UndoList::new(kernel);
+        Self {
+            kernel,
+            process,
+            thread,
+            files,
+            fs,
+            undo,
+            registers,
+            segments,
+            extended,
+            signals,
+            clear_tid,
+            vfork_parent,
+        }
     }
 
     /// Lets other threads see the resources that the task will have.
@@ -86,6 +102,8 @@ pub struct Task {
     pub signals: LocalSignals,
     /// The word that is cleared and woken when it leaves this memory.
     pub clear_tid: Cell<UserPtr<Pid>>,
+    /// What is to be undone to semaphores.
+    pub undo: RefCell<Arc<UndoList>>,
     files: RefCell<Arc<FdTable>>,
     fs: RefCell<Arc<FsContext>>,
     credentials: RefCell<Arc<Credentials>>,
@@ -113,6 +131,7 @@ impl Task {
             cpu: RefCell::new(cpu),
             signals: start.signals,
             clear_tid: Cell::new(start.clear_tid),
+            undo: RefCell::new(start.undo),
             files: RefCell::new(start.files),
             fs: RefCell::new(start.fs),
             vfork_parent: start.vfork_parent,

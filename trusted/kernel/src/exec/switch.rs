@@ -31,6 +31,7 @@ impl Task {
         let thread = self.succeed(runner, program.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default());
         let randomise = thread.settings.lock().personality & ADDR_NO_RANDOMIZE == 0;
         let start = Start::blank(kernel, (process.clone(), thread.clone()), self.files().clone(), self.fs().clone());
+        let start = Start { undo: self.undo.borrow().clone(), ..start };
         let (cpu, old_memory, vfork_parent) = self.leave_program();
         let limits = process.limits.clone();
 

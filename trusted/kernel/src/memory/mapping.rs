@@ -44,6 +44,11 @@ impl Mapping {
         Self { pages: Pages::Object(object), traits: Traits::SHARED, ..Self::zeros(length, protection) }
     }
 
+    /// The same, under a name.
+    pub fn labelled(self, label: Arc<FileLabel>) -> Self {
+        Self { label: Some(label), ..self }
+    }
+
     /// Code of the kernel's own making.
     pub fn code(text: Arc<Text>, role: Role) -> Self {
         let blank = Self::zeros(text.length, Protection::READ | Protection::EXECUTE);

@@ -239,6 +239,11 @@ impl Memory {
         self.state.lock().regions.at(address).cloned()
     }
 
+    /// The first thing that `find` makes of a region that overlaps `range`. It runs under the lock.
+    pub fn find_in_regions<T>(&self, range: Range<usize>, find: impl FnMut(&Region) -> Option<T>) -> Option<T> {
+        self.state.lock().regions.overlapping(&range).find_map(find)
+    }
+
     /// Every region, in order of address.
     pub fn regions(&self) -> Vec<Region> {
         self.state.lock().regions.all().cloned().collect()

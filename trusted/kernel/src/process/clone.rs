@@ -6,6 +6,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use cloister_platform::{Registers, Segments, ThreadBody, ThreadId};
 
 use super::{Pid, Process, Resources, Settings, Thread};
+use crate::ipc::UndoList;
 use crate::prelude::*;
 use crate::signal::{Actions, LocalSignals, Pending, Signal};
 use crate::task::{Start, VforkParent};
@@ -161,6 +162,11 @@ impl Task {
             thread,
             files: if request.has(linux::CLONE_FILES) { files } else { Arc::new(files.duplicate()) },
             fs: if request.has(linux::CLONE_FS) { fs } else { Arc::new(fs.duplicate()) },
+            undo: if request.has(linux::CLONE_SYSVSEM) {
+                self.undo.borrow().clone()
+            } else {
+                UndoList::new(self.kernel)
+            },
             registers: Registers { rax: 0, rsp: if request.stack == 0 { own.rsp } else { request.stack }, ..own },
             segments,
             extended: Some(self.cpu.borrow_mut().save_extended()),

@@ -4,6 +4,7 @@ mod fs;
 mod futex;
 mod identity;
 mod io;
+mod ipc;
 mod memory;
 mod poll;
 mod prctl;
@@ -26,6 +27,7 @@ const TABLES: &[&[Call]] = &[
     futex::CALLS,
     identity::CALLS,
     io::CALLS,
+    ipc::CALLS,
     memory::CALLS,
     poll::CALLS,
     prctl::CALLS,

@@ -3,6 +3,7 @@
 use super::syscall_table;
 use crate::exec::{Program, Target};
 use crate::file::Fd;
+use crate::ipc::UndoList;
 use crate::prelude::*;
 use crate::process::{CloneRequest, Pid, RawUsage, Selector, Status};
 use crate::signal::{RawSigInfo, Signal};
@@ -97,6 +98,9 @@ fn sys_unshare(task: &Task, flags: u64) -> SysResult {
     }
     if request.has(linux::CLONE_FS) {
         task.unshare_fs();
+    }
+    if request.has(linux::CLONE_SYSVSEM) {
+        task.undo.replace(UndoList::new(task.kernel));
     }
     Ok(0)
 }

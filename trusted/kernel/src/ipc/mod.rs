@@ -1,0 +1,45 @@
+//! System V shared memory, semaphores and message queues. They belong to the application: the host has no part in them.
+//!
+//! Locks, from first taken to last:
+//!   a table
+//!     one of its objects
+//!       UndoList::sets, a sleeper's outcome, wait queues, the memory lock
+
+mod access;
+pub mod messages;
+pub mod segments;
+pub mod semaphores;
+mod sleeper;
+mod table;
+mod undo;
+
+pub use access::Permissions;
+use cloister_hostcall::system::Clock;
+pub use table::{Id, Key, Kind, Lookup, Table};
+pub use undo::UndoList;
+
+use crate::prelude::*;
+
+/// The flag that makes a call fail instead of waiting.
+const IPC_NOWAIT: u32 = 0o4000;
+
+/// Every object that processes find by a key or a name.
+#[derive(Default)]
+pub struct Ipc {
+    /// Shared memory.
+    pub segments: Table<segments::Segment>,
+    /// Semaphore sets.
+    pub semaphores: Table<semaphores::Set>,
+    /// Message queues.
+    pub messages: Table<messages::Queue>,
+}
+
+/// The time that objects are stamped with, in seconds.
+fn now(kernel: &Kernel) -> u64 {
+    kernel.host.now(Clock::RealtimeCoarse).as_secs()
+}
+
+/// A count for one of the `int` fields of `IPC_INFO`.
+fn clamp(count: usize) -> i32 {
+    i32::try_from(count).unwrap_or(i32::MAX)
+}
