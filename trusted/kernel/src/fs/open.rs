@@ -155,7 +155,7 @@ fn open_path(walk: &mut Walk, start: Location, path: &[u8], slash: bool, how: Ho
         }
         Target::File(file) => {
             require(!last.slash && !how.has(linux::O_DIRECTORY), Errno::ENOTDIR)?;
-            Ok(file)
+            file.reopen(task, how.flags & !PASSING_FLAGS)
         }
     }
 }
