@@ -2,60 +2,80 @@
 
 use core::ops::Range;
 
-use cloister_abi::{FileKind, Timespec};
+use cloister_abi::{FileKind, Metadata, Timespec};
+use cloister_hostcall::files::Change;
 
-use super::{Access, Location, Ownership, Update, notify, regular};
+use super::{Access, Inherited, Location, Ownership, Target, Update, notify, regular};
 use crate::file::OpenFile;
 use crate::prelude::*;
+use crate::process::Credentials;
 
-impl Location {
-    /// Changes attributes, if `task` may.
-    pub fn update(&self, task: &Task, update: Update) -> Result<()> {
-        self.require_writable()?;
-        let (file, who) = (Ownership::from(&self.stat(task)?), task.credentials().clone());
-        let mut event = linux::IN_ATTRIB;
-        match update {
-            Update::Mode(mode) => {
-                require(self.entry.kind != FileKind::Symlink, Errno::EOPNOTSUPP)?;
-                require(file.is_controlled_by(&who), Errno::EPERM)?;
-                let allowed = if file.keeps_group_bit(&who) { 0o7777 } else { 0o7777 & !linux::S_ISGID };
-                self.apply(task, Update::Mode(mode & allowed))?;
-            }
-            Update::Owner(uid, gid) => {
-                let owns = file.uid == who.user.fs;
-                let modest = uid.is_none_or(|uid| owns && uid == file.uid)
-                    && gid.is_none_or(|gid| owns && (gid == file.gid || who.in_group(gid)));
-                require(modest || who.capable(linux::CAP_CHOWN), Errno::EPERM)?;
-                let mode = if self.entry.is_folder() { file.mode } else { file.unprivileged_mode(&who) };
-                if mode != file.mode {
-                    require(file.is_controlled_by(&who), Errno::EPERM)?;
-                    self.apply(task, Update::Mode(mode))?;
-                }
-                self.apply(task, update)?;
-            }
-            Update::Times(accessed, modified) => {
-                let is = |time: Timespec, special: u32| time.nanoseconds == i64::from(special);
-                if !file.is_controlled_by(&who) {
-                    require(is(accessed, linux::UTIME_NOW) && is(modified, linux::UTIME_NOW), Errno::EPERM)?;
-                    require(file.allows(&who, self.entry.kind, Access::WRITE), Errno::EACCES)?;
-                }
-                self.entry.node.update(self.at(task), update)?;
-                if is(modified, linux::UTIME_OMIT) {
-                    event = linux::IN_ACCESS;
-                } else if is(accessed, linux::UTIME_OMIT) {
-                    event = linux::IN_MODIFY;
-                }
+fn is(time: Timespec, special: u32) -> bool {
+    time.nanoseconds == i64::from(special)
+}
+
+/// Fails unless `who` may make `update` to `file`. Otherwise it gives the changes that make it up.
+fn plan(who: &Credentials, file: &Metadata, update: Update) -> Result<[Option<Update>; 2]> {
+    let (kind, file) = (file.kind(), Ownership::from(file));
+    let controls = require(file.is_controlled_by(who), Errno::EPERM);
+    match update {
+        Update::Mode(mode) => {
+            require(kind != FileKind::Symlink, Errno::EOPNOTSUPP).and(controls)?;
+            let allowed = if file.keeps_group_bit(who) { 0o7777 } else { 0o7777 & !linux::S_ISGID };
+            return Ok([Some(Update::Mode(mode & allowed)), None]);
+        }
+        Update::Owner(uid, gid) => {
+            let owns = file.uid == who.user.fs;
+            let modest = uid.is_none_or(|uid| owns && uid == file.uid)
+                && gid.is_none_or(|gid| owns && (gid == file.gid || who.in_group(gid)));
+            require(modest || who.capable(linux::CAP_CHOWN), Errno::EPERM)?;
+            let mode = file.unprivileged_mode(who);
+            if mode != file.mode && kind != FileKind::Directory {
+                return controls.map(|()| [Some(Update::Mode(mode)), Some(update)]);
             }
         }
-        notify::happened(self, event);
-        Ok(())
+        Update::Times(accessed, modified) if is(accessed, linux::UTIME_NOW) && is(modified, linux::UTIME_NOW) => {
+            require(controls.is_ok() || file.allows(who, kind, Access::WRITE), Errno::EACCES)?;
+        }
+        Update::Times(..) => controls?,
     }
+    Ok([Some(update), None])
+}
 
-    /// Changes the owner or the permissions, with no checks.
+impl Target {
+    /// Changes attributes, if `task` may.
+    pub fn update(&self, task: &Task, update: Update) -> Result<()> {
+        let steps = || plan(&task.credentials(), &self.stat(task)?, update).map(|steps| steps.into_iter().flatten());
+        match self {
+            Self::Location(location) => {
+                location.require_writable()?;
+                steps()?.try_for_each(|step| location.apply(task, step))?;
+                let event = match update {
+                    Update::Times(_, modified) if is(modified, linux::UTIME_OMIT) => linux::IN_ACCESS,
+                    Update::Times(accessed, _) if is(accessed, linux::UTIME_OMIT) => linux::IN_MODIFY,
+                    _ => linux::IN_ATTRIB,
+                };
+                notify::happened(location, event);
+                Ok(())
+            }
+            Self::File(file) => {
+                // A file that the application was given only to read is not its to change.
+                let inherited = Inherited::of(task, file).filter(|_| file.writable()).ok_or(Errno::EPERM)?;
+                steps()?.try_for_each(|step| inherited.change(task, step.into()))
+            }
+        }
+    }
+}
+
+impl Location {
+    /// Changes attributes, with no checks.
     pub(super) fn apply(&self, task: &Task, update: Update) -> Result<()> {
         self.entry.node.update(self.at(task), update)?;
-        self.entry.observe(&self.stat(task)?);
-        self.invalidate(task);
+        if !matches!(update, Update::Times(..)) {
+            // The change is made even if the name has gone since.
+            self.stat(task).inspect(|metadata| self.entry.observe(metadata)).ok();
+            self.invalidate(task);
+        }
         Ok(())
     }
 
@@ -78,8 +98,13 @@ fn check_size(task: &Task, file: &OpenFile, size: u64) -> Result<()> {
 
 /// Sets the length of an open file.
 pub fn resize(task: &Task, file: &OpenFile, size: u64) -> Result<()> {
-    let location = file.location().filter(|location| location.entry.kind == FileKind::Regular && file.writable());
-    let location = location.ok_or(Errno::EINVAL)?;
+    require(file.writable(), Errno::EINVAL)?;
+    let Some(location) = file.location() else {
+        let inherited = Inherited::of(task, file).ok_or(Errno::EINVAL)?;
+        check_size(task, file, size)?;
+        return inherited.change(task, Change::Size(size));
+    };
+    require(location.entry.kind == FileKind::Regular, Errno::EINVAL)?;
     check_size(task, file, size)?;
     regular::drop_privileges(task, location)?;
     location.entry.node.resize(location.at(task), file, size)?;
@@ -98,16 +123,18 @@ pub fn allocate(task: &Task, file: &OpenFile, mode: u32, range: Range<u64>) -> R
     };
     require(known, Errno::EOPNOTSUPP)?;
     require(file.writable(), Errno::EBADF)?;
-    let location = match (file.stat(task)?.kind(), file.location()) {
-        (FileKind::Regular, Some(location)) => location,
-        (FileKind::Regular, None) => return Err(Errno::EOPNOTSUPP),
-        (FileKind::Fifo, _) => return Err(Errno::ESPIPE),
+    match file.stat(task)?.kind() {
+        FileKind::Regular => {}
+        FileKind::Fifo => return Err(Errno::ESPIPE),
         _ => return Err(Errno::ENODEV),
-    };
+    }
     require(range.end <= super::MAX_SIZE, Errno::EFBIG)?;
     if !keep_size {
         check_size(task, file, range.end)?;
     }
+    let Some(location) = file.location() else {
+        return Inherited::of(task, file).ok_or(Errno::EOPNOTSUPP)?.change(task, Change::Allocate(mode, range));
+    };
     regular::drop_privileges(task, location)?;
     location.entry.node.allocate(location.at(task), file, mode, range)?;
     notify::happened(location, linux::IN_MODIFY);

@@ -95,6 +95,5 @@ impl FsContext {
 
 /// Changes the working folder.
 pub fn enter_folder(task: &Task, path: &[u8]) -> Result<()> {
-    let folder = Path::new(path).resolve(task, Follow::Yes)?.into_location(Errno::ENOTDIR)?;
-    task.fs().set_folder(task, folder)
+    Path::new(path).with(task, Follow::Yes, |target| task.fs().set_folder(task, target.into_location(Errno::ENOTDIR)?))
 }

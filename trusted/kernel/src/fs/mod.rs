@@ -41,6 +41,7 @@ use cloister_platform::Platform;
 pub use context::{FsContext, enter_folder};
 pub use entry::Entry;
 pub use folder::list;
+pub use host::Inherited;
 pub use mount::{Location, Mount};
 pub use names::{create, link, remove_file, remove_folder, rename};
 pub use node::{At, Caching, FileId, FileSystem, Found, Hold, Jump, Listed, Move, New, Node, Update, Visitor};
@@ -67,6 +68,10 @@ const CACHED_ENTRIES: usize = 4096;
 
 /// The first minor number of the kernel's own file systems. Linux gives its own the lowest that are free.
 const FIRST_MINOR: u32 = 0xf_0000;
+
+/// The numbers of the two mounts that every application has.
+const ROOT_MOUNT: u32 = 1;
+const UNNAMED_MOUNT: u32 = 2;
 
 /// Whether this is the device number of a file system in the kernel.
 pub fn is_own_device(device: DeviceId) -> bool {
@@ -105,9 +110,9 @@ impl Vfs {
     pub fn new(platform: &'static dyn Platform, host: Host, machine: &Machine) -> Self {
         let tables: &Tables = Box::leak(Box::default());
         let memory: &tmp::Budget = Box::leak(Box::new(tmp::Budget::new(platform, host, machine.memory / 2)));
-        let [root, unnamed] = [(0, false), (1, true)].map(|(index, writable)| {
-            let (system, root) = tmp::new(memory, DeviceId { major: 0, minor: FIRST_MINOR + index }, 0o755);
-            Mount::new(tables, index + 1, system, root, None, writable)
+        let [root, unnamed] = [(ROOT_MOUNT, false), (UNNAMED_MOUNT, true)].map(|(id, writable)| {
+            let (system, root) = tmp::new(memory, DeviceId { major: 0, minor: FIRST_MINOR + id }, 0o755);
+            Mount::new(tables, id, system, root, None, writable)
         });
         Self {
             mounts: Mutex::new(vec![root]),
@@ -115,7 +120,7 @@ impl Vfs {
             cache: Mutex::default(),
             renames: Mutex::default(),
             generation: AtomicU64::new(0),
-            next_minor: AtomicU32::new(FIRST_MINOR + 2),
+            next_minor: AtomicU32::new(FIRST_MINOR + UNNAMED_MOUNT + 1),
             handles: Arc::new(host::Handles::new(host, machine.handles)),
             memory,
             unnamed: unnamed.top(),

@@ -49,7 +49,7 @@ impl Vfs {
         require(point.entry.is_folder() == (top.metadata.kind() == FileKind::Directory), Errno::ENOTDIR)?;
         let mut mounts = self.mounts.lock();
         require(!point.entry.cover.is_completed(), Errno::EBUSY)?;
-        let id = mounts.last().map_or(0, |last| last.id).max(self.unnamed.mount.id) + 1;
+        let id = mounts.last().map_or(0, |last| last.id).max(super::UNNAMED_MOUNT) + 1;
         let mount = Mount::new(self.tables, id, system, top, Some(point.clone()), writable);
         point.entry.cover.call_once(|| mount);
         mounts.push(mount);
@@ -91,7 +91,6 @@ impl Location {
 
     /// The target of a symbolic link.
     pub fn read_link(&self, task: &Task) -> Result<Arc<[u8]>> {
-        require(self.entry.kind == FileKind::Symlink, Errno::EINVAL)?;
         self.entry.node.read_link(self.at(task))
     }
 

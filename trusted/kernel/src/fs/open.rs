@@ -11,9 +11,6 @@ use crate::device;
 use crate::file::{Fd, File, OpenFile};
 use crate::prelude::*;
 
-/// The flags that do not stay with an open file.
-const PASSING_FLAGS: u32 = linux::O_CREAT | linux::O_EXCL | linux::O_NOCTTY | linux::O_TRUNC | linux::O_CLOEXEC;
-
 /// How to open a file.
 #[derive(Clone, Copy, Debug)]
 pub struct How {
@@ -101,14 +98,13 @@ pub fn open(task: &Task, path: Path<'_>, how: How) -> Result<Arc<OpenFile>> {
 }
 
 fn bookmark(task: &Task, target: Target, how: How) -> Result<Arc<OpenFile>> {
-    let flags = how.flags & !PASSING_FLAGS;
     let is_folder = matches!(&target, Target::Location(location) if location.entry.is_folder());
     require(is_folder || !how.has(linux::O_DIRECTORY), Errno::ENOTDIR)?;
     let Target::Location(location) = target.clone() else {
-        return Ok(OpenFile::new(Bookmark { target, _hold: None }, flags));
+        return Ok(OpenFile::new(Bookmark { target, _hold: None }, how.flags));
     };
     let file = Bookmark { target, _hold: location.entry.node.hold(location.at(task))? };
-    Ok(OpenFile::at(location, Box::new(file), flags))
+    Ok(OpenFile::at(location, Box::new(file), how.flags))
 }
 
 fn create_unnamed(task: &Task, folder: &Location, how: How) -> Result<Arc<OpenFile>> {
@@ -155,7 +151,7 @@ fn open_path(walk: &mut Walk, start: Location, path: &[u8], slash: bool, how: Ho
         }
         Target::File(file) => {
             require(!last.slash && !how.has(linux::O_DIRECTORY), Errno::ENOTDIR)?;
-            file.reopen(task, how.flags & !PASSING_FLAGS)
+            file.reopen(task, how.flags)
         }
     }
 }
@@ -218,7 +214,7 @@ pub(super) fn wrap(location: Location, file: Box<dyn File>, flags: u32) -> Resul
     if flags & UNSEEN == 0 {
         notify::happened(&location, linux::IN_OPEN);
     }
-    Ok(OpenFile::at(location, file, flags & !PASSING_FLAGS))
+    Ok(OpenFile::at(location, file, flags))
 }
 
 impl Location {
@@ -232,13 +228,14 @@ impl Location {
 
 /// Opens a program for `execve`. No one can write it for as long as the result stays open.
 pub fn open_executable(task: &Task, folder: Fd, path: &[u8], at_flags: u32) -> Result<Arc<OpenFile>> {
-    let target = Path::at(folder, path, at_flags).resolve(task, Follow::from_flags(at_flags))?;
-    let location = target.into_location(Errno::EACCES)?;
-    require(location.entry.kind != FileKind::Symlink, Errno::ELOOP)?;
-    require(location.entry.kind == FileKind::Regular, Errno::EACCES)?;
-    location.check(task, Access::EXECUTE)?;
-    let file = open_node(task, &location, linux::O_RDONLY)?;
-    wrap(location, file, linux::O_RDONLY | RUNNING)
+    Path::at(folder, path, at_flags).with(task, Follow::from_flags(at_flags), |target| {
+        let location = target.into_location(Errno::EACCES)?;
+        require(location.entry.kind != FileKind::Symlink, Errno::ELOOP)?;
+        require(location.entry.kind == FileKind::Regular, Errno::EACCES)?;
+        location.check(task, Access::EXECUTE)?;
+        let file = open_node(task, &location, linux::O_RDONLY)?;
+        wrap(location, file, linux::O_RDONLY | RUNNING)
+    })
 }
 
 /// Undoes what [`wrap`] did, at the last close.

@@ -13,9 +13,6 @@ pub const RUNNING: u32 = 0x20;
 /// `__FMODE_NONOTIFY`.
 pub const UNSEEN: u32 = 0x400_0000;
 
-/// The flag of a writable open file that is not counted as a writer. Linux has no such flag, and leaves this bit free.
-pub const UNCOUNTED: u32 = 0x10;
-
 /// For each file in use, the number of its writers, or less than zero the number of programs that run it.
 #[derive(Default)]
 pub struct Usage {
@@ -29,7 +26,8 @@ pub struct Usage {
 /// What an open file adds to its count.
 fn weight(location: &Location, flags: u32) -> isize {
     match location.entry.kind {
-        _ if flags & UNCOUNTED != 0 => 0,
+        // As on Linux, a file from `memfd_create` can be run while its descriptor is open.
+        _ if location.mount.id == super::UNNAMED_MOUNT => 0,
         FileKind::Regular if flags & RUNNING != 0 => -1,
         FileKind::Regular | FileKind::Fifo => {
             matches!(flags & linux::O_ACCMODE, linux::O_WRONLY | linux::O_RDWR).into()

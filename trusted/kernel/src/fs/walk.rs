@@ -119,10 +119,15 @@ impl<'a> Path<'a> {
 
     /// Finds the file.
     pub fn resolve(self, task: &Task, follow: Follow) -> Result<Target> {
+        self.with(task, follow, Ok)
+    }
+
+    /// Finds the file and calls `action` with it, and again if its name turns out to have changed in between.
+    pub fn with<T>(self, task: &Task, follow: Follow, mut action: impl FnMut(Target) -> Result<T>) -> Result<T> {
         if self.text.is_empty() && self.may_be_empty {
-            return self.origin(task);
+            return action(self.origin(task)?);
         }
-        self.walk(task, |walk, start| walk.resolve(start, self.text, follow, false))
+        self.walk(task, |walk, start| action(walk.resolve(start, self.text, follow, false)?))
     }
 
     /// Finds the file's attributes, and the mount that it is in.
@@ -286,7 +291,8 @@ impl Walk<'_> {
         require(name.len() <= MAX_NAME, Errno::ENAMETOOLONG)?;
         let briefly = folder.mount.caching == Caching::Briefly;
         if let Some(known) = folder.entry.child(name) {
-            if !briefly || known.cover.is_completed() {
+            // The permissions of anything but a folder can change under another name, and a lookup reads them again.
+            if (!briefly && (on_the_way || known.is_folder())) || known.cover.is_completed() {
                 return Ok(folder.with(known));
             }
             if on_the_way && self.trusting && known.epoch() == self.epoch() {
@@ -311,6 +317,9 @@ impl Walk<'_> {
             let stays = matches!(target, Target::Location(to) if to.shares_mount(link));
             require(stays || !self.limits.contains(Resolve::NO_XDEV), Errno::EXDEV)?;
             require(!self.limits.intersects(Resolve::BENEATH | Resolve::IN_ROOT), Errno::EXDEV)?;
+            if let Target::Location(location) = target {
+                location.entry.observe(&location.stat(self.task)?);
+            }
         }
         Ok(jump)
     }

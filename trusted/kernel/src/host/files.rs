@@ -143,3 +143,50 @@ impl Host {
         self.calls.flush(handle, scope).accept(errors!(EDQUOT EINVAL ENOSPC EROFS), Some)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use cloister_abi::{DeviceId, Timespec};
+
+    use super::*;
+
+    fn record(name: &[u8], kind: u8, next: u64) -> Vec<u8> {
+        [ListedName { inode: 1, next, kind, length: name.len().try_into().unwrap() }.as_bytes(), name].concat()
+    }
+
+    #[test]
+    fn a_listing_holds_only_single_names() {
+        let honest = record(b"name", 8, 1);
+        let (listed, rest) = first_name(&honest).unwrap();
+        assert_eq!((listed.name, listed.kind, rest), (&b"name"[..], FileKind::Regular, &[][..]));
+        for name in [&b""[..], b"../etc/passwd", b"a\0b"] {
+            assert!(first_name(&record(name, 8, 1)).is_none());
+        }
+        for lie in [record(b"name", 3, 1), record(b"name", 24, 1), record(b"name", 8, u64::MAX)] {
+            assert!(first_name(&lie).is_none());
+        }
+        assert!((0..honest.len()).all(|length| first_name(&honest[..length]).is_none()));
+    }
+
+    #[test]
+    fn attributes_are_ones_that_linux_could_give() {
+        let honest = Metadata { mode: linux::S_IFREG | 0o644, size: MAX_SIGNED, ..Metadata::default() };
+        assert_eq!(well_formed(honest), Some(honest));
+        let lies = [
+            Metadata { mode: linux::S_IFMT, ..honest },
+            Metadata { mode: honest.mode | 1 << 16, ..honest },
+            Metadata { size: MAX_SIGNED + 1, ..honest },
+            Metadata { modified: Timespec { seconds: 0, nanoseconds: -1 }, ..honest },
+            Metadata { device: DeviceId { major: 0, minor: 0xf_0001 }, ..honest },
+        ];
+        assert_eq!(lies.map(well_formed), [None; 5]);
+    }
+
+    #[test]
+    fn targets_and_lists_of_names_are_strings() {
+        assert!(detail_is_well_formed(Detail::Target, b"../a"));
+        assert!([&b""[..], b"a\0b", &[b'a'; 4096]].iter().all(|lie| !detail_is_well_formed(Detail::Target, lie)));
+        assert!(detail_is_well_formed(Detail::AttributeNames, b"user.a\0user.b\0"));
+        assert!(!detail_is_well_formed(Detail::AttributeNames, b"user.a\0user.b"));
+    }
+}

@@ -1,7 +1,6 @@
 //! Open regular files and folders of the host.
 
 use cloister_abi::Metadata;
-use cloister_hostcall::MAX_TRANSFER;
 use cloister_hostcall::files::{Flush, MAX_LISTING};
 use cloister_hostcall::streams::Position;
 
@@ -21,60 +20,31 @@ fn flush(task: &Task, handle: &OwnedHandle, data_only: bool) -> Result<()> {
 /// An open regular file.
 pub struct HostFile(pub Arc<OwnedHandle>);
 
-impl HostFile {
-    fn read_into(&self, task: &Task, mut offset: u64, sink: &mut Sink<'_>, buffer: &mut [u8]) -> Result<()> {
-        loop {
-            let wanted = sink.remaining().min(buffer.len());
-            let count = task.kernel.host.read(self.0.get(), Position::At(offset), &mut buffer[..wanted])?;
-            if sink.write(&buffer[..count])? < wanted || sink.remaining() == 0 {
-                return Ok(());
-            }
-            offset = offset.saturating_add(count as u64);
-        }
-    }
-
-    fn write_from(&self, transfer: &Transfer<'_>, source: &mut Source<'_>, buffer: &mut [u8]) -> Result<()> {
-        let mut offset = transfer.offset;
-        while source.remaining() > 0 {
-            let wanted = source.clone().read(buffer)?;
-            let position = if transfer.append { Position::End } else { Position::At(offset) };
-            let count = transfer.task.kernel.host.write(self.0.get(), position, &buffer[..wanted])?;
-            source.skip(count);
-            offset = offset.saturating_add(count as u64);
-            if count < wanted {
-                break;
-            }
-        }
-        Ok(())
-    }
-}
-
 impl File for HostFile {
     fn stat(&self, task: &Task) -> Result<Metadata> {
         task.kernel.host.stat(self.0.get().into())
     }
 
     fn read(&self, transfer: &mut Transfer<'_>, sink: &mut Sink<'_>) -> Result<usize> {
-        regular::reading(transfer.file, || {
-            let (task, before) = (transfer.task, sink.done());
-            let room = sink.remaining().min(MAX_TRANSFER);
-            let result = task.with_scratch(room, |buffer| self.read_into(task, transfer.offset, sink, buffer));
-            regular::progress(sink.done() - before, result)
-        })
+        let (task, offset) = (transfer.task, transfer.offset);
+        let read =
+            |done, buffer: &mut [u8]| task.kernel.host.read(self.0.get(), Position::At(offset + done as u64), buffer);
+        regular::reading(transfer.file, || sink.fill(task, read))
     }
 
     fn write(&self, transfer: &mut Transfer<'_>, source: &mut Source<'_>) -> Result<usize> {
         regular::writing(transfer, source, |transfer, source| {
-            let (task, before) = (transfer.task, source.done());
-            if !transfer.append {
-                regular::limit_write(task, transfer.offset, source)?;
+            let Transfer { task, offset, append, positional, .. } = *transfer;
+            if !append {
+                regular::limit_write(task, offset, source)?;
             } else if regular::size_limit(task) < MAX_SIZE {
                 regular::limit_write(task, self.stat(task)?.size, source)?;
             }
-            let room = source.remaining().min(MAX_TRANSFER);
-            let result = task.with_scratch(room, |buffer| self.write_from(transfer, source, buffer));
-            let count = regular::progress(source.done() - before, result)?;
-            if transfer.append
+            let position = |done| if append { Position::End } else { Position::At(offset + done as u64) };
+            let count =
+                source.drain(task, |done, bytes| task.kernel.host.write(self.0.get(), position(done), bytes))?;
+            if append
+                && !positional
                 && let Ok(metadata) = self.stat(task)
             {
                 transfer.offset = metadata.size.saturating_sub(count as u64);

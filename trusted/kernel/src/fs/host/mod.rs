@@ -4,6 +4,7 @@
 
 mod file;
 mod handles;
+mod inherited;
 mod node;
 mod stream;
 
@@ -11,6 +12,7 @@ use cloister_abi::FsStat;
 use cloister_hostcall::files::{Flush, Place};
 pub use file::{HostFile, HostFolder};
 pub use handles::Handles;
+pub use inherited::Inherited;
 use node::HostNode;
 
 use super::{At, Caching, FileSystem, Found};

@@ -228,12 +228,7 @@ impl Node for HostNode {
     }
 
     fn update(&self, at: At<'_>, update: Update) -> Result<()> {
-        let change = match update {
-            Update::Mode(mode) => Change::Mode(mode),
-            Update::Owner(uid, gid) => Change::Owner(uid, gid),
-            Update::Times(accessed, modified) => Change::Times(accessed, modified),
-        };
-        self.with_place(at.entry, |place| self.host().change(place, change))
+        self.with_place(at.entry, |place| self.host().change(place, update.into()))
     }
 
     fn lookup(&self, at: At<'_>, name: &[u8]) -> Result<Found> {

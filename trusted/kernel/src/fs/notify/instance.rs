@@ -4,7 +4,7 @@ use cloister_abi::Metadata;
 use cloister_abi::linux::ioctl::FIONREAD;
 
 use super::{Event, Watch, Watches};
-use crate::file::{File, Notifier, OpenFile, Sink, Transfer};
+use crate::file::{File, Notifier, OpenFile, Sink, Transfer, anonymous_metadata};
 use crate::fs::{Access, FileId, Location, regular};
 use crate::prelude::*;
 use crate::wait::WaitQueue;
@@ -125,7 +125,7 @@ impl Drop for Inotify {
 
 impl File for Inotify {
     fn stat(&self, _: &Task) -> Result<Metadata> {
-        Ok(Metadata { mode: 0o600, links: 1, block_size: 4096, ..Metadata::default() })
+        Ok(anonymous_metadata())
     }
 
     fn read(&self, _: &mut Transfer<'_>, sink: &mut Sink<'_>) -> Result<usize> {

@@ -2,13 +2,13 @@
 
 use core::ops::Range;
 
-use cloister_hostcall::MAX_TRANSFER;
 use cloister_hostcall::files::Extent;
 use cloister_platform::MemoryObject;
 
 use super::budget::Budget;
 use super::extents::{Extents, PAGE, pages};
 use crate::file::{Sink, Source};
+use crate::fs::regular::progress;
 use crate::prelude::*;
 
 const WRITE_SEALS: u32 = linux::F_SEAL_WRITE | linux::F_SEAL_FUTURE_WRITE;
@@ -49,44 +49,35 @@ impl Data {
         self.mapped_to_write && self.object.as_ref().is_some_and(|object| Arc::strong_count(object) > 1)
     }
 
-    pub fn read(&self, task: &Task, mut offset: u64, sink: &mut Sink<'_>) -> Result<()> {
-        let end = self.size.min(offset.saturating_add(sink.remaining() as u64));
-        let Some(object) = &self.object else { return self.extents.read(offset..end, sink) };
-        task.with_scratch(end.saturating_sub(offset).widen().min(MAX_TRANSFER), |buffer| {
-            while offset < end {
-                let length = buffer.len().min((end - offset).widen());
-                object.read(offset, &mut buffer[..length])?;
-                require(sink.write(&buffer[..length])? == length, Errno::EFAULT)?;
-                offset += length as u64;
-            }
-            Ok(())
+    pub fn read(&self, task: &Task, offset: u64, sink: &mut Sink<'_>) -> Result<usize> {
+        let (before, available) = (sink.done(), self.size.saturating_sub(offset).widen());
+        let Some(object) = &self.object else {
+            let result = self.extents.read(offset..offset + available.min(sink.remaining()) as u64, sink);
+            return progress(sink.done() - before, result);
+        };
+        sink.fill(task, |done, buffer| match buffer.len().min(available - done) {
+            0 => Ok(0),
+            length => object.read(offset + done as u64, &mut buffer[..length]).map(|()| length),
         })
     }
 
-    /// Writes all of `source`, which ends within the largest size. If that fails, `source` tells how far it got.
-    pub fn write(&mut self, task: &Task, mut offset: u64, source: &mut Source<'_>) -> Result<()> {
+    /// Writes from `source`, which ends within the largest size.
+    pub fn write(&mut self, task: &Task, offset: u64, source: &mut Source<'_>) -> Result<usize> {
         let (before, grows) = (source.done(), offset + source.remaining() as u64 > self.size);
         self.require_unsealed(WRITE_SEALS | if grows { linux::F_SEAL_GROW } else { 0 })?;
         let Some(object) = self.object.clone() else {
             let result = self.extents.write(offset, source);
-            if source.done() > before {
-                self.size = self.size.max(offset + (source.done() - before) as u64);
-            }
-            return result;
+            let count = progress(source.done() - before, result)?;
+            self.size = self.size.max(offset + count as u64);
+            return Ok(count);
         };
-        task.with_scratch(source.remaining().min(MAX_TRANSFER), |buffer| {
-            while source.remaining() > 0 {
-                let count = source.clone().read(buffer)?;
-                let end = offset + count as u64;
-                if end > self.size {
-                    self.extents.share.grow(pages(end) - pages(self.size).max(offset / PAGE))?;
-                    self.resize(end)?;
-                }
-                object.write(offset, &buffer[..count])?;
-                source.skip(count);
-                offset = end;
+        source.drain(task, |done, bytes| {
+            let (start, end) = (offset + done as u64, offset + (done + bytes.len()) as u64);
+            if end > self.size {
+                self.extents.share.grow(pages(end) - pages(self.size).max(start / PAGE))?;
+                self.resize(end)?;
             }
-            Ok(())
+            object.write(start, bytes).map(|()| bytes.len())
         })
     }
 

@@ -35,24 +35,23 @@ impl File for TmpFile {
 
     fn read(&self, transfer: &mut Transfer<'_>, sink: &mut Sink<'_>) -> Result<usize> {
         regular::reading(transfer.file, || {
-            let (mut state, before) = (self.0.state.lock(), sink.done());
+            let mut state = self.0.state.lock();
             let result = state.data()?.read(transfer.task, transfer.offset, sink);
             // As with `relatime`, only the first read after a change is recorded.
             if state.accessed <= state.modified.max(state.changed) && transfer.file.flags() & linux::O_NOATIME == 0 {
                 state.accessed = self.0.now();
             }
-            regular::progress(sink.done() - before, result)
+            result
         })
     }
 
     fn write(&self, transfer: &mut Transfer<'_>, source: &mut Source<'_>) -> Result<usize> {
         regular::writing(transfer, source, |transfer, source| {
-            let (mut state, before) = (self.0.state.lock(), source.done());
+            let mut state = self.0.state.lock();
             let data = state.data()?;
             let offset = if transfer.append { data.size() } else { transfer.offset };
             regular::limit_write(transfer.task, offset, source)?;
-            let result = data.write(transfer.task, offset, source);
-            let count = regular::progress(source.done() - before, result)?;
+            let count = data.write(transfer.task, offset, source)?;
             transfer.offset = offset;
             state.touch(self.0.now());
             Ok(count)

@@ -71,6 +71,5 @@ pub fn open_memory_file(task: &Task, label: &[u8], mode: u32, seals: u32) -> Res
     let name = [b"memfd:", label].concat().into();
     let entry = Entry::new(found, Link { parent: Some(top.entry.clone()), name, removed: true });
     TmpNode::of(&entry)?.state.lock().data()?.seals = seals;
-    // As on Linux, this descriptor does not stop the file from being run.
-    Ok(OpenFile::at(top.with(entry), file, flags | super::usage::UNCOUNTED))
+    Ok(OpenFile::at(top.with(entry), file, flags))
 }

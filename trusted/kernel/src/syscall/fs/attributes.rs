@@ -2,7 +2,7 @@
 
 use cloister_abi::{Timespec, Timeval};
 
-use super::{HERE, LOOKUP_FLAGS, PathPtr, resolve};
+use super::{HERE, LOOKUP_FLAGS, PathPtr, with_file};
 use crate::file::Fd;
 use crate::fs::{self, Target, Update};
 use crate::prelude::*;
@@ -11,13 +11,13 @@ const NOW: Timespec = Timespec { seconds: 0, nanoseconds: linux::UTIME_NOW as i6
 const OMIT: i64 = linux::UTIME_OMIT as i64;
 
 fn update(task: &Task, target: Target, update: Update) -> SysResult {
-    target.into_location(Errno::EPERM)?.update(task, update)?;
+    target.update(task, update)?;
     Ok(0)
 }
 
 fn update_at(task: &Task, folder: Fd, path: PathPtr, flags: u32, change: Update) -> SysResult {
     require(flags & !LOOKUP_FLAGS == 0, Errno::EINVAL)?;
-    update(task, resolve(task, folder, path, flags)?, change)
+    with_file(task, folder, path, flags, |target| update(task, target, change))
 }
 
 pub fn sys_fchmodat2(task: &Task, folder: Fd, path: PathPtr, mode: u32, flags: u32) -> SysResult {
@@ -60,13 +60,15 @@ pub fn sys_fchown(task: &Task, fd: Fd, uid: u32, gid: u32) -> SysResult {
 fn set_times(task: &Task, folder: Fd, path: PathPtr, times: Option<[Timespec; 2]>, flags: u32) -> SysResult {
     let by_descriptor = path.non_null().is_none() && folder != HERE;
     require(flags & !if by_descriptor { 0 } else { LOOKUP_FLAGS } == 0, Errno::EINVAL)?;
-    let target = if by_descriptor { task.file(folder)?.into() } else { resolve(task, folder, path, flags)? };
     let times = times.unwrap_or([NOW; 2]);
     let valid = |time: &Timespec| {
         (0..1_000_000_000).contains(&time.nanoseconds) || [NOW.nanoseconds, OMIT].contains(&time.nanoseconds)
     };
-    require(times.iter().all(valid), Errno::EINVAL)?;
-    update(task, target, Update::Times(times[0], times[1]))
+    let set = |target| {
+        require(times.iter().all(valid), Errno::EINVAL)?;
+        update(task, target, Update::Times(times[0], times[1]))
+    };
+    if by_descriptor { set(task.file(folder)?.into()) } else { with_file(task, folder, path, flags, set) }
 }
 
 pub fn sys_utimensat(task: &Task, folder: Fd, path: PathPtr, times: UserPtr<[Timespec; 2]>, flags: u32) -> SysResult {
@@ -98,7 +100,7 @@ fn length(value: i64) -> Result<u64> {
 
 pub fn sys_truncate(task: &Task, path: PathPtr, size: i64) -> SysResult {
     let size = length(size)?;
-    resolve(task, HERE, path, 0)?.into_location(Errno::EINVAL)?.truncate(task, size)?;
+    with_file(task, HERE, path, 0, |target| target.into_location(Errno::EINVAL)?.truncate(task, size))?;
     Ok(0)
 }
 

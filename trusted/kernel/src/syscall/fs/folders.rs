@@ -1,8 +1,8 @@
 //! Listing folders, and a process's own.
 
-use super::{HERE, PathPtr, resolve};
+use super::PathPtr;
 use crate::file::Fd;
-use crate::fs::{self, Listed};
+use crate::fs::{self, Follow, Listed, Path};
 use crate::prelude::*;
 
 /// The bytes of a record before its name or type: the file's number, the next position and the record's length.
@@ -66,8 +66,8 @@ pub fn sys_fchdir(task: &Task, fd: Fd) -> SysResult {
 }
 
 pub fn sys_chroot(task: &Task, path: PathPtr) -> SysResult {
-    let root = resolve(task, HERE, path, 0)?.into_location(Errno::ENOTDIR)?;
-    task.fs().set_root(task, root)?;
+    let root = Path::new(&task.memory.read_path(path)?).resolve(task, Follow::Yes)?;
+    task.fs().set_root(task, root.into_location(Errno::ENOTDIR)?)?;
     Ok(0)
 }
 

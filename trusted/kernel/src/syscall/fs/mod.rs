@@ -22,9 +22,15 @@ const HERE: Fd = Path::WORKING_FOLDER;
 /// The flags that say how to treat the end of a path.
 const LOOKUP_FLAGS: u32 = linux::AT_SYMLINK_NOFOLLOW | linux::AT_EMPTY_PATH;
 
-/// Finds the file that a folder, a path and `AT_` flags name.
-fn resolve(task: &Task, folder: Fd, path: PathPtr, flags: u32) -> Result<Target> {
-    Path::at(folder, &task.memory.read_path(path)?, flags).resolve(task, Follow::from_flags(flags))
+/// Calls `action` with the file that a folder, a path and `AT_` flags name.
+fn with_file<T>(
+    task: &Task,
+    folder: Fd,
+    path: PathPtr,
+    flags: u32,
+    action: impl FnMut(Target) -> Result<T>,
+) -> Result<T> {
+    Path::at(folder, &task.memory.read_path(path)?, flags).with(task, Follow::from_flags(flags), action)
 }
 
 syscall_table! {

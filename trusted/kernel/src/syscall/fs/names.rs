@@ -2,7 +2,7 @@
 
 use cloister_abi::{DeviceId, FileKind};
 
-use super::{HERE, PathPtr, resolve};
+use super::{HERE, PathPtr, with_file};
 use crate::file::Fd;
 use crate::fs::{self, New, Path};
 use crate::prelude::*;
@@ -48,8 +48,9 @@ pub fn sys_symlink(task: &Task, target: PathPtr, path: PathPtr) -> SysResult {
 pub fn sys_linkat(task: &Task, old_folder: Fd, old: PathPtr, new_folder: Fd, new: PathPtr, flags: u32) -> SysResult {
     require(flags & !(linux::AT_SYMLINK_FOLLOW | linux::AT_EMPTY_PATH) == 0, Errno::EINVAL)?;
     let follow = if flags & linux::AT_SYMLINK_FOLLOW != 0 { 0 } else { linux::AT_SYMLINK_NOFOLLOW };
-    let file = resolve(task, old_folder, old, flags | follow)?.into_location(Errno::EXDEV)?;
-    fs::link(task, &file, Path::at(new_folder, &task.memory.read_path(new)?, 0))?;
+    with_file(task, old_folder, old, flags | follow, |file| {
+        fs::link(task, &file.into_location(Errno::EXDEV)?, Path::at(new_folder, &task.memory.read_path(new)?, 0))
+    })?;
     Ok(0)
 }
 

@@ -2,9 +2,9 @@
 
 use cloister_abi::{DeviceId, FileKind, FsStat, Metadata, Timespec};
 
-use super::{HERE, LOOKUP_FLAGS, PathPtr, resolve};
+use super::{HERE, LOOKUP_FLAGS, PathPtr, with_file};
 use crate::file::Fd;
-use crate::fs::{Access, Follow, MAX_NAME, Mount, Ownership, Path, Target};
+use crate::fs::{Access, Follow, Inherited, MAX_NAME, Mount, Ownership, Path, Target};
 use crate::prelude::*;
 
 const STAT_FLAGS: u32 = LOOKUP_FLAGS | linux::AT_NO_AUTOMOUNT | linux::AT_STATX_SYNC_TYPE;
@@ -154,6 +154,7 @@ fn write_stat_fs(task: &Task, target: &Target, out: UserPtr<StatFs>) -> SysResul
     let file = target.stat(task)?;
     let (stat, writable) = match target {
         Target::Location(location) => (location.stat_fs(task)?, location.mount.writable),
+        Target::File(open) if let Some(inherited) = Inherited::of(task, open) => (inherited.stat_fs(task)?, true),
         Target::File(_) => {
             let magic = match file.kind() {
                 FileKind::Fifo => linux::PIPEFS_MAGIC,
@@ -179,7 +180,7 @@ fn write_stat_fs(task: &Task, target: &Target, out: UserPtr<StatFs>) -> SysResul
 }
 
 pub fn sys_statfs(task: &Task, path: PathPtr, out: UserPtr<StatFs>) -> SysResult {
-    write_stat_fs(task, &resolve(task, HERE, path, 0)?, out)
+    with_file(task, HERE, path, 0, |target| write_stat_fs(task, &target, out))
 }
 
 pub fn sys_fstatfs(task: &Task, fd: Fd, out: UserPtr<StatFs>) -> SysResult {
@@ -213,9 +214,11 @@ pub fn sys_readlinkat(task: &Task, folder: Fd, path: PathPtr, out: UserPtr<u8>, 
     let size = usize::try_from(size).ok().filter(|&size| size > 0).ok_or(Errno::EINVAL)?;
     let text = task.memory.read_path(path)?;
     let no_link = if text.is_empty() { Errno::ENOENT } else { Errno::EINVAL };
-    let link = Path::at(folder, &text, linux::AT_EMPTY_PATH).resolve(task, Follow::No)?.into_location(no_link)?;
-    require(link.entry.kind == FileKind::Symlink, no_link)?;
-    let target = link.read_link(task)?;
+    let target = Path::at(folder, &text, linux::AT_EMPTY_PATH).with(task, Follow::No, |link| {
+        let link = link.into_location(no_link)?;
+        require(link.entry.kind == FileKind::Symlink, no_link)?;
+        link.read_link(task)
+    })?;
     let length = target.len().min(size);
     task.memory.write_slice(out, &target[..length])?;
     Ok(length)

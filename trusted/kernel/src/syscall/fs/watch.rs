@@ -1,9 +1,9 @@
 //! Locking whole files, and watching files for changes.
 
-use super::{HERE, PathPtr, resolve};
+use super::{HERE, PathPtr, with_file};
 use crate::file::{Fd, OpenFile};
-use crate::fs::locks;
 use crate::fs::notify::Inotify;
+use crate::fs::{Target, locks};
 use crate::prelude::*;
 
 /// The two flags that say what to do about an existing watch.
@@ -37,8 +37,8 @@ pub fn sys_inotify_add_watch(task: &Task, fd: Fd, path: PathPtr, mask: u32) -> S
     let file = task.file(fd)?;
     let instance = file.downcast::<Inotify>().filter(|_| mask & EXISTING != EXISTING).ok_or(Errno::EINVAL)?;
     let flags = if mask & linux::IN_DONT_FOLLOW != 0 { linux::AT_SYMLINK_NOFOLLOW } else { 0 };
-    let watched = resolve(task, HERE, path, flags)?.into_location(Errno::EACCES)?;
-    Ok(instance.add(task, &watched, mask)?.cast_unsigned().widen())
+    let add = |file: Target| instance.add(task, &file.into_location(Errno::EACCES)?, mask);
+    Ok(with_file(task, HERE, path, flags, add)?.cast_unsigned().widen())
 }
 
 pub fn sys_inotify_rm_watch(task: &Task, fd: Fd, watch: i32) -> SysResult {

@@ -1,9 +1,9 @@
 //! Extended attributes.
 
-use super::{HERE, PathPtr, resolve};
+use super::{HERE, PathPtr, with_file};
 use crate::file::Fd;
 use crate::fs::xattr::{self, MAX_VALUE};
-use crate::fs::{MAX_NAME, Target};
+use crate::fs::{Location, MAX_NAME, Target};
 use crate::prelude::*;
 
 /// How a call names its file.
@@ -15,12 +15,16 @@ enum Subject {
 }
 
 impl Subject {
-    fn find(self, task: &Task) -> Result<Target> {
+    fn with<T>(self, task: &Task, mut action: impl FnMut(Target) -> Result<T>) -> Result<T> {
         match self {
-            Self::Path(path) => resolve(task, HERE, path, 0),
-            Self::Link(path) => resolve(task, HERE, path, linux::AT_SYMLINK_NOFOLLOW),
-            Self::Open(fd) => task.file(fd).map(Target::from),
+            Self::Path(path) => with_file(task, HERE, path, 0, action),
+            Self::Link(path) => with_file(task, HERE, path, linux::AT_SYMLINK_NOFOLLOW, action),
+            Self::Open(fd) => action(task.file(fd)?.into()),
         }
+    }
+
+    fn with_location<T>(self, task: &Task, action: impl Fn(&Location) -> Result<T>) -> Result<T> {
+        self.with(task, |target| action(&target.into_location(Errno::EOPNOTSUPP)?))
     }
 }
 
@@ -40,15 +44,15 @@ fn deliver(task: &Task, bytes: &[u8], out: UserPtr<u8>, room: usize) -> SysResul
 }
 
 fn get(task: &Task, subject: Subject, name: UserPtr<u8>, out: UserPtr<u8>, room: usize) -> SysResult {
-    let (target, name) = (subject.find(task)?, read_name(task, name)?);
-    deliver(task, &xattr::get(task, &target.into_location(Errno::EOPNOTSUPP)?, &name)?, out, room)
+    let name = read_name(task, name)?;
+    deliver(task, &subject.with_location(task, |file| xattr::get(task, file, &name))?, out, room)
 }
 
 fn list(task: &Task, subject: Subject, out: UserPtr<u8>, room: usize) -> SysResult {
-    match subject.find(task)? {
+    subject.with(task, |target| match target {
         Target::Location(file) => deliver(task, &xattr::list(task, &file)?, out, room),
         Target::File(_) => Ok(0),
-    }
+    })
 }
 
 fn set(task: &Task, subject: Subject, name: UserPtr<u8>, value: UserPtr<u8>, size: usize, flags: u32) -> SysResult {
@@ -56,13 +60,13 @@ fn set(task: &Task, subject: Subject, name: UserPtr<u8>, value: UserPtr<u8>, siz
     let name = read_name(task, name)?;
     require(size <= MAX_VALUE, Errno::E2BIG)?;
     let value = task.memory.read_vec(value, size)?;
-    xattr::set(task, &subject.find(task)?.into_location(Errno::EOPNOTSUPP)?, &name, Some(&value), flags)?;
+    subject.with_location(task, |file| xattr::set(task, file, &name, Some(&value), flags))?;
     Ok(0)
 }
 
 fn remove(task: &Task, subject: Subject, name: UserPtr<u8>) -> SysResult {
     let name = read_name(task, name)?;
-    xattr::set(task, &subject.find(task)?.into_location(Errno::EOPNOTSUPP)?, &name, None, 0)?;
+    subject.with_location(task, |file| xattr::set(task, file, &name, None, 0))?;
     Ok(0)
 }
 
