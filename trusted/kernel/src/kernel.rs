@@ -16,6 +16,7 @@ use crate::ipc::Ipc;
 use crate::memory::{Text, TextCache};
 use crate::prelude::*;
 use crate::process::ProcessTable;
+use crate::socket::unix;
 use crate::terminal::Terminals;
 use crate::time::Timers;
 use crate::wait::Waker;
@@ -43,6 +44,7 @@ pub struct Kernel {
     pub(crate) vfs: Vfs,
     pub(crate) timers: Timers,
     pub(crate) terminals: Terminals,
+    pub(crate) unix: unix::Namespace,
     /// Wakes the service thread.
     pub(crate) service: Waker,
     pub(crate) control: Handle,
@@ -70,6 +72,7 @@ impl Kernel {
             vfs: Vfs::new(platform, host, &boot.machine),
             timers: Timers::default(),
             terminals: Terminals::default(),
+            unix: unix::Namespace::default(),
             service: Waker::new(platform, service),
             control: boot.control,
             trace: boot.trace,

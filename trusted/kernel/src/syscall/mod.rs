@@ -11,6 +11,7 @@ mod prctl;
 mod process;
 mod schedule;
 mod signal;
+mod socket;
 mod system;
 mod table;
 mod time;
@@ -34,6 +35,7 @@ const TABLES: &[&[Call]] = &[
     process::CALLS,
     schedule::CALLS,
     signal::CALLS,
+    socket::CALLS,
     system::CALLS,
     time::CALLS,
 ];

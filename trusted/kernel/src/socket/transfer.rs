@@ -1,0 +1,124 @@
+//! Sending and receiving as a program sees them: with waiting.
+
+use cloister_hostcall::system::Watched;
+
+use super::{Incoming, Outgoing, Socket, net};
+use crate::file::{Notifier, Patience, Sink, Source};
+use crate::prelude::*;
+use crate::time::Deadline;
+use crate::wait::Subscriber;
+
+/// Receives that take what there is, however little.
+const NEVER_GATHER: u32 = net::MSG_PEEK | net::MSG_OOB | net::MSG_ERRQUEUE;
+
+impl Socket {
+    /// Calls `attempt` until it stops failing with `EAGAIN` or patience runs out, and waits for `interest` in between.
+    #[inline]
+    pub(super) fn persist<T>(
+        &self,
+        task: &Task,
+        interest: Events,
+        patience: Patience,
+        mut attempt: impl FnMut() -> Result<T>,
+    ) -> Result<T> {
+        let deadline = match (attempt(), patience) {
+            (Err(Errno::EAGAIN), Patience::Until(deadline)) => Some(deadline),
+            (Err(Errno::EAGAIN), Patience::Forever) => None,
+            (result, _) => return result,
+        };
+        let mut places = Vec::new();
+        self.protocol.notifiers(&mut |notifier| {
+            if let Notifier::Queue(queue) = notifier {
+                places.push(queue.subscribe(interest, Subscriber::Thread(task.waker())));
+            }
+        });
+        // A queue says nothing of what happened before we joined it, but the host does. An attempt may cost a host
+        // call, so a socket with a handle makes another only if the kernel's own part of it has become ready.
+        let mut watched = self.watched(interest);
+        if !watched.is_empty() && !self.protocol.readiness(task).intersects(interest | Events::ALWAYS) {
+            park(task, deadline, &mut watched)?;
+        }
+        loop {
+            match attempt() {
+                // A handle may have appeared since the last round.
+                Err(Errno::EAGAIN) => park(task, deadline, &mut self.watched(interest))?,
+                result => return result,
+            }
+        }
+    }
+
+    fn watched(&self, interest: Events) -> Vec<Watched> {
+        let mut watched = Vec::new();
+        self.protocol.notifiers(&mut |notifier| {
+            if let Notifier::Host(handle) = notifier {
+                watched.push(Watched::new(handle, interest));
+            }
+        });
+        watched
+    }
+
+    /// Whether it carries bytes with no boundaries between them.
+    pub fn is_byte_stream(&self) -> bool {
+        self.kind == net::SOCK_STREAM
+    }
+
+    /// Sends one message or, on a stream, as much as patience allows. It raises no signal.
+    pub fn send(&self, task: &Task, source: &mut Source<'_>, message: &mut Outgoing, patience: Patience) -> SysResult {
+        let sends_all = self.is_byte_stream() && !matches!(patience, Patience::None);
+        let mut done = 0;
+        let result = self.persist(task, Events::WRITABLE, patience, || {
+            loop {
+                let count = self.protocol.send(task, source, message)?;
+                done += count;
+                if !sends_all || count == 0 || source.remaining() == 0 {
+                    return Ok(());
+                }
+            }
+        });
+        if done > 0 { Ok(done) } else { result.map(|()| 0) }
+    }
+
+    /// Receives one message or, on a stream, as much as `MSG_WAITALL` or `SO_RCVLOWAT` asks for.
+    ///
+    /// The protocol sees `MSG_DONTWAIT` whenever the caller will not wait.
+    pub fn receive(
+        &self,
+        task: &Task,
+        sink: &mut Sink<'_>,
+        flags: u32,
+        wants_sender: bool,
+        patience: Patience,
+    ) -> Result<Incoming> {
+        self.take_late_error()?;
+        let patience = if flags & (net::MSG_ERRQUEUE | net::MSG_OOB) == 0 { patience } else { Patience::None };
+        let impatient = matches!(patience, Patience::None);
+        let flags = if impatient { flags | net::MSG_DONTWAIT } else { flags };
+        let wanted = match flags {
+            _ if impatient || flags & NEVER_GATHER != 0 || !self.is_byte_stream() => 0,
+            _ if flags & net::MSG_WAITALL != 0 => sink.remaining(),
+            _ => sink.remaining().min(self.options.size(net::SO_RCVLOWAT)),
+        };
+        let mut attempt = |wants_sender| self.protocol.receive(task, sink, flags, wants_sender);
+        let mut incoming = self.persist(task, Events::READABLE, patience, || attempt(wants_sender))?;
+        while (1..wanted).contains(&incoming.length) && incoming.files.is_empty() {
+            let more = self.persist(task, Events::READABLE, patience, || match self.as_unix() {
+                // The bytes of one sender must not pass under the credentials of another.
+                Some(unix) if unix.next_sender_differs(&incoming.controls)? => Ok(Incoming::default()),
+                _ => attempt(false),
+            });
+            let Ok(more @ Incoming { length: 1.., .. }) = more else { break };
+            incoming.length += more.length;
+            incoming.files = more.files;
+        }
+        Ok(incoming)
+    }
+}
+
+fn park(task: &Task, deadline: Option<Deadline>, watched: &mut [Watched]) -> Result<()> {
+    task.park(deadline, watched).map_err(|error| match error {
+        Errno::ETIMEDOUT => Errno::EAGAIN,
+        // `SA_RESTART` does not apply to a call with a time limit.
+        _ if deadline.is_some() => Errno::ERESTARTNOHAND,
+        _ => error,
+    })
+}
