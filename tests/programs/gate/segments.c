@@ -2,9 +2,6 @@
 // also: static
 #include "test.h"
 #include <asm/prctl.h>
-#include <sys/auxv.h>
-
-#define HWCAP2_FSGSBASE 2
 
 static long first = 111, second = 222;
 
@@ -86,13 +83,12 @@ CASE(gs_is_inherited_until_exec) {
     EXEC_ROLE(fresh);
 }
 
-CASE(bases_set_by_instruction) {
-    if (!(getauxval(AT_HWCAP2) & HWCAP2_FSGSBASE)) return say("skipped: this machine has no FSGSBASE");
+// Cloister does not offer these instructions in AT_HWCAP2, since patched code needs GS. Setting FS works all the same.
+CASE(fs_set_by_instruction) {
     long original = base(ARCH_GET_FS);
-    asm volatile("wrfsbase %0; wrgsbase %1" : : "r"(&first), "r"(&second) : "memory");
+    asm volatile("wrfsbase %0" : : "r"(&first) : "memory");
     patchable_getppid();
-    bool survived = at_fs() == 111 && at_gs() == 222;
-    bool reported = base(ARCH_GET_FS) == (long)&first && base(ARCH_GET_GS) == (long)&second;
+    bool survived = at_fs() == 111, reported = base(ARCH_GET_FS) == (long)&first;
     asm volatile("wrfsbase %0" : : "r"(original) : "memory");
     CHECK(survived && reported);
 }

@@ -19,16 +19,16 @@ impl Task {
     /// and nothing is returned.
     pub fn replace_program(self, program: Program) -> Option<Self> {
         let (kernel, process) = (self.kernel, self.process.clone());
-        self.unshare_files();
-        self.files().close_for_exec();
-        process.timers.exec(kernel);
-
         let in_place = self.memory.is_sole();
         let Ok(runner) = (if in_place { Ok(self.thread.runner) } else { kernel.platform.reserve_thread() }) else {
             process.end(kernel, &mut process.crew.lock(), Status::Killed(Signal::SEGV));
             return Some(self);
         };
         let thread = self.succeed(runner, program.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default());
+        // A parent may learn of the `execve` from a pipe that closes, so the process's record changes first.
+        self.unshare_files();
+        self.files().close_for_exec();
+        process.timers.exec(kernel);
         let randomise = thread.settings.lock().personality & ADDR_NO_RANDOMIZE == 0;
         let start = Start::blank(kernel, (process.clone(), thread.clone()), self.files().clone(), self.fs().clone());
         let start = Start { undo: self.undo.borrow().clone(), ..start };

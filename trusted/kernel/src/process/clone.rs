@@ -126,10 +126,10 @@ impl Task {
         process.group.store(self.process.group(), Relaxed);
         process.session.store(self.process.session(), Relaxed);
         process.crew.lock().ledger.borrows_space = request.has(linux::CLONE_VM);
-        let (parent, exit_signal) = if request.has(linux::CLONE_PARENT) {
-            (self.process.parent(), tree.nodes.get(&self.process.id).and_then(|node| node.exit_signal))
-        } else {
-            (self.process.id, request.exit_signal)
+        let (parent, exit_signal) = match tree.nodes.get(&self.process.id).filter(|_| request.has(linux::CLONE_PARENT))
+        {
+            Some(own) => ((self.process.parent(), own.parent_thread), own.exit_signal),
+            None => ((self.process.id, self.thread.id), request.exit_signal),
         };
         tree.insert(process.clone(), parent, exit_signal);
         Ok((process, thread))
@@ -233,6 +233,13 @@ impl Task {
         let mut tree = self.kernel.processes.tree.lock();
         tree.threads.remove(&self.thread.id);
         tree.threads.insert(id, thread.clone());
+        if self.thread.id != id {
+            tree.broods
+                .of(self.thread.id)
+                .collect::<Vec<_>>()
+                .into_iter()
+                .for_each(|child| tree.adopt(child, (id, id)));
+        }
         if let Some(node) = tree.nodes.get_mut(&id) {
             node.exit_signal = Some(Signal::CHLD);
         }

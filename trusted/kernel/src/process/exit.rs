@@ -39,31 +39,32 @@ impl Tree {
         parent.child_changed.wake_all();
     }
 
-    /// The nearest ancestor that adopts orphans.
-    fn reaper_for(&self, process: &Process) -> Pid {
+    /// The nearest ancestor that adopts orphans, and one of its threads.
+    fn reaper_for(&self, process: &Process) -> (Pid, Pid) {
         core::iter::successors(self.process(process.parent()), |ancestor| self.process(ancestor.parent()))
-            .find(|ancestor| ancestor.subreaper.load(Relaxed))
-            .map_or(INIT_PID, |ancestor| ancestor.id)
+            .filter(|ancestor| ancestor.subreaper.load(Relaxed))
+            .find_map(|ancestor| Some((ancestor.id, *ancestor.crew.lock().members.keys().next()?)))
+            .unwrap_or((INIT_PID, INIT_PID))
+    }
+
+    /// Gives a child whose parent thread has exited a new one, and sends the signals that it asked for.
+    fn bereave(&mut self, kernel: &Kernel, child: &Process, heir: (Pid, Pid)) {
+        let dead = child.parent();
+        self.adopt(child.id, heir);
+        for signal in child.threads().iter().filter_map(|thread| thread.settings.lock().parent_death_signal) {
+            let _ = child.send(kernel, SigInfo::sender(signal, linux::SI_USER.cast_signed(), dead, 0));
+        }
     }
 
     fn give_away_children(&mut self, kernel: &Kernel, process: &Process) {
-        let Some(node) = self.nodes.get_mut(&process.id) else { return };
+        let Some(node) = self.nodes.get_mut(&process.id).filter(|node| !node.children.is_empty()) else { return };
         let (children, zombies) = (core::mem::take(&mut node.children), core::mem::take(&mut node.zombies));
-        if children.is_empty() {
-            return;
-        }
         let reaper = self.reaper_for(process);
         for id in children {
             let Some(node) = self.nodes.get_mut(&id) else { continue };
             node.exit_signal = Some(Signal::CHLD);
             let child = node.process.clone();
-            child.parent.store(reaper, Relaxed);
-            if let Some(reaper) = self.nodes.get_mut(&reaper) {
-                reaper.children.insert(id);
-            }
-            for signal in child.threads().iter().filter_map(|thread| thread.settings.lock().parent_death_signal) {
-                let _ = child.send(kernel, SigInfo::sender(signal, linux::SI_USER.cast_signed(), process.id, 0));
-            }
+            self.bereave(kernel, &child, reaper);
             self.hang_up_if_orphaned(kernel, process, &child);
             if zombies.contains(&id) {
                 self.announce_end(kernel, &child);
@@ -96,10 +97,15 @@ impl Kernel {
     /// unless it was told to end with another status.
     pub fn remove_thread(&self, process: &Process, thread: &Thread, code: u8) {
         let mut tree = self.processes.tree.lock();
-        let mut crew = process.crew.lock();
         if thread.id != process.id {
             tree.threads.remove(&thread.id);
         }
+        let heir = process.crew.lock().members.keys().copied().find(|&id| id != thread.id);
+        if let Some(heir) = heir {
+            let children: Vec<_> = tree.broods.of(thread.id).filter_map(|id| tree.process(id).cloned()).collect();
+            children.iter().for_each(|child| tree.bereave(self, child, (process.id, heir)));
+        }
+        let mut crew = process.crew.lock();
         drop(tree);
         if crew.members.len() == 1 {
             crew.close_account(self);

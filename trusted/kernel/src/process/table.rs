@@ -17,12 +17,14 @@ pub(super) struct Node {
     pub process: Arc<Process>,
     /// What the parent is sent when it ends.
     pub exit_signal: Option<Signal>,
+    /// The thread of the parent that made or adopted it.
+    pub parent_thread: Pid,
     pub children: BTreeSet<Pid>,
     /// The children that have ended.
     pub zombies: BTreeSet<Pid>,
 }
 
-/// Sets of processes, by the number of a group or session. No set is empty.
+/// Sets of processes, by the number of a group, session or thread. No set is empty.
 #[derive(Default)]
 pub(super) struct Memberships(BTreeMap<Pid, BTreeSet<Pid>>);
 
@@ -53,6 +55,8 @@ pub(super) struct Tree {
     pub threads: BTreeMap<Pid, Arc<Thread>>,
     pub groups: Memberships,
     pub sessions: Memberships,
+    /// Each thread's children.
+    pub broods: Memberships,
     last_id: Pid,
 }
 
@@ -73,17 +77,25 @@ impl Tree {
         Ok(self.last_id)
     }
 
-    /// Adds a process as a child of `parent`, in the group and session that it names.
-    pub fn insert(&mut self, process: Arc<Process>, parent: Pid, exit_signal: Option<Signal>) {
-        let id = process.id;
-        process.parent.store(parent, Relaxed);
-        if let Some(parent) = self.nodes.get_mut(&parent) {
-            parent.children.insert(id);
-        }
+    /// Adds a process as a child of `parent`, a process and its thread, in the group and session that it names.
+    pub fn insert(&mut self, process: Arc<Process>, parent: (Pid, Pid), exit_signal: Option<Signal>) {
+        let (id, (children, zombies)) = (process.id, Default::default());
         self.groups.join(process.group(), id);
         self.sessions.join(process.session(), id);
         self.threads.insert(id, process.leader());
-        self.nodes.insert(id, Node { process, exit_signal, children: BTreeSet::new(), zombies: BTreeSet::new() });
+        self.nodes.insert(id, Node { process, exit_signal, parent_thread: INIT_PID, children, zombies });
+        self.adopt(id, parent);
+    }
+
+    /// Makes `child` the child of a process and its thread.
+    pub fn adopt(&mut self, child: Pid, (parent, thread): (Pid, Pid)) {
+        let Some(node) = self.nodes.get_mut(&child) else { return };
+        node.process.parent.store(parent, Relaxed);
+        self.broods.leave(core::mem::replace(&mut node.parent_thread, thread), child);
+        self.broods.join(thread, child);
+        if let Some(parent) = self.nodes.get_mut(&parent) {
+            parent.children.insert(child);
+        }
     }
 
     /// Forgets a process that has no threads and no children.
@@ -95,7 +107,9 @@ impl Tree {
         self.groups.leave(process.group(), process.id);
         self.sessions.leave(process.session(), process.id);
         self.threads.remove(&process.id);
-        self.nodes.remove(&process.id);
+        if let Some(node) = self.nodes.remove(&process.id) {
+            self.broods.leave(node.parent_thread, process.id);
+        }
     }
 }
 
@@ -110,7 +124,7 @@ impl ProcessTable {
     pub fn insert(&self, process: Arc<Process>) {
         let mut tree = self.tree.lock();
         tree.last_id = process.id;
-        tree.insert(process, INIT_PID, Some(Signal::CHLD));
+        tree.insert(process, (INIT_PID, INIT_PID), Some(Signal::CHLD));
     }
 
     /// The process with this number.

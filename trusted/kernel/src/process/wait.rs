@@ -28,9 +28,9 @@ pub struct Waited {
     pub usage: Usage,
 }
 
-/// The `W*` flags of `waitid`.
+/// The `W*` flags of `waitid`, and the thread that gave them.
 #[derive(Clone, Copy)]
-struct Options(u32);
+struct Options(u32, Pid);
 
 impl Options {
     fn has(self, flag: u32) -> bool {
@@ -38,7 +38,9 @@ impl Options {
     }
 
     fn covers(self, child: &Node) -> bool {
-        self.has(linux::__WALL) || self.has(linux::__WCLONE) == (child.exit_signal != Some(Signal::CHLD))
+        let is_clone = child.exit_signal != Some(Signal::CHLD);
+        (self.has(linux::__WALL) || self.has(linux::__WCLONE) == is_clone)
+            && (!self.has(linux::__WNOTHREAD) || child.parent_thread == self.1)
     }
 
     fn wants(self, change: Change) -> bool {
@@ -84,7 +86,7 @@ impl Tree {
 impl Task {
     /// Waits for a child to change. `options` holds the flags of `waitid`, and with `WNOHANG` there may be no result.
     pub fn wait_for_child(&self, selector: Selector, options: u32) -> Result<Option<Waited>> {
-        let options = Options(options);
+        let options = Options(options, self.thread.id);
         self.wait(&self.process.child_changed, None, || match self.try_wait(selector, options) {
             Ok(None) if !options.has(linux::WNOHANG) => None,
             result => Some(result),
