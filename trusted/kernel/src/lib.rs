@@ -10,6 +10,7 @@
 
 extern crate alloc;
 
+mod aio;
 mod boot;
 mod device;
 mod exec;

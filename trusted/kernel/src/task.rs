@@ -162,7 +162,10 @@ impl Task {
             if let Some(departure) = self.departure.get_mut().take() {
                 return departure;
             }
-            match self.cpu.get_mut().run(self.registers.get_mut()) {
+            self.thread.crossings.count();
+            let exit = self.cpu.get_mut().run(self.registers.get_mut());
+            self.thread.crossings.count();
+            match exit {
                 Exit::Syscall => self.system_call(),
                 Exit::ForeignSyscall => self.registers.get_mut().rax = Errno::ENOSYS.to_register(),
                 Exit::Fault(fault) => self.handle_fault(fault),

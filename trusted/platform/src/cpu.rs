@@ -91,7 +91,7 @@ pub enum Exit {
 /// One thread's processor. It keeps the parts of the context that system calls rarely need: the segment bases and the
 /// extended state. A new one has them as a new program does.
 pub trait Cpu {
-    /// Runs guest code from `registers` until the next system call, fault or interrupt.
+    /// Runs guest code from `registers` until the next system call, fault or interrupt. A full memory barrier comes first.
     fn run(&mut self, registers: &mut Registers) -> Exit;
 
     /// The segment bases.

@@ -29,6 +29,19 @@ pub enum Notifier<'a> {
     Queue(&'a WaitQueue),
     /// A host handle, whose readiness is the file's. It stays open as long as the file.
     Host(Handle),
+    /// The signals that come to the process that is waiting, whichever that is.
+    Signals,
+}
+
+impl<'a> Notifier<'a> {
+    /// The queue on which `task` hears the news, unless that comes from the host.
+    pub fn queue(self, task: &'a Task) -> Option<&'a WaitQueue> {
+        match self {
+            Self::Queue(queue) => Some(queue),
+            Self::Signals => Some(&task.process.signal_arrived),
+            Self::Host(_) => None,
+        }
+    }
 }
 
 /// What one kind of open file does. Each `open` makes a new one, and it is dropped at the last `close`.
@@ -100,6 +113,9 @@ pub trait File: Any + Send + Sync {
     fn sync(&self, _task: &Task, _data_only: bool) -> Result<()> {
         Err(Errno::EINVAL)
     }
+
+    /// Says that one of its descriptors was closed, in the table with this [id](FdTable::id).
+    fn descriptor_closed(&self, _table: usize) {}
 
     /// What /proc shows for a file with no path, such as `pipe:[7]` or `anon_inode:[eventfd]`.
     fn describe(&self) -> String {

@@ -97,6 +97,11 @@ impl FdTable {
         (from..slots.list.len()).find(|&index| slots.list[index].is_some()).map(Fd::from_index)
     }
 
+    /// The lowest descriptor that is not open.
+    pub fn next_free(&self) -> usize {
+        self.0.lock().lowest_free(0)
+    }
+
     /// The open descriptors, in order.
     pub fn descriptors(&self) -> Vec<Fd> {
         core::iter::successors(self.next_open(0), |fd| self.next_open(fd.index().ok()? + 1)).collect()
@@ -180,6 +185,7 @@ impl FdTable {
     fn release(&self, slots: impl IntoIterator<Item = Slot>) {
         for slot in slots {
             locks::descriptor_closed(&slot.file, self.id());
+            slot.file.inner().descriptor_closed(self.id());
         }
     }
 }

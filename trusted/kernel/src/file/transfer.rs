@@ -81,8 +81,9 @@ impl OpenFile {
         };
         let (mut places, mut watched) = (Vec::new(), Vec::new());
         self.inner().notifiers(&mut |notifier| match notifier {
-            Notifier::Queue(queue) => places.push(queue.subscribe(interest, Subscriber::Thread(task.waker()))),
             Notifier::Host(handle) => watched.push(Watched::new(handle, interest)),
+            _ => places
+                .extend(notifier.queue(task).map(|queue| queue.subscribe(interest, Subscriber::Thread(task.waker())))),
         });
         require(!places.is_empty() || !watched.is_empty(), Errno::EAGAIN)?;
         // A queue says nothing of what happened before we joined it, but the host does.

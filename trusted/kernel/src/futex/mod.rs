@@ -2,15 +2,18 @@
 //!
 //! A table's lock is held while a waiter reads its word, so a waker that has changed the word cannot miss it.
 
+mod barrier;
 mod priority;
 mod robust;
+mod several;
 
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::SeqCst;
 
+pub use barrier::Crossings;
 use cloister_abi::DeviceId;
 
-use crate::memory::Traits;
+use crate::memory::{Region, Traits};
 use crate::prelude::*;
 use crate::process::Pid;
 use crate::time::Deadline;
@@ -30,32 +33,61 @@ enum Key {
     Object(usize, u64),
 }
 
+/// What a waiter waits for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    /// To be woken.
+    Wake,
+    /// To be handed a priority-inheriting lock.
+    Lock,
+    /// To be moved to the queue of this lock.
+    Move(Key),
+}
+
 struct Waiter {
     thread: Pid,
     waker: Waker,
     bitset: u32,
-    /// Where it is queued. It changes only under the table's lock.
-    key: Mutex<Key>,
+    /// Where it is queued, and why. It changes only under the table's lock.
+    place: Mutex<(Key, Purpose)>,
     /// Set, under the table's lock, as it is taken out of its queue.
     woken: AtomicBool,
 }
 
 #[derive(Default)]
-struct Queues(BTreeMap<Key, VecDeque<Arc<Waiter>>>);
+struct Queues {
+    /// No queue is empty.
+    waiters: BTreeMap<Key, VecDeque<Arc<Waiter>>>,
+    /// Who holds each priority-inheriting lock that has a queue.
+    owners: BTreeMap<Key, Pid>,
+    /// Who was handed a lock by its dying owner, and has yet to say so in its word.
+    heirs: BTreeMap<Key, Pid>,
+}
 
 /// The threads that wait on futexes. Each address space has one, and the kernel has one for shared memory.
 #[derive(Default)]
 pub struct FutexTable(Mutex<Queues>);
 
 impl Queues {
-    fn push(&mut self, key: Key, waiter: Arc<Waiter>) {
-        *waiter.key.lock() = key;
-        self.0.entry(key).or_default().push_back(waiter);
+    fn push(&mut self, key: Key, purpose: Purpose, waiter: Arc<Waiter>) {
+        *waiter.place.lock() = (key, purpose);
+        self.waiters.entry(key).or_default().push_back(waiter);
+    }
+
+    /// The thread that has waited longest.
+    fn first(&self, key: Key) -> Option<Pid> {
+        Some(self.waiters.get(&key)?.front()?.thread)
+    }
+
+    /// Checks that the next waiter, if there is one, waits for `purpose`. A program must not mix them on one word.
+    fn check(&self, key: Key, purpose: Purpose) -> Result<()> {
+        let first = self.waiters.get(&key).and_then(VecDeque::front);
+        require(first.is_none_or(|waiter| waiter.place.lock().1 == purpose), Errno::EINVAL)
     }
 
     /// Takes out the first `count` waiters that pass `test`.
     fn take(&mut self, key: Key, count: usize, test: impl Fn(&Arc<Waiter>) -> bool) -> Vec<Arc<Waiter>> {
-        let Some(queue) = self.0.get_mut(&key) else { return Vec::new() };
+        let Some(queue) = self.waiters.get_mut(&key) else { return Vec::new() };
         let (mut taken, mut index) = (Vec::new(), 0);
         while let Some(waiter) = queue.get(index).filter(|_| taken.len() < count) {
             if test(waiter) {
@@ -65,7 +97,8 @@ impl Queues {
             }
         }
         if queue.is_empty() {
-            self.0.remove(&key);
+            self.waiters.remove(&key);
+            self.owners.remove(&key);
         }
         taken
     }
@@ -93,12 +126,17 @@ impl Task {
         let address = word.address();
         require(address.is_multiple_of(size_of::<u32>()), Errno::EINVAL)?;
         self.memory.check_bounds(address, size_of::<u32>())?;
-        let region = if private { None } else { Some(self.memory.region_at(address).ok_or(Errno::EFAULT)?) };
-        let shared_key = region.filter(|region| region.traits.contains(Traits::SHARED)).and_then(|region| {
+        let key_in = |region: &Region| {
             let offset = region.offset_of(address);
-            let file = region.label.map(|label| Key::File(label.device, label.inode, offset));
-            file.or(region.object.map(|object| Key::Object(Arc::as_ptr(&object).addr(), offset)))
-        });
+            let file = region.label.as_ref().map(|label| Key::File(label.device, label.inode, offset));
+            let key = file.or(region.object.as_ref().map(|object| Key::Object(Arc::as_ptr(object).addr(), offset)));
+            Some(key.filter(|_| region.traits.contains(Traits::SHARED)))
+        };
+        let shared_key = if private {
+            None
+        } else {
+            self.memory.find_in_regions(address..address + 1, key_in).ok_or(Errno::EFAULT)?
+        };
         let table = if shared_key.is_some() { &self.kernel.futexes } else { &self.memory.futexes };
         Ok(Futex { task: self, word, table, key: shared_key.unwrap_or(Key::Private(address)) })
     }
@@ -109,32 +147,40 @@ impl Futex<'_> {
     pub fn wait(&self, expected: u32, bitset: u32, deadline: Option<Deadline>) -> Result<()> {
         let queues = self.table.0.lock();
         require(self.task.memory.load(self.word)? == expected, Errno::EAGAIN)?;
-        self.sleep(queues, bitset, deadline)
+        self.sleep(&self.enqueue(queues, bitset, Purpose::Wake), deadline)
     }
 
-    /// Joins the queue, unlocks it, and sleeps until woken. Fails as [`Task::park`] does.
-    fn sleep(&self, mut queues: MutexGuard<'_, Queues>, bitset: u32, deadline: Option<Deadline>) -> Result<()> {
-        let (thread, waker) = (self.task.thread.id, self.task.waker());
-        let waiter =
-            Arc::new(Waiter { thread, waker, bitset, key: Mutex::new(self.key), woken: AtomicBool::new(false) });
-        queues.push(self.key, waiter.clone());
-        drop(queues);
+    /// Joins the queue, and unlocks it.
+    fn enqueue(&self, mut queues: MutexGuard<'_, Queues>, bitset: u32, purpose: Purpose) -> Arc<Waiter> {
+        let (thread, waker, place) = (self.task.thread.id, self.task.waker(), Mutex::new((self.key, purpose)));
+        let waiter = Arc::new(Waiter { thread, waker, bitset, place, woken: AtomicBool::new(false) });
+        queues.push(self.key, purpose, waiter.clone());
+        waiter
+    }
+
+    /// Takes a waiter out of its queue. If it was no longer there, a wake-up came first, and must not be lost.
+    fn withdraw(&self, waiter: &Arc<Waiter>) -> bool {
+        let mut queues = self.table.0.lock();
+        let (key, _) = *waiter.place.lock();
+        !queues.take(key, 1, |other| Arc::ptr_eq(other, waiter)).is_empty()
+    }
+
+    /// Sleeps until `waiter` is woken. Fails as [`Task::park`] does.
+    fn sleep(&self, waiter: &Arc<Waiter>, deadline: Option<Deadline>) -> Result<()> {
         while !waiter.woken.load(SeqCst) {
             if let Err(error) = self.task.park(deadline, &mut []) {
-                let mut queues = self.table.0.lock();
-                let key = *waiter.key.lock();
-                // If it is no longer queued, a wake-up came first, and must not be lost.
-                return require(queues.take(key, 1, |other| Arc::ptr_eq(other, &waiter)).is_empty(), error);
+                return require(!self.withdraw(waiter), error);
             }
         }
         Ok(())
     }
 
     /// Wakes up to `count` waiters that match `bitset`, and returns how many there were.
-    pub fn wake(&self, count: usize, bitset: u32) -> usize {
+    pub fn wake(&self, count: usize, bitset: u32) -> SysResult {
         let mut queues = self.table.0.lock();
+        queues.check(self.key, Purpose::Wake)?;
         let waiters = queues.take(self.key, count, |waiter| waiter.bitset & bitset != 0);
-        release(queues, &waiters)
+        Ok(release(queues, &waiters))
     }
 
     /// Wakes up to `wake` waiters and moves up to `moved` more to `target`, unless the word differs from `expected`.
@@ -143,11 +189,12 @@ impl Futex<'_> {
         if let Some(expected) = expected {
             require(self.task.memory.load(self.word)? == expected, Errno::EAGAIN)?;
         }
+        queues.check(self.key, Purpose::Wake)?;
         let mut waiters = queues.take(self.key, wake.saturating_add(moved), |_| true);
         let total = waiters.len();
         // A waiter cannot change tables. It is woken instead, which every user of futexes must allow for.
         if core::ptr::eq(self.table, target.table) {
-            waiters.drain(wake.min(total)..).for_each(|waiter| queues.push(target.key, waiter));
+            waiters.drain(wake.min(total)..).for_each(|waiter| queues.push(target.key, Purpose::Wake, waiter));
         }
         release(queues, &waiters);
         Ok(total)

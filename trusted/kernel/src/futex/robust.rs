@@ -1,5 +1,7 @@
 //! What a thread owes to others' futexes as it leaves its address space.
 
+use core::sync::atomic::Ordering::SeqCst;
+
 use linux::{FUTEX_OWNER_DIED, FUTEX_TID_MASK, FUTEX_WAITERS};
 
 use super::ANY;
@@ -20,13 +22,17 @@ struct Head {
 }
 
 impl Task {
-    /// Marks the robust locks that the thread still holds, and tells whoever is joining it.
+    /// Marks or hands on the locks that the thread still holds, and tells whoever is joining it.
     pub fn release_futexes(&self) {
         let list = self.thread.settings.lock().robust_list;
         // A fault ends the walk, as on Linux.
         let _ = self.release_robust_list(UserPtr::new(list));
+        // Whoever does not see this has joined a queue before the tables are searched.
+        self.thread.left_futexes.store(true, SeqCst);
+        self.memory.futexes.bequeath(self.thread.id);
+        self.kernel.futexes.bequeath(self.thread.id);
         if let Some(word) = self.clear_tid.get().non_null().filter(|_| !self.memory.is_sole()) {
-            let _ = self.memory.write(word, &0).and_then(|()| Ok(self.futex(word, false)?.wake(1, ANY)));
+            let _ = self.memory.write(word, &0).and_then(|()| self.futex(word, false)?.wake(1, ANY));
         }
     }
 
@@ -57,7 +63,7 @@ impl Task {
             self.memory.update(futex.word, |word| owned(word).then_some(word & FUTEX_WAITERS | FUTEX_OWNER_DIED))?;
         // It may have died between unlocking and waking, or between being woken and locking.
         if (owned(held) && held & FUTEX_WAITERS != 0) || (pending && held & FUTEX_TID_MASK == 0) {
-            futex.wake(1, ANY);
+            futex.wake(1, ANY)?;
         }
         Ok(())
     }

@@ -1,4 +1,5 @@
-//! System V shared memory, semaphores and message queues. They belong to the application: the host has no part in them.
+//! System V shared memory, semaphores and message queues, and POSIX message queues. They belong to the application,
+//! and the host sees none of them.
 //!
 //! Locks, from first taken to last:
 //!   a table
@@ -7,6 +8,7 @@
 
 mod access;
 pub mod messages;
+pub mod posix;
 pub mod segments;
 pub mod semaphores;
 mod sleeper;
@@ -32,6 +34,8 @@ pub struct Ipc {
     pub semaphores: Table<semaphores::Set>,
     /// Message queues.
     pub messages: Table<messages::Queue>,
+    /// POSIX message queues.
+    pub posix: posix::Queues,
 }
 
 /// The time that objects are stamped with, in seconds.

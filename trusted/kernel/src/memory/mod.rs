@@ -27,6 +27,7 @@ pub use regions::{FileLabel, Region, Role, Traits};
 pub use text::{Text, TextCache};
 pub use user::UserPtr;
 
+use crate::aio;
 use crate::futex::FutexTable;
 use crate::prelude::*;
 use crate::process::Limits;
@@ -73,6 +74,8 @@ struct State {
     locks_future: bool,
     /// Whether `/proc` may show this memory to its own user.
     dumpable: bool,
+    /// Whether it has registered for the private form of `membarrier`.
+    uses_barriers: bool,
     image: Arc<Image>,
 }
 
@@ -89,6 +92,8 @@ pub struct Memory {
     tenants: AtomicUsize,
     /// The threads that wait on its private futexes.
     pub futexes: FutexTable,
+    /// Its contexts for asynchronous I/O.
+    pub aio: aio::Contexts,
 }
 
 /// A task's place in an address space. Only a thread that holds one may copy from or change that space.
@@ -135,14 +140,24 @@ impl Memory {
             patching: kernel.patch && space.has_gate(),
             locks_future: false,
             dumpable: true,
+            uses_barriers: false,
             image: Arc::default(),
         };
         Self::with_state(space, layout, limits, state)
     }
 
     fn with_state(space: Arc<dyn AddressSpace>, layout: Layout, limits: Arc<Limits>, state: State) -> Arc<Self> {
-        let (tenants, futexes) = Default::default();
-        Arc::new(Self { bounds: space.bounds(), space, layout, limits, state: Mutex::new(state), tenants, futexes })
+        let (tenants, futexes, aio) = Default::default();
+        Arc::new(Self {
+            bounds: space.bounds(),
+            space,
+            layout,
+            limits,
+            state: Mutex::new(state),
+            tenants,
+            futexes,
+            aio,
+        })
     }
 
     /// Counts one more task as running here.
@@ -258,6 +273,13 @@ impl Memory {
     pub fn set_image(&self, image: Image, heap: usize) {
         let mut state = self.state.lock();
         (state.image, state.heap) = (Arc::new(image), heap..heap);
+    }
+
+    /// Whether it has registered for the private form of `membarrier`, which it does now if `register`.
+    pub fn uses_barriers(&self, register: bool) -> bool {
+        let mut state = self.state.lock();
+        state.uses_barriers |= register;
+        state.uses_barriers
     }
 
     /// Returns the flag of `PR_SET_DUMPABLE`, and replaces it with `new`.

@@ -125,10 +125,11 @@ impl Set {
         item.places.clear();
         item.handles.clear();
         file.inner().notifiers(&mut |notifier| match notifier {
-            Notifier::Queue(queue) => {
-                item.places.push(queue.subscribe(item.interest, Subscriber::Listener(item.marker.clone())));
-            }
             Notifier::Host(handle) => item.handles.push(handle),
+            _ => {
+                let listener = Subscriber::Listener(item.marker.clone());
+                item.places.extend(notifier.queue(task).map(|queue| queue.subscribe(item.interest, listener)));
+            }
         });
         if !item.own_events(task, held).is_empty() {
             item.marker.notify(item.interest);

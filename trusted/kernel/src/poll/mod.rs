@@ -48,7 +48,7 @@ pub fn wait(task: &Task, files: &mut [Polled], timeout: Option<Duration>) -> Res
             let places = places.insert(Vec::new());
             for Polled { file, interest, .. } in &*files {
                 file.inner().notifiers(&mut |notifier| {
-                    if let Notifier::Queue(queue) = notifier {
+                    if let Some(queue) = notifier.queue(task) {
                         places.push(queue.subscribe(*interest, Subscriber::Thread(task.waker())));
                     }
                 });

@@ -61,7 +61,8 @@ impl CloneRequest {
 impl Task {
     /// Starts a thread or process that goes on from this system call, and returns its number.
     ///
-    /// `prepare` sees the new process before it runs. If it fails, so does the call.
+    /// `prepare` sees the new process before it runs, and after it has got its descriptors. If it fails, so does
+    /// the call.
     pub fn spawn(&self, request: &CloneRequest, prepare: impl FnOnce(&Arc<Process>) -> Result<()>) -> Result<Pid> {
         request.check()?;
         let mut segments = self.cpu.borrow().segments();
@@ -78,10 +79,8 @@ impl Task {
             request.has(linux::CLONE_VFORK).then(|| VforkParent { released: Arc::default(), waker: self.waker() });
         let released = vfork.as_ref().map(|parent| parent.released.clone());
 
-        let started = prepare(&process).and_then(|()| {
-            let start = self.start_for(request, (process.clone(), thread.clone()), segments, vfork);
-            self.launch(request, runner, start)
-        });
+        let start = self.start_for(request, (process.clone(), thread.clone()), segments, vfork);
+        let started = prepare(&process).and_then(|()| self.launch(request, runner, start));
         if let Err(error) = started {
             self.kernel.platform.release_thread(runner);
             self.withdraw(&process, &thread);

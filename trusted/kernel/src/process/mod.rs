@@ -11,6 +11,7 @@ mod crew;
 mod exit;
 mod groups;
 mod limits;
+mod pidfd;
 mod table;
 mod thread;
 mod usage;

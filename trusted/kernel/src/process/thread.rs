@@ -9,6 +9,7 @@ use cloister_platform::ThreadId;
 use super::{Credentials, Pid};
 use crate::file::FdTable;
 use crate::fs::FsContext;
+use crate::futex::Crossings;
 use crate::memory::Memory;
 use crate::prelude::*;
 use crate::signal::{Signal, SignalSet};
@@ -69,6 +70,10 @@ pub struct Thread {
     credentials: Mutex<Arc<Credentials>>,
     /// The task's resources, while it runs.
     resources: Mutex<Option<Resources>>,
+    /// Whether it has exited so far that it will hand on no more locks.
+    pub left_futexes: AtomicBool,
+    /// Whether it is running its program.
+    pub crossings: Crossings,
     /// Its settings.
     pub settings: Mutex<Settings>,
 }
@@ -91,6 +96,8 @@ impl Thread {
             asleep: AtomicBool::new(false),
             credentials: Mutex::new(credentials),
             resources: Mutex::new(None),
+            left_futexes: AtomicBool::new(false),
+            crossings: Crossings::default(),
             settings: Mutex::new(settings),
         })
     }

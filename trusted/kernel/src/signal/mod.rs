@@ -2,6 +2,7 @@
 
 mod action;
 mod deliver;
+mod file;
 mod frame;
 mod info;
 mod mask;
@@ -16,6 +17,7 @@ use core::cell::Cell;
 pub use action::{Action, Actions, Effect};
 use cloister_platform::CpuFault;
 pub use deliver::InterruptedCall;
+pub use file::SignalFile;
 pub use info::{RawSigInfo, SigInfo};
 pub use pending::Pending;
 pub use set::{Signal, SignalSet};

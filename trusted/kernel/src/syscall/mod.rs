@@ -1,11 +1,14 @@
 //! The system calls. A handler takes typed arguments and returns a `Result`; only the dispatcher turns that into `rax`.
 
+mod aio;
 mod fs;
 mod futex;
 mod identity;
 mod io;
 mod ipc;
 mod memory;
+mod mqueue;
+mod pidfd;
 mod poll;
 mod prctl;
 mod process;
@@ -24,12 +27,15 @@ use crate::prelude::*;
 use crate::signal::InterruptedCall;
 
 const TABLES: &[&[Call]] = &[
+    aio::CALLS,
     fs::CALLS,
     futex::CALLS,
     identity::CALLS,
     io::CALLS,
     ipc::CALLS,
     memory::CALLS,
+    mqueue::CALLS,
+    pidfd::CALLS,
     poll::CALLS,
     prctl::CALLS,
     process::CALLS,

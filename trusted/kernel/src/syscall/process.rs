@@ -49,8 +49,11 @@ struct CloneArguments {
     cgroup: u64,
 }
 
-fn spawn(task: &Task, request: &CloneRequest) -> SysResult {
-    require(!request.has(linux::CLONE_PIDFD), Errno::EINVAL)?;
+fn spawn(task: &Task, request: &CloneRequest, pidfd: usize) -> SysResult {
+    if request.has(linux::CLONE_PIDFD) {
+        require(!request.has(linux::CLONE_PARENT_SETTID) || pidfd != request.parent_tid, Errno::EINVAL)?;
+        return task.spawn_with_pidfd(request, UserPtr::new(pidfd)).map(Widen::widen);
+    }
     Ok(task.spawn(request, |_| Ok(()))?.widen())
 }
 
@@ -59,13 +62,24 @@ fn sys_clone(task: &Task, flags: u32, stack: usize, parent_tid: usize, child_tid
     spawn(
         task,
         &CloneRequest { flags: (flags & !linux::CSIGNAL).into(), exit_signal, stack, parent_tid, child_tid, tls },
+        parent_tid,
     )
 }
 
 fn sys_clone3(task: &Task, arguments: UserPtr<CloneArguments>, size: usize) -> SysResult {
     require(size >= linux::CLONE_ARGS_SIZE_VER0.widen(), Errno::EINVAL)?;
     let CloneArguments {
-        flags, child_tid, parent_tid, exit_signal, stack, stack_size, tls, set_tid, set_tid_size, ..
+        flags,
+        pidfd,
+        child_tid,
+        parent_tid,
+        exit_signal,
+        stack,
+        stack_size,
+        tls,
+        set_tid,
+        set_tid_size,
+        ..
     } = task.memory.read_extensible(arguments, size)?;
     let known = u64::from(!(linux::CLONE_DETACHED | linux::CSIGNAL) | linux::CLONE_NEWTIME);
     require(flags & !(known | linux::CLONE_CLEAR_SIGHAND | linux::CLONE_INTO_CGROUP) == 0, Errno::EINVAL)?;
@@ -75,7 +89,7 @@ fn sys_clone3(task: &Task, arguments: UserPtr<CloneArguments>, size: usize) -> S
     let request = CloneRequest { flags, exit_signal, stack: stack + stack_size, parent_tid, child_tid, tls };
     require(exit_signal.is_none() || !request.has(linux::CLONE_THREAD | linux::CLONE_PARENT), Errno::EINVAL)?;
     require(set_tid == 0, Errno::EPERM)?;
-    spawn(task, &request)
+    spawn(task, &request, pidfd)
 }
 
 fn sys_fork(task: &Task) -> SysResult {
@@ -174,10 +188,17 @@ fn sys_waitid(
         (linux::P_PID, 1..) => Selector::Process(id.unsigned_abs()),
         (linux::P_PGID, 0) => Selector::Group(task.process.group()),
         (linux::P_PGID, 1..) => Selector::Group(id.unsigned_abs()),
+        (linux::P_PIDFD, 0..) => match task.pidfd_process(Fd(id)) {
+            Err(Errno::ESRCH) => return Err(Errno::ECHILD),
+            process => Selector::Process(process?.id),
+        },
         _ => return Err(Errno::EINVAL),
     };
+    let nonblocking = kind == linux::P_PIDFD && task.file(Fd(id))?.flags() & linux::O_NONBLOCK != 0;
+    let waited = task.wait_for_child(selector, if nonblocking { options | linux::WNOHANG } else { options })?;
+    require(waited.is_some() || options & linux::WNOHANG != 0, Errno::EAGAIN)?;
     let mut found = RawSigInfo::default();
-    if let Some(waited) = task.wait_for_child(selector, options)? {
+    if let Some(waited) = waited {
         task.memory.write_optional(usage, &waited.usage.into())?;
         found = waited.process.change_info(task.kernel, Signal::CHLD, waited.change).to_raw();
     }

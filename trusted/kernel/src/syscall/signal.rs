@@ -17,6 +17,8 @@ syscall_table! {
     __NR_rt_sigqueueinfo => full(sys_rt_sigqueueinfo),
     __NR_rt_tgsigqueueinfo => full(sys_rt_tgsigqueueinfo),
     __NR_sigaltstack => full(sys_sigaltstack),
+    // The kernel starts a call again under its own number, so there is never one for this to resume.
+    __NR_restart_syscall => full(|_: &Task| Err(Errno::EINTR)),
     __NR_pause => full(sys_pause),
     __NR_kill => full(sys_kill),
     __NR_tkill => full(|task: &Task, id: i32, signal: u32| signal_thread(task, None, id, signal, None)),

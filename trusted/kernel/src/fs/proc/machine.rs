@@ -6,6 +6,7 @@ use cloister_hostcall::system::Clock;
 use super::Content::{Folder, Link, Text};
 use super::{Row, Subject, line};
 use crate::fs::Jump;
+use crate::ipc::{Kind, messages, posix, segments, semaphores};
 use crate::kernel::{RELEASE, VERSION};
 use crate::prelude::*;
 use crate::process::{MAX_DESCRIPTORS, PID_LIMIT, ticks};
@@ -27,22 +28,49 @@ pub const PROC: &[Row] = &[
     ("stat", Text(stat)),
     ("swaps", Text(|_, _| line("Filename\t\t\t\tType\t\tSize\t\tUsed\t\tPriority"))),
     ("sys", Folder(&[("fs", Folder(FS)), ("kernel", Folder(KERNEL)), ("vm", Folder(VM))])),
+    ("sysvipc", Folder(SYSVIPC)),
     ("thread-self", Link(|task, _| path(&format!("{}/task/{}", task.process.id, task.thread.id)))),
     ("uptime", Text(uptime)),
     ("version", Text(|_, _| line(format_args!("Linux version {RELEASE} {VERSION}")))),
 ];
 
-const FS: &[Row] = &[("file-max", Text(|_, _| line(i64::MAX))), ("nr_open", Text(|_, _| line(MAX_DESCRIPTORS)))];
+const SYSVIPC: &[Row] = &[
+    ("msg", Text(|task, _| Ok(task.kernel.ipc.messages.listing().into()))),
+    ("sem", Text(|task, _| Ok(task.kernel.ipc.semaphores.listing().into()))),
+    ("shm", Text(|task, _| Ok(task.kernel.ipc.segments.listing().into()))),
+];
+
+const MQUEUE: &[Row] = &[
+    ("msg_default", Text(|_, _| line(posix::USUAL.capacity))),
+    ("msg_max", Text(|_, _| line(posix::USUAL.capacity))),
+    ("msgsize_default", Text(|_, _| line(posix::USUAL.longest))),
+    ("msgsize_max", Text(|_, _| line(posix::USUAL.longest))),
+    ("queues_max", Text(|_, _| line(posix::MOST_QUEUES))),
+];
+
+const FS: &[Row] = &[
+    ("aio-max-nr", Text(|_, _| line(crate::aio::MOST_REQUESTS))),
+    ("file-max", Text(|_, _| line(i64::MAX))),
+    ("mqueue", Folder(MQUEUE)),
+    ("nr_open", Text(|_, _| line(MAX_DESCRIPTORS))),
+];
 
 const KERNEL: &[Row] = &[
     ("cap_last_cap", Text(|_, _| line(linux::CAP_LAST_CAP))),
     ("domainname", Text(|task, _| Ok([&task.kernel.names.lock()[1][..], b"\n"].concat()))),
     ("hostname", Text(|task, _| Ok([&task.kernel.names.lock()[0][..], b"\n"].concat()))),
+    ("msgmax", Text(|_, _| line(messages::LONGEST))),
+    ("msgmnb", Text(|_, _| line(messages::USUAL_CAPACITY))),
+    ("msgmni", Text(|_, _| line(messages::Queue::MOST))),
     ("ngroups_max", Text(|_, _| line(linux::NGROUPS_MAX))),
     ("osrelease", Text(|_, _| line(RELEASE))),
     ("ostype", Text(|_, _| line("Linux"))),
     ("pid_max", Text(|_, _| line(PID_LIMIT))),
     ("random", Folder(RANDOM)),
+    ("sem", Text(|_, _| line(semaphores::limits()))),
+    ("shmall", Text(|_, _| line(segments::MOST_BYTES))),
+    ("shmmax", Text(|_, _| line(segments::MOST_BYTES))),
+    ("shmmni", Text(|_, _| line(segments::Segment::MOST))),
     ("version", Text(|_, _| line(VERSION))),
 ];
 

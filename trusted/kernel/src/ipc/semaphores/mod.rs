@@ -15,9 +15,14 @@ use crate::process::Pid;
 use crate::time::Deadline;
 
 /// The most semaphores in a set.
-pub const MOST_IN_SET: usize = 32_000;
+const MOST_IN_SET: usize = 32_000;
 /// The most operations in a call.
 pub const MOST_OPERATIONS: usize = 500;
+
+/// The text of /proc/sys/kernel/sem.
+pub fn limits() -> String {
+    format!("{MOST_IN_SET}\t{}\t{MOST_OPERATIONS}\t{}", Set::MOST * MOST_IN_SET, Set::MOST)
+}
 
 /// `struct semid64_ds`.
 #[derive(FromBytes, IntoBytes, Immutable)]

@@ -7,6 +7,7 @@ mod transfer;
 use copy::*;
 use descriptors::*;
 use transfer::*;
+pub(super) use transfer::{sync_if_asked, with_flags};
 
 use super::syscall_table;
 

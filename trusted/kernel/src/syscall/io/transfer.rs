@@ -64,7 +64,7 @@ pub fn sys_pwritev(task: &Task, fd: Fd, vectors: UserPtr<IoVec>, count: usize, o
 }
 
 /// Adds the `RWF_*` flags to `options`.
-fn with_flags(options: Options, flags: u32) -> Result<Options> {
+pub fn with_flags(options: Options, flags: u32) -> Result<Options> {
     let known = linux::RWF_HIPRI | linux::RWF_DSYNC | linux::RWF_SYNC | linux::RWF_NOWAIT | linux::RWF_APPEND;
     require(flags & !(known | RWF_NOAPPEND) == 0, Errno::EOPNOTSUPP)?;
     let append = match (flags & linux::RWF_APPEND != 0, flags & RWF_NOAPPEND != 0) {
@@ -108,10 +108,15 @@ pub fn sys_pwritev2(
         return Ok(0);
     }
     let written = file.write(task, &mut source, with_flags(options, flags)?)?;
+    sync_if_asked(task, &file, flags).map(|()| written)
+}
+
+/// Does what the `RWF_*` flags ask for after a write.
+pub fn sync_if_asked(task: &Task, file: &OpenFile, flags: u32) -> Result<()> {
     if flags & (linux::RWF_SYNC | linux::RWF_DSYNC) != 0 && file.stat(task)?.kind() == FileKind::Regular {
         file.inner().sync(task, flags & linux::RWF_SYNC == 0)?;
     }
-    Ok(written)
+    Ok(())
 }
 
 pub fn sys_lseek(task: &Task, fd: Fd, offset: i64, whence: u32) -> SysResult {
