@@ -43,6 +43,10 @@ pub struct Boot {
     pub log: Handle,
     /// What the program is told about the machine.
     pub machine: Machine,
+    /// What the application as a whole may use.
+    pub limits: Limits,
+    /// How the owners of the host's files are shown.
+    pub aliases: Aliases,
     /// Whether to log every system call.
     pub trace: bool,
     /// Whether to patch system call sites. Without it, every call traps.
@@ -122,6 +126,38 @@ pub struct Machine {
     pub handles: u64,
     /// The host's /proc/cpuinfo, if it has one.
     pub cpuinfo: Option<Handle>,
+}
+
+/// The limits that the user set.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Limits {
+    /// The bytes of private writable mappings, shared memory and files in memory.
+    pub memory: Option<u64>,
+    /// The threads of all processes.
+    pub threads: Option<u32>,
+}
+
+/// When an ordinary user runs a program as someone else, the two change places as owners of the host's files.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Aliases {
+    /// The two users.
+    pub user: Alias,
+    /// Their groups.
+    pub group: Alias,
+}
+
+/// Two ids that stand for each other.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Alias(pub u32, pub u32);
+
+impl Alias {
+    /// What `id` is on the other side.
+    pub fn swap(self, id: u32) -> u32 {
+        match self {
+            Self(one, other) | Self(other, one) if id == one => other,
+            _ => id,
+        }
+    }
 }
 
 /// A message from the launcher, sent as one byte.

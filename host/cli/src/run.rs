@@ -1,9 +1,11 @@
 //! `cloister run`.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
+use cloister_boot::Limits;
 use cloister_launcher::{Access, Error, Grant, Plan, Request, Variable};
 
 const DIRECT_IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/direct.image"));
@@ -29,7 +31,31 @@ pub struct Options {
     #[arg(long = "env", value_name = "NAME[=VALUE]")]
     #[arg(value_parser = OsStringValueParser::new().try_map(|text| Variable::parse(&text)))]
     variables: Vec<Variable>,
-    /// Log every system call to standard error
+    /// Make a host folder the whole file tree, read-only, in place of the host's system folders
+    #[arg(long, value_name = "DIR")]
+    rootfs: Option<PathBuf>,
+    /// Put a private, writable folder in memory at this path
+    #[arg(long, value_name = "GUEST")]
+    tmpfs: Vec<PathBuf>,
+    /// Start in this folder of the program's file tree
+    #[arg(long, value_name = "GUEST")]
+    workdir: Option<PathBuf>,
+    /// Run as this user, by name or number
+    #[arg(long, value_name = "USER[:GROUP]")]
+    user: Option<String>,
+    /// Tell the program that the machine has this name
+    #[arg(long, value_name = "NAME", value_parser = parse_hostname)]
+    hostname: Option<String>,
+    /// Limit the memory of all processes together, such as 512M or 4G
+    #[arg(long, value_name = "SIZE", value_parser = parse_memory)]
+    memory: Option<u64>,
+    /// Limit the threads of all processes together
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..))]
+    threads: Option<u32>,
+    /// Add the trace and the kernel's messages to this file instead of standard error
+    #[arg(long, value_name = "FILE")]
+    log_file: Option<PathBuf>,
+    /// Log every system call
     #[arg(long)]
     trace: bool,
     /// Trap every system call instead of patching the program's code, which is slower
@@ -51,6 +77,13 @@ pub fn run(options: Options) -> Result<u8, Error> {
         arguments: command.collect(),
         grants: options.grants.0,
         variables: options.variables,
+        root: options.rootfs,
+        memory_folders: options.tmpfs,
+        folder: options.workdir,
+        user: options.user,
+        hostname: options.hostname,
+        limits: Limits { memory: options.memory, threads: options.threads },
+        log_file: options.log_file,
         trace: options.trace,
         patch: !options.no_patch,
     })?;
@@ -63,6 +96,15 @@ pub fn run(options: Options) -> Result<u8, Error> {
         crate::say(format_args!("the files in {folder} are hidden by default; if the program needs them, add --ro ."));
     }
     Ok(status)
+}
+
+fn parse_hostname(name: &str) -> Result<String, &'static str> {
+    (1..=64).contains(&name.len()).then(|| name.into()).ok_or("a host name has from 1 to 64 bytes")
+}
+
+fn parse_memory(text: &str) -> Result<u64, &'static str> {
+    let size = parse_size::Config::new().with_binary().parse_size(text).ok();
+    size.filter(|&size| size >= 1 << 20).ok_or("give a size of at least 1M, such as 512M or 4G")
 }
 
 #[derive(Clone, Copy)]

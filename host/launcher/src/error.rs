@@ -27,6 +27,22 @@ pub enum Error {
         /// The folders that were searched.
         path: OsString,
     },
+    /// `--user` names no one.
+    #[error("{name:?} is not in the program's {file}; check --user, or give a number")]
+    UnknownName {
+        /// The user or group.
+        name: String,
+        /// Where it was looked for.
+        file: &'static str,
+    },
+    /// The log file cannot be opened.
+    #[error("cannot write to {}: {source}; check --log-file", path.display())]
+    Log {
+        /// The file.
+        path: PathBuf,
+        /// The fault.
+        source: io::Error,
+    },
     /// The host lacks something that the platform needs.
     #[error("this machine lacks {feature} ({reason}), which the direct platform needs; see `cloister doctor`")]
     Unsupported {
@@ -53,7 +69,12 @@ impl Error {
     pub fn status(&self) -> u8 {
         match self {
             Self::NotFound { .. } => STATUS_NOT_FOUND,
-            Self::Grant { .. } | Self::Unsupported { .. } | Self::Killed(_) | Self::Host { .. } => STATUS_FAILED,
+            Self::Grant { .. }
+            | Self::UnknownName { .. }
+            | Self::Log { .. }
+            | Self::Unsupported { .. }
+            | Self::Killed(_)
+            | Self::Host { .. } => STATUS_FAILED,
         }
     }
 }

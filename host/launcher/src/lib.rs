@@ -13,6 +13,7 @@ pub mod probe;
 mod spawn;
 mod supervise;
 mod sys;
+mod user;
 mod view;
 
 pub use environment::Variable;

@@ -1,13 +1,15 @@
 //! From what the user asked for to the message that boots the kernel.
 
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
-use cloister_boot::{Boot, Bytes, Content, Entry, Program};
+use cloister_boot::{Alias, Aliases, Boot, Bytes, Content, Entry, Limits, Machine, Program};
+use cloister_hostcall::Handle;
 use rustix::fs::{Mode, OFlags, open};
 
 use crate::environment::{self, Environment};
@@ -15,11 +17,12 @@ use crate::error::Step;
 use crate::install::Finder;
 use crate::spawn::Child;
 use crate::supervise::Supervisor;
+use crate::user::User;
 use crate::view::{Node, View};
 use crate::{Access, Error, Grant, Variable, inherited, probe};
 
-/// Where programs are looked for when there is no `PATH`.
-const DEFAULT_SEARCH_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+/// Where programs are looked for when there is no `PATH`, or the host's is for another tree.
+const DEFAULT_SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// What the user asked for.
 #[derive(Debug)]
@@ -32,6 +35,20 @@ pub struct Request {
     pub grants: Vec<Grant>,
     /// The variables, in the order given.
     pub variables: Vec<Variable>,
+    /// A folder to be the whole file tree, in place of the host's system folders.
+    pub root: Option<PathBuf>,
+    /// Where to put more folders in memory.
+    pub memory_folders: Vec<PathBuf>,
+    /// The folder to start in.
+    pub folder: Option<PathBuf>,
+    /// Who to run as: `USER[:GROUP]`.
+    pub user: Option<String>,
+    /// The name of the machine.
+    pub hostname: Option<String>,
+    /// What the application may use.
+    pub limits: Limits,
+    /// Where the kernel's words go, in place of standard error.
+    pub log_file: Option<PathBuf>,
     /// Whether to log every system call.
     pub trace: bool,
     /// Whether to patch system call sites.
@@ -44,6 +61,7 @@ pub struct Plan {
     request: Request,
     view: View,
     environment: Environment,
+    user: Option<User>,
     /// The file to execute.
     path: PathBuf,
     /// The launcher's current folder.
@@ -56,18 +74,35 @@ impl Plan {
     /// Finds the program, and decides what it sees.
     pub fn new(request: Request) -> Result<Self, Error> {
         let current = std::env::current_dir().step("find the current folder")?;
-        let environment = environment::build(&std::env::vars_os().collect(), &request.variables);
-        let search_path = environment.get(OsStr::new("PATH")).map_or(DEFAULT_SEARCH_PATH.as_ref(), OsString::as_os_str);
+        let mut view = match &request.root {
+            Some(root) => View::with_root(root, &request.grants, &current)?,
+            None => View::new(&request.grants, &current, std::env::home_dir().as_deref())?,
+        };
+        let start = if request.root.is_some() { "/".into() } else { view.enter(&current) };
+        request.memory_folders.iter().try_for_each(|path| view.add_memory(&start.join(path)))?;
+        let folder = request.folder.as_ref().map_or_else(|| start.clone(), |folder| start.join(folder));
 
-        let mut view = View::new(&request.grants, &current, std::env::home_dir().as_deref())?;
-        let folder = view.enter(&current);
+        let text_of = |path: &str| String::from_utf8_lossy(&view.read(path.as_ref()).unwrap_or_default()).into_owned();
+        let look_up = |name: &String| User::look_up(name, &text_of("/etc/passwd"), &text_of("/etc/group"));
+        let user = request.user.as_ref().map(look_up).transpose()?;
+        let mut inherited: Environment = std::env::vars_os().collect();
+        if request.root.is_some() {
+            inherited.insert("PATH".into(), DEFAULT_SEARCH_PATH.into());
+        }
+        if let Some(user) = &user {
+            inherited.insert("HOME".into(), user.home.as_deref().unwrap_or("/").into());
+        }
+        let environment = environment::build(&inherited, &request.variables);
+
+        let search_path = environment.get(OsStr::new("PATH")).map_or(DEFAULT_SEARCH_PATH.as_ref(), OsString::as_os_str);
         let path = Finder { view: &mut view, current: &folder, search_path }.install(&request.program)?;
-        Ok(Self { request, view, environment, path, current, folder })
+        Ok(Self { request, view, environment, user, path, current, folder })
     }
 
-    /// The current folder, if the program does not see the files in it.
+    /// The current folder, if the program starts in it and does not see the files in it.
     pub fn hidden_folder(&self) -> Option<&Path> {
-        self.view.host_path(&self.current).is_none().then_some(&self.current)
+        let starts_there = self.request.root.is_none() && self.request.folder.is_none();
+        (starts_there && self.view.host_path(&self.current).is_none()).then_some(&self.current)
     }
 
     /// Runs the application on the `direct` kernel `image`, and returns its exit status.
@@ -76,7 +111,8 @@ impl Plan {
     /// other thread, and should exit afterwards.
     pub fn run(&self, image: &[u8]) -> Result<u8, Error> {
         probe::require_direct()?;
-        let program = self.program().step("read this process's settings")?;
+        let mut program = self.program().step("read this process's settings")?;
+        let aliases = self.user.as_ref().map(|user| become_user(&mut program, user)).unwrap_or_default();
         let mut child = Child::new().step("prepare the kernel's process")?;
         let (control, kernel_control) = UnixStream::pair().step("make the control socket")?;
         kernel_control.set_nonblocking(true).step("make the control socket")?;
@@ -88,9 +124,10 @@ impl Plan {
             stdio: inherited::stdio(),
             terminal: terminal.ok().map(|terminal| child.give(terminal)),
             control: child.give(kernel_control.into()),
-            log: child.give(io::stderr().as_fd().try_clone_to_owned().step("duplicate standard error")?),
-            machine: inherited::machine(cpuinfo.ok().map(|cpuinfo| child.give(cpuinfo)))
-                .step("describe this machine")?,
+            log: child.give(self.log()?),
+            machine: self.machine(cpuinfo.ok().map(|cpuinfo| child.give(cpuinfo)))?,
+            limits: self.request.limits,
+            aliases,
             trace: self.request.trace,
             patch: self.request.patch,
         };
@@ -100,6 +137,20 @@ impl Plan {
         let status = supervisor.watch(kernel).step("wait for the kernel")?;
         let code = status.exit_status().and_then(|code| u8::try_from(code).ok());
         code.ok_or_else(|| Error::Killed(status.terminating_signal().unwrap_or_default()))
+    }
+
+    fn log(&self) -> Result<OwnedFd, Error> {
+        let Some(path) = &self.request.log_file else {
+            return io::stderr().as_fd().try_clone_to_owned().step("duplicate standard error");
+        };
+        let file = File::options().create(true).append(true).open(path);
+        file.map(OwnedFd::from).map_err(|source| Error::Log { path: path.clone(), source })
+    }
+
+    fn machine(&self, cpuinfo: Option<Handle>) -> Result<Machine, Error> {
+        let host = inherited::machine(cpuinfo).step("describe this machine")?;
+        let memory = host.memory.min(self.request.limits.memory.unwrap_or(u64::MAX));
+        Ok(Machine { hostname: self.request.hostname.as_ref().map_or(host.hostname.clone(), bytes), memory, ..host })
     }
 
     fn program(&self) -> io::Result<Program> {
@@ -112,6 +163,14 @@ impl Plan {
             ..inherited::process()?
         })
     }
+}
+
+/// Makes `program` run as `user`. Root can own the host's files as anyone; an ordinary user's must pass for `user`'s.
+fn become_user(program: &mut Program, user: &User) -> Aliases {
+    let aliases = Aliases { user: Alias(program.uid, user.uid), group: Alias(program.gid, user.gid) };
+    let is_root = program.uid == 0;
+    (program.uid, program.gid, program.groups) = (user.uid, user.gid, user.groups.clone());
+    if is_root { Aliases::default() } else { aliases }
 }
 
 fn entry(path: &Path, node: &Node, child: &mut Child) -> Result<Entry, Error> {

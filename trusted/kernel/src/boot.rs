@@ -41,7 +41,8 @@ impl Kernel {
         let thread =
             Thread::new((FIRST_PID, FIRST_PID), runner, SignalSet::default(), credentials, Settings::default());
         let actions = Arc::new(Mutex::new(Actions::ignoring(SignalSet(first.ignored_signals))));
-        let process = Process::new(self, thread.clone(), Arc::new(Limits::new(first.limits)), actions);
+        let process =
+            Process::new(self, thread.clone(), self.threads.take(1)?, Arc::new(Limits::new(first.limits)), actions);
         self.processes.insert(process.clone());
         process.enforce_cpu_limit(self);
         let start =
@@ -61,7 +62,10 @@ fn prepare(task: &Task, boot: &Boot) -> Result<Box<Program>, (u8, String)> {
     let shown = |path: &[u8]| format!("{}", String::from_utf8_lossy(path).escape_debug());
     fs::build_tree(task, &boot.tree).map_err(|reason| (STATUS_FAILED, reason))?;
     fs::enter_folder(task, &first.folder).map_err(|error| {
-        (STATUS_FAILED, format!("cannot enter {}: {error}; run from another folder", shown(&first.folder)))
+        (
+            STATUS_FAILED,
+            format!("cannot enter {}: {error}; check --workdir, or run from another folder", shown(&first.folder)),
+        )
     })?;
     stream::open_stdio(task, boot)
         .map_err(|error| (STATUS_FAILED, format!("cannot use the standard streams: {error}; check `ulimit -n`")))?;

@@ -5,7 +5,6 @@ use core::fmt;
 use cloister_boot::{Boot, Machine, Report};
 use cloister_hostcall::Handle;
 use cloister_hostcall::streams::Position;
-use cloister_hostcall::system::Watched;
 use cloister_platform::sync::Once;
 use cloister_platform::{Platform, ThreadId};
 
@@ -13,9 +12,11 @@ use crate::fs::Vfs;
 use crate::futex::FutexTable;
 use crate::host::Host;
 use crate::ipc::Ipc;
+use crate::log::Log;
 use crate::memory::{Text, TextCache};
 use crate::prelude::*;
 use crate::process::ProcessTable;
+use crate::quota::Quota;
 use crate::socket::unix;
 use crate::terminal::Terminals;
 use crate::time::Timers;
@@ -50,14 +51,22 @@ pub struct Kernel {
     pub(crate) control: Handle,
     pub(crate) trace: bool,
     pub(crate) patch: bool,
-    /// Where our own words go, and a name to park under while that is full. The lock keeps lines whole.
-    log: Mutex<(Handle, ThreadId)>,
+    pub(crate) log: &'static Log,
+    /// The pages of memory that programs may commit.
+    pub(crate) memory: &'static Quota,
+    /// The threads that may exist.
+    pub(crate) threads: &'static Quota,
 }
 
 impl Kernel {
     /// A kernel with no process. It is never freed. `service` is the thread that will call [`Kernel::serve`].
     pub(crate) fn new(platform: &'static dyn Platform, boot: &Boot, service: ThreadId) -> Result<&'static Self> {
-        let host = Host::new(platform.host());
+        let host = Host::new(platform.host()).with_aliases(boot.aliases);
+        let log = Log::new(host, boot.log, platform.reserve_thread()?);
+        let memory = Quota::from_option(log, "--memory", boot.limits.memory.map(|bytes| bytes / PAGE_SIZE as u64));
+        // As on Linux, files in memory may take half of it, unless the user has set one limit for everything.
+        let files =
+            boot.limits.memory.map_or_else(|| Quota::new(boot.machine.memory / 2 / PAGE_SIZE as u64), |_| memory);
         Ok(Box::leak(Box::new(Self {
             platform,
             host,
@@ -69,7 +78,7 @@ impl Kernel {
             ipc: Ipc::default(),
             texts: TextCache::default(),
             vdso: Arc::new(crate::exec::build_vdso(platform)?),
-            vfs: Vfs::new(platform, host, &boot.machine),
+            vfs: Vfs::new(platform, host, &boot.machine, files),
             timers: Timers::default(),
             terminals: Terminals::default(),
             unix: unix::Namespace::default(),
@@ -77,8 +86,17 @@ impl Kernel {
             control: boot.control,
             trace: boot.trace,
             patch: boot.patch,
-            log: Mutex::new((boot.log, platform.reserve_thread()?)),
+            log,
+            memory,
+            threads: Quota::from_option(log, "--threads", boot.limits.threads.map(u64::from)),
         })))
+    }
+
+    /// The bytes of memory that programs have yet to commit. The host's other users are not counted.
+    pub(crate) fn free_memory(&self) -> u64 {
+        // Without a limit programs may commit far more than they will use, so the count says little.
+        let committed = if self.memory.limit == u64::MAX { 0 } else { self.memory.used() };
+        self.machine.memory.saturating_sub(committed * PAGE_SIZE as u64)
     }
 
     /// The mask of all processors, in whole words: bit N is processor N.
@@ -90,21 +108,7 @@ impl Kernel {
 
     /// Tells the user something, on one line. Escape any text that a program chose.
     pub(crate) fn log(&self, words: fmt::Arguments<'_>) {
-        self.write_log(&format!("cloister: {words}\n"));
-    }
-
-    /// Writes to the log. What the host refuses is lost, as there is nowhere else to say so.
-    pub(crate) fn write_log(&self, text: &str) {
-        let log = self.log.lock();
-        let (handle, sleeper) = *log;
-        let mut rest = text.as_bytes();
-        while !rest.is_empty() {
-            match self.host.write(handle, Position::Stream, rest) {
-                Ok(count @ 1..) => rest = &rest[count..],
-                Err(Errno::EAGAIN) => self.host.park(sleeper, None, &mut [Watched::new(handle, Events::OUT)]),
-                Ok(0) | Err(_) => break,
-            }
-        }
+        self.log.say(words);
     }
 
     /// Tells the launcher something. It is lost if the launcher has stopped listening.

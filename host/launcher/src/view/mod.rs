@@ -16,7 +16,7 @@ use walk::Unshown;
 
 use crate::{Access, Error, Grant};
 
-/// Shown read-only, where the host has them. There is no need for `/sys`: libc can count processors without it.
+/// Shown read-only, where the host has them.
 const SYSTEM: [&str; 9] = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt"];
 
 /// What the kernel provides itself. Only a grant at exactly such a path replaces it.
@@ -60,27 +60,58 @@ pub(crate) struct View {
     nodes: BTreeMap<PathBuf, Node>,
     /// The user's home folder, with no link in it.
     home: Option<PathBuf>,
+    /// Whether only grants may add to it.
+    is_sealed: bool,
 }
 
 impl View {
     /// The system folders, the private ones, and `grants`, whose relative paths start at `current`.
     pub fn new(grants: &[Grant], current: &Path, home: Option<&Path>) -> Result<Self, Error> {
-        let nodes = PRIVATE.into_iter().map(|(path, node)| (path.into(), node)).collect();
-        let mut view = Self { nodes, home: home.and_then(|home| home.canonicalize().ok()) };
+        let mut view = Self::private(home);
         for folder in SYSTEM {
             if let Some(trail) = view.find(folder.as_ref()) {
                 view.keep_links(&trail);
                 view.show(&trail.end);
             }
         }
-        for grant in grants {
-            view.grant(grant, current).map_err(|source| grant.refuse(source))?;
-        }
+        view.grant_all(grants, current)?;
         if let Some(trail) = home.filter(|home| home.is_absolute()).and_then(|home| view.find(home)) {
             view.keep_links(&trail);
             view.add_default(&trail.end, Node::Folder);
         }
         Ok(view)
+    }
+
+    /// The folder `root` as the whole tree, read-only, with the private folders and `grants`. It shows nothing by default.
+    pub fn with_root(root: &Path, grants: &[Grant], current: &Path) -> Result<Self, Error> {
+        let mut view = Self { is_sealed: true, ..Self::private(None) };
+        let grant = Grant { host: root.into(), guest: Some("/".into()), access: Access::Read };
+        view.grant(&grant, current).map_err(|source| Error::Grant { path: root.into(), flag: "--rootfs", source })?;
+        view.grant_all(grants, current)?;
+        Ok(view)
+    }
+
+    fn private(home: Option<&Path>) -> Self {
+        let nodes = PRIVATE.into_iter().map(|(path, node)| (path.into(), node)).collect();
+        Self { nodes, home: home.and_then(|home| home.canonicalize().ok()), is_sealed: false }
+    }
+
+    fn grant_all(&mut self, grants: &[Grant], current: &Path) -> Result<(), Error> {
+        grants.iter().try_for_each(|grant| self.grant(grant, current).map_err(|source| grant.refuse(source)))
+    }
+
+    /// Puts an empty folder in memory at `path`.
+    pub fn add_memory(&mut self, path: &Path) -> Result<(), Error> {
+        let refuse = |source| Error::Grant { path: path.into(), flag: "--tmpfs", source };
+        let end = self.walk(path, Unshown::Absent).map_err(refuse)?.end;
+        end.parent().ok_or_else(|| refuse(io::Error::other("it is the root folder")))?;
+        self.nodes.insert(end, Node::Memory);
+        Ok(())
+    }
+
+    /// The contents of the program's file at `path`, if that is a regular file of the host's.
+    pub fn read(&self, path: &Path) -> Option<Vec<u8>> {
+        fs::read(self.host_path(&self.walk(path, Unshown::Absent).ok()?.end).filter(|file| file.is_file())?).ok()
     }
 
     /// Every node, parents before children.
@@ -119,7 +150,7 @@ impl View {
             Some((mount, Node::Memory)) => mount != path,
             Some(_) => false,
         };
-        if is_free {
+        if is_free && !self.is_sealed {
             self.insert(path, node);
         }
     }

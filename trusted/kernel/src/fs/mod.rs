@@ -53,6 +53,7 @@ pub use walk::{Follow, Path, Resolve, Target};
 
 use crate::host::Host;
 use crate::prelude::*;
+use crate::quota::Quota;
 
 /// The longest name in a folder.
 pub const MAX_NAME: usize = 255;
@@ -106,10 +107,10 @@ struct Tables {
 }
 
 impl Vfs {
-    /// A tree that is one empty, read-only folder.
-    pub fn new(platform: &'static dyn Platform, host: Host, machine: &Machine) -> Self {
+    /// A tree that is one empty, read-only folder. Files in memory take their contents from `pages`.
+    pub fn new(platform: &'static dyn Platform, host: Host, machine: &Machine, pages: &'static Quota) -> Self {
         let tables: &Tables = Box::leak(Box::default());
-        let memory: &tmp::Budget = Box::leak(Box::new(tmp::Budget::new(platform, host, machine.memory / 2)));
+        let memory: &tmp::Budget = Box::leak(Box::new(tmp::Budget::new(platform, host, pages)));
         let [root, unnamed] = [(ROOT_MOUNT, false), (UNNAMED_MOUNT, true)].map(|(id, writable)| {
             let (system, root) = tmp::new(memory, DeviceId { major: 0, minor: FIRST_MINOR + id }, 0o755);
             Mount::new(tables, id, system, root, None, writable)

@@ -3,6 +3,7 @@
 //! No list of errors here holds `EINTR` or a code that restarts a call.
 
 use cloister_abi::{FileKind, FsStat, Metadata};
+use cloister_boot::Aliases;
 use cloister_hostcall::Handle;
 use cloister_hostcall::files::{Change, Detail, Extent, Flush, ListedName, MAX_LISTING, Make, Place};
 use zerocopy::FromBytes;
@@ -64,7 +65,11 @@ fn detail_is_well_formed(detail: Detail<'_>, bytes: &[u8]) -> bool {
 impl Host {
     /// Reads a file's attributes.
     pub fn stat(self, place: Place<'_>) -> Result<Metadata> {
-        self.calls.stat(place).accept(errors!(), well_formed)
+        self.calls.stat(place).accept(errors!(), well_formed).map(|metadata| self.with_our_owner(metadata))
+    }
+
+    fn with_our_owner(self, metadata: Metadata) -> Metadata {
+        Metadata { uid: self.aliases.user.swap(metadata.uid), gid: self.aliases.group.swap(metadata.gid), ..metadata }
     }
 
     /// Reads the attributes of an open file's file system.
@@ -87,7 +92,7 @@ impl Host {
             } else {
                 flags & linux::O_PATH != 0 || !matches!(kind, FileKind::Symlink | FileKind::Socket)
             };
-            Some((handle, well_formed(metadata).filter(|_| expected)?))
+            Some((handle, self.with_our_owner(well_formed(metadata).filter(|_| expected)?)))
         })
     }
 
@@ -135,6 +140,11 @@ impl Host {
 
     /// Changes a file's attributes or length.
     pub fn change(self, place: Place<'_>, change: Change<'_>) -> Result<()> {
+        let Aliases { user, group } = self.aliases;
+        let change = match change {
+            Change::Owner(uid, gid) => Change::Owner(uid.map(|id| user.swap(id)), gid.map(|id| group.swap(id))),
+            other => other,
+        };
         self.calls.change(place, change).accept(CHANGE_ERRORS, Some)
     }
 

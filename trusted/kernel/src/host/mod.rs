@@ -4,8 +4,10 @@ mod files;
 mod streams;
 mod system;
 
+use alloc::boxed::Box;
 use core::sync::atomic::AtomicU64;
 
+use cloister_boot::Aliases;
 use cloister_hostcall::Handle;
 
 /// The host, behind the checks. Clones are cheap and share their state.
@@ -14,12 +16,18 @@ pub struct Host {
     calls: &'static dyn cloister_hostcall::Host,
     /// The latest monotonic time seen, in nanoseconds.
     latest: &'static AtomicU64,
+    aliases: &'static Aliases,
 }
 
 impl Host {
     /// Puts the checks around `calls`.
     pub fn new(calls: &'static dyn cloister_hostcall::Host) -> Self {
-        Self { calls, latest: alloc::boxed::Box::leak(Default::default()) }
+        Self { calls, latest: Box::leak(Box::default()), aliases: Box::leak(Box::default()) }
+    }
+
+    /// Shows the owners of the host's files under other numbers.
+    pub fn with_aliases(self, aliases: Aliases) -> Self {
+        Self { aliases: Box::leak(Box::new(aliases)), ..self }
     }
 
     /// Takes charge of closing `handle`.

@@ -88,10 +88,8 @@ impl Segment {
         // As on a machine that has set no huge pages aside.
         require(flags & SHM_HUGETLB == 0, Errno::ENOMEM)?;
         require(size as u64 <= task.kernel.machine.memory || flags & SHM_NORESERVE != 0, Errno::ENOMEM)?;
-        let object = task.kernel.platform.new_object()?;
-        object.resize(size.next_multiple_of(PAGE_SIZE) as u64)?;
-        let path = format!("/SYSV{key:08x} (deleted)").into_bytes();
-        let label = Arc::new(FileLabel { path, device: DEVICE, inode: id.cast_unsigned().into(), file: None });
+        let (path, id) = (format!("/SYSV{key:08x} (deleted)").into_bytes(), (DEVICE, id.cast_unsigned().into()));
+        let (object, label) = FileLabel::shared_memory(task.kernel, path, id, size.next_multiple_of(PAGE_SIZE))?;
         Ok(Self {
             size,
             object: Arc::downgrade(&object),

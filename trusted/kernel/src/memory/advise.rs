@@ -80,7 +80,7 @@ impl Memory {
 
     /// How many bytes are mapped.
     pub fn size(&self) -> usize {
-        self.state.lock().regions.size
+        self.state.lock().regions.sizes.total
     }
 
     /// Does what `mlock` or `munlock` does.

@@ -5,6 +5,7 @@ use core::ops::Range;
 use cloister_platform::{Advice, Backing, Protection};
 
 use super::layout::{LOW_ZONE, STACK_GUARD, STUB_DISTANCE};
+use super::regions::Sizes;
 use super::{Mapping, Memory, Placement, Region, Role, State, Traits, page_down, page_up};
 use crate::prelude::*;
 
@@ -18,11 +19,15 @@ impl Memory {
         (end <= self.bounds.end).then_some(start..end)
     }
 
-    /// Checks that the process may map `more` bytes.
-    pub(super) fn check_limits(&self, state: &State, more: usize, is_data: bool) -> Result<()> {
-        let within = |size: usize, resource| size.saturating_add(more) as u64 <= self.limits.soft(resource);
-        let data_fits = !is_data || within(state.regions.data_size, linux::RLIMIT_DATA);
-        require(within(state.regions.size, linux::RLIMIT_AS) && data_fits, Errno::ENOMEM)
+    /// Checks that the regions may come to `new`, and takes the memory for that.
+    pub(super) fn check_limits(&self, state: &State, new: Sizes) -> Result<()> {
+        let old = state.regions.sizes;
+        let allowed = |old, new: usize, resource| new <= old || new as u64 <= self.limits.soft(resource);
+        let within = allowed(old.total, new.total, linux::RLIMIT_AS) && allowed(old.data, new.data, linux::RLIMIT_DATA);
+        require(within, Errno::ENOMEM)?;
+        let mut charge = self.charge.lock();
+        let more = ((new.committed / PAGE_SIZE) as u64).saturating_sub(charge.count());
+        charge.grow(more).map_err(|_| Errno::ENOMEM)
     }
 
     pub(super) fn place(
@@ -71,8 +76,7 @@ impl Memory {
         }
         let (label, object) = (mapping.label.clone(), mapping.pages.object());
         let mut region = Region { range: range.clone(), protection, traits, role, label, object, offset, patch: None };
-        let replaced: usize = state.regions.overlapping(&range).map(|old| old.clip(&range).range.len()).sum();
-        self.check_limits(state, length - replaced, region.is_data())?;
+        self.check_limits(state, state.regions.sizes_with(&region))?;
 
         self.unpatch_users_of_stubs(state, &range)?;
         match mapping.text.as_ref().filter(|text| self.can_show(state, text, range.start)) {
@@ -125,12 +129,8 @@ impl Memory {
             }
             for old in state.regions.parts(&mapped).into_iter().filter(|old| old.protection != protection) {
                 require(!(writable && old.traits.contains(Traits::NEVER_WRITABLE)), Errno::EACCES)?;
-                let (was_data, new) = (old.is_data(), Region { protection, ..old });
-                let data_size = (state.regions.data_size + new.range.len()) as u64;
-                require(
-                    was_data || !new.is_data() || data_size <= self.limits.soft(linux::RLIMIT_DATA),
-                    Errno::ENOMEM,
-                )?;
+                let new = Region { protection, ..old };
+                self.check_limits(state, state.regions.sizes_with(&new))?;
                 self.space.protect(new.range.clone(), protection)?;
                 state.regions.insert(new);
             }
@@ -176,7 +176,7 @@ impl Memory {
             let floor = by_limit.max(by_neighbour);
             let step = if stack.role == Role::Stack { STACK_STEP } else { 0 };
             let range = (address >= floor).then(|| page_down(address).saturating_sub(step).max(floor)..bottom)?;
-            self.check_limits(state, range.len(), false).ok()?;
+            self.check_limits(state, state.regions.sizes.plus(Sizes::of(&stack, range.len()))).ok()?;
             self.space.map(range.clone(), stack.protection, Backing::Zero, true).ok()?;
             state.regions.insert(Region { range, ..stack });
             Some(())

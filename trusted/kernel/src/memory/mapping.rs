@@ -1,12 +1,18 @@
 //! Getting a mapping ready. All that involves a file happens here, before the address space is locked.
 
-use cloister_abi::{FileKind, Metadata};
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
+use cloister_abi::{DeviceId, FileKind, Metadata};
 use cloister_hostcall::MAX_TRANSFER;
 use cloister_platform::{MemoryObject, Protection};
 
 use super::{FileLabel, Pages, Role, Text, Traits};
 use crate::file::OpenFile;
 use crate::prelude::*;
+
+/// What the labels of anonymous shared memory give as their file system. No mounted one has this number.
+const SHARED_ZEROS: DeviceId = DeviceId { major: 0, minor: 0xf_fffc };
 
 /// A mapping that has yet to be given an address.
 pub struct Mapping {
@@ -34,9 +40,10 @@ impl Mapping {
 
     /// Pages of zeros that a child shares.
     pub fn shared_zeros(kernel: &Kernel, length: usize, protection: Protection) -> Result<Self> {
-        let object = kernel.platform.new_object()?;
-        object.resize(length as u64)?;
-        Ok(Self::shared_object(object, length, protection))
+        static LAST_NUMBER: AtomicU64 = AtomicU64::new(0);
+        let id = (SHARED_ZEROS, LAST_NUMBER.fetch_add(1, Relaxed) + 1);
+        let (object, label) = FileLabel::shared_memory(kernel, b"/dev/zero (deleted)".into(), id, length)?;
+        Ok(Self::shared_object(object, length, protection).labelled(label))
     }
 
     /// The start of a memory object, shared.
@@ -86,12 +93,11 @@ impl Mapping {
         let is_code = !shared && protection.contains(Protection::EXECUTE) && !protection.contains(Protection::WRITE);
         let patchable = is_code && metadata.kind() == FileKind::Regular && task.memory.state.lock().patching;
         let text = patchable.then(|| task.kernel.texts.get(task, file, &metadata, &pages, (offset, length))).flatten();
-        let (device, inode) = (metadata.device, metadata.inode);
-        let label = FileLabel { path: file.path(task), device, inode, file: shared.then(|| file.clone()) };
+        let label = FileLabel::of_file(file.path(task), &metadata, shared.then(|| file.clone()));
         let mut traits = Traits::empty();
         traits.set(Traits::SHARED, shared);
         traits.set(Traits::NEVER_WRITABLE, !may_write);
-        Ok(Self { traits, pages, offset, label: Some(Arc::new(label)), text, ..Self::zeros(length, protection) })
+        Ok(Self { traits, pages, offset, label: Some(label), text, ..Self::zeros(length, protection) })
     }
 }
 

@@ -31,6 +31,7 @@ use crate::aio;
 use crate::futex::FutexTable;
 use crate::prelude::*;
 use crate::process::Limits;
+use crate::quota::Share;
 
 /// Rounds up to whole pages, unless that overflows.
 pub fn page_up(bytes: usize) -> Option<usize> {
@@ -88,6 +89,8 @@ pub struct Memory {
     /// The limits of the process that made it.
     limits: Arc<Limits>,
     state: Mutex<State>,
+    /// Its share of the application's memory, in pages. It is locked only under `state`.
+    charge: Mutex<Share>,
     /// How many tasks run in it.
     tenants: AtomicUsize,
     /// The threads that wait on its private futexes.
@@ -143,21 +146,19 @@ impl Memory {
             uses_barriers: false,
             image: Arc::default(),
         };
-        Self::with_state(space, layout, limits, state)
+        Self::with_state(space, layout, limits, state, kernel.memory.nothing())
     }
 
-    fn with_state(space: Arc<dyn AddressSpace>, layout: Layout, limits: Arc<Limits>, state: State) -> Arc<Self> {
+    fn with_state(
+        space: Arc<dyn AddressSpace>,
+        layout: Layout,
+        limits: Arc<Limits>,
+        state: State,
+        charge: Share,
+    ) -> Arc<Self> {
         let (tenants, futexes, aio) = Default::default();
-        Arc::new(Self {
-            bounds: space.bounds(),
-            space,
-            layout,
-            limits,
-            state: Mutex::new(state),
-            tenants,
-            futexes,
-            aio,
-        })
+        let (state, charge) = (Mutex::new(state), Mutex::new(charge));
+        Arc::new(Self { bounds: space.bounds(), space, layout, limits, state, charge, tenants, futexes, aio })
     }
 
     /// Counts one more task as running here.
@@ -178,9 +179,10 @@ impl Memory {
     {
         // The lock keeps the list and the pages in step while both are copied.
         let state = self.state.lock();
+        let charge = self.charge.lock().duplicate().map_err(|_| Errno::ENOMEM)?;
         let copy_state = State { locks_future: false, ..state.clone() };
         let make_body = |space| -> ThreadBody {
-            let copy = Self::with_state(space, self.layout.clone(), limits, copy_state);
+            let copy = Self::with_state(space, self.layout.clone(), limits, copy_state, charge);
             let (body, tenancy) = (founder(&copy), copy.enter());
             Box::new(move |cpu| {
                 tenancy.drop_uninherited();
@@ -211,6 +213,7 @@ impl Memory {
     fn edit<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
         let mut state = self.state.lock();
         let result = change(&mut state);
+        self.charge.lock().shrink_to((state.regions.sizes.committed / PAGE_SIZE) as u64);
         let retired = state.regions.take_retired();
         drop(state);
         drop(retired);

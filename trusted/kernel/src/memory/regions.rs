@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use cloister_abi::DeviceId;
+use cloister_abi::{DeviceId, Metadata};
 use cloister_platform::{MemoryObject, Protection};
 
 use super::gaps::Gaps;
@@ -10,6 +10,7 @@ use super::layout::{LOW_ZONE, Layout, STACK_GUARD};
 use super::text::Patch;
 use crate::file::OpenFile;
 use crate::prelude::*;
+use crate::quota::Share;
 
 const HUGE_PAGE: usize = 2 << 20;
 
@@ -59,6 +60,28 @@ pub struct FileLabel {
     pub inode: u64,
     /// The file, for a shared mapping. A private one lets go of it, which spares a host handle for each library.
     pub file: Option<Arc<OpenFile>>,
+    /// The pages of shared memory that is in no file system. They count until the last mapping goes.
+    _charge: Option<Share>,
+}
+
+impl FileLabel {
+    /// The label of a file.
+    pub fn of_file(path: Vec<u8>, metadata: &Metadata, file: Option<Arc<OpenFile>>) -> Arc<Self> {
+        Arc::new(Self { path, device: metadata.device, inode: metadata.inode, file, _charge: None })
+    }
+
+    /// Makes `length` bytes of shared memory, and their label.
+    pub fn shared_memory(
+        kernel: &Kernel,
+        path: Vec<u8>,
+        (device, inode): (DeviceId, u64),
+        length: usize,
+    ) -> Result<(Arc<dyn MemoryObject>, Arc<Self>)> {
+        let charge = kernel.memory.take((length / PAGE_SIZE) as u64).map_err(|_| Errno::ENOMEM)?;
+        let object = kernel.platform.new_object()?;
+        object.resize(length as u64)?;
+        Ok((object, Arc::new(Self { path, device, inode, file: None, _charge: Some(charge) })))
+    }
 }
 
 /// A run of pages that are all alike.
@@ -93,9 +116,14 @@ impl Region {
         self.offset + (address - self.range.start) as u64
     }
 
+    /// Whether the program can fill it with pages that are its own.
+    pub fn is_committed(&self) -> bool {
+        self.protection.contains(Protection::WRITE) && !self.traits.contains(Traits::SHARED)
+    }
+
     /// Whether it counts against `RLIMIT_DATA`.
     pub fn is_data(&self) -> bool {
-        self.protection.contains(Protection::WRITE) && !self.traits.intersects(Traits::SHARED | Traits::GROWS_DOWN)
+        self.is_committed() && !self.traits.contains(Traits::GROWS_DOWN)
     }
 
     /// The part of it that lies in `range`.
@@ -118,15 +146,45 @@ impl Region {
     }
 }
 
+/// The bytes in some regions, by each measure that has a limit.
+#[derive(Clone, Copy, Default)]
+pub struct Sizes {
+    pub total: usize,
+    pub data: usize,
+    pub committed: usize,
+}
+
+impl Sizes {
+    /// The sizes of `length` bytes like those of `region`.
+    pub fn of(region: &Region, length: usize) -> Self {
+        let counted = |counts| if counts { length } else { 0 };
+        Self { total: length, data: counted(region.is_data()), committed: counted(region.is_committed()) }
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            total: self.total + other.total,
+            data: self.data + other.data,
+            committed: self.committed + other.committed,
+        }
+    }
+
+    pub fn minus(self, other: Self) -> Self {
+        Self {
+            total: self.total - other.total,
+            data: self.data - other.data,
+            committed: self.committed - other.committed,
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct Regions {
     /// By end address. Neighbours that are alike are one region.
     by_end: BTreeMap<usize, Region>,
     code: Gaps,
     general: Gaps,
-    /// The bytes in all regions, and in those that are data.
-    pub size: usize,
-    pub data_size: usize,
+    pub sizes: Sizes,
     /// Regions that were taken out and hold a file, which must not be dropped under the lock.
     retired: Vec<Region>,
 }
@@ -134,7 +192,7 @@ pub struct Regions {
 impl Regions {
     pub fn new(layout: &Layout) -> Self {
         let (code, general) = (Gaps::new(layout.code.clone()), Gaps::new(layout.general.clone()));
-        Self { by_end: BTreeMap::new(), code, general, size: 0, data_size: 0, retired: Vec::new() }
+        Self { by_end: BTreeMap::new(), code, general, sizes: Sizes::default(), retired: Vec::new() }
     }
 
     pub fn all(&self) -> impl DoubleEndedIterator<Item = &Region> {
@@ -162,6 +220,16 @@ impl Regions {
     /// Copies of the parts of regions that lie in `range`.
     pub fn parts(&self, range: &Range<usize>) -> Vec<Region> {
         self.overlapping(range).map(|region| region.clip(range)).collect()
+    }
+
+    /// What the sizes would be if `region` were inserted.
+    pub fn sizes_with(&self, region: &Region) -> Sizes {
+        let Range { start, end } = region.range;
+        let replaced = |old: &Region| Sizes::of(old, old.range.end.min(end) - old.range.start.max(start));
+        self.overlapping(&region.range)
+            .map(replaced)
+            .fold(self.sizes, Sizes::minus)
+            .plus(Sizes::of(region, end - start))
     }
 
     pub fn is_free(&self, range: &Range<usize>) -> bool {
@@ -245,15 +313,13 @@ impl Regions {
     }
 
     fn link(&mut self, region: Region) {
-        self.size += region.range.len();
-        self.data_size += if region.is_data() { region.range.len() } else { 0 };
+        self.sizes = self.sizes.plus(Sizes::of(&region, region.range.len()));
         self.by_end.insert(region.range.end, region);
     }
 
     fn unlink(&mut self, end: usize) -> Option<Region> {
         let region = self.by_end.remove(&end)?;
-        self.size -= region.range.len();
-        self.data_size -= if region.is_data() { region.range.len() } else { 0 };
+        self.sizes = self.sizes.minus(Sizes::of(&region, region.range.len()));
         Some(region)
     }
 }

@@ -4,6 +4,7 @@ use core::ops::Range;
 
 use cloister_platform::Backing;
 
+use super::regions::Sizes;
 use super::{Memory, Placement, Region, State, Traits, page_up};
 use crate::prelude::*;
 
@@ -46,7 +47,8 @@ impl Memory {
             require(!kept.is_empty() || region.traits.contains(Traits::SHARED), Errno::EINVAL)?;
             require(!keeps || region.is_anonymous(), Errno::EINVAL)?;
             require(i64::try_from(region.offset + new_length as u64).is_ok(), Errno::EINVAL)?;
-            self.check_limits(state, if keeps { new_length } else { new_length - kept.len() }, region.is_data())?;
+            let growth = Sizes::of(&region, if keeps { new_length } else { new_length - kept.len() });
+            self.check_limits(state, state.regions.sizes.plus(growth))?;
 
             let in_place =
                 self.pages_at(start, new_length).filter(|new| !keeps && state.regions.has_room(&(kept.end..new.end)));

@@ -5,10 +5,11 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use cloister_platform::{Registers, Segments, ThreadBody, ThreadId};
 
+use super::crew::Member;
 use super::{Pid, Process, Resources, Settings, Thread};
 use crate::ipc::UndoList;
 use crate::prelude::*;
-use crate::signal::{Actions, LocalSignals, Pending, Signal};
+use crate::signal::{Actions, LocalSignals, Signal};
 use crate::task::{Start, VforkParent};
 
 /// The arguments of `clone`, in any of its forms.
@@ -99,7 +100,7 @@ impl Task {
         let mut tree = self.kernel.processes.tree.lock();
         let exempt = credentials.user.real == 0 || credentials.capable(linux::CAP_SYS_RESOURCE);
         require(exempt || (tree.threads.len() as u64) < self.process.limits.soft(linux::RLIMIT_NPROC), Errno::EAGAIN)?;
-        let id = tree.next_id()?;
+        let (id, place) = (tree.next_id()?, self.kernel.threads.take(1).map_err(|_| Errno::EAGAIN)?);
         let thread = |process| Thread::new((process, id), runner, self.thread.blocked(), credentials, settings);
 
         let mut crew = self.process.crew.lock();
@@ -107,7 +108,7 @@ impl Task {
         require(!self.interrupted(), Errno::ERESTARTNOINTR)?;
         if request.has(linux::CLONE_THREAD) {
             let thread = thread(self.process.id);
-            crew.add(thread.clone(), Pending::default());
+            crew.add(thread.clone(), place);
             tree.threads.insert(id, thread.clone());
             return Ok((self.process.clone(), thread));
         }
@@ -121,7 +122,8 @@ impl Task {
         drop(crew);
 
         let thread = thread(id);
-        let process = Process::new(self.kernel, thread.clone(), Arc::new(self.process.limits.duplicate()), actions);
+        let process =
+            Process::new(self.kernel, thread.clone(), place, Arc::new(self.process.limits.duplicate()), actions);
         process.group.store(self.process.group(), Relaxed);
         process.session.store(self.process.session(), Relaxed);
         process.crew.lock().ledger.borrows_space = request.has(linux::CLONE_VM);
@@ -246,8 +248,9 @@ impl Task {
         if runner != self.thread.runner {
             crew.close_account(self.kernel);
         }
-        let pending = crew.members.remove(&self.thread.id).map(|member| member.pending).unwrap_or_default();
-        crew.add(thread.clone(), pending);
+        if let Some(member) = crew.members.remove(&self.thread.id) {
+            crew.members.insert(id, Member { thread: thread.clone(), ..member });
+        }
         let ignored = crew.actions.lock().ignored();
         crew.actions = Arc::new(Mutex::new(Actions::ignoring(ignored)));
         (crew.leader, crew.survivor) = (thread.clone(), None);

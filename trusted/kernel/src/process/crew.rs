@@ -2,6 +2,7 @@
 
 use super::{Ledger, Pid, Thread};
 use crate::prelude::*;
+use crate::quota::Share;
 use crate::signal::{Actions, Pending, Signal, SignalSet};
 
 /// How a process ended.
@@ -66,6 +67,8 @@ pub struct Member {
     pub awaited: SignalSet,
     /// Whether it has obeyed the order to stop.
     pub stopped: bool,
+    /// Its place among the application's threads.
+    pub place: Share,
 }
 
 /// What [`Process::crew`](super::Process::crew) guards.
@@ -97,7 +100,7 @@ pub struct Crew {
 }
 
 impl Crew {
-    pub(super) fn new(leader: Arc<Thread>, actions: Arc<Mutex<Actions>>) -> Self {
+    pub(super) fn new(leader: Arc<Thread>, place: Share, actions: Arc<Mutex<Actions>>) -> Self {
         let mut crew = Self {
             members: BTreeMap::new(),
             leader: leader.clone(),
@@ -112,13 +115,14 @@ impl Crew {
             programs: 0,
             ledger: Ledger::default(),
         };
-        crew.add(leader, Pending::default());
+        crew.add(leader, place);
         crew
     }
 
     /// Adds a thread.
-    pub fn add(&mut self, thread: Arc<Thread>, pending: Pending) {
-        self.members.insert(thread.id, Member { thread, pending, awaited: SignalSet::default(), stopped: false });
+    pub fn add(&mut self, thread: Arc<Thread>, place: Share) {
+        let (pending, awaited) = Default::default();
+        self.members.insert(thread.id, Member { thread, pending, awaited, stopped: false, place });
     }
 
     /// Whether `thread` has been told to exit.

@@ -31,6 +31,7 @@ pub use usage::{Ledger, RawUsage, TICKS_PER_SECOND, ticks};
 pub use wait::Selector;
 
 use crate::prelude::*;
+use crate::quota::Share;
 use crate::signal::Actions;
 use crate::time::ProcessTimers;
 use crate::wait::WaitQueue;
@@ -66,7 +67,13 @@ pub struct Process {
 
 impl Process {
     /// A process with one thread and no relatives, until [`ProcessTable::insert`] gives it some.
-    pub fn new(kernel: &Kernel, leader: Arc<Thread>, limits: Arc<Limits>, actions: Arc<Mutex<Actions>>) -> Arc<Self> {
+    pub fn new(
+        kernel: &Kernel,
+        leader: Arc<Thread>,
+        place: Share,
+        limits: Arc<Limits>,
+        actions: Arc<Mutex<Actions>>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             id: leader.id,
             parent: AtomicU32::new(INIT_PID),
@@ -76,7 +83,7 @@ impl Process {
             limits,
             timers: ProcessTimers::default(),
             subreaper: AtomicBool::new(false),
-            crew: Mutex::new(Crew::new(leader, actions)),
+            crew: Mutex::new(Crew::new(leader, place, actions)),
             crew_changed: WaitQueue::default(),
             child_changed: WaitQueue::default(),
             signal_arrived: WaitQueue::default(),

@@ -106,7 +106,7 @@ impl Task {
         let result = self.call(number, arguments);
         let shown = (!self.is_exiting()).then_some(result);
         let call = before.unwrap_or_else(|| trace::format_arguments(number, arguments, shown, &read));
-        self.kernel.write_log(&format!("[{}] {call}{}\n", self.thread.id, trace::format_result(number, shown)));
+        self.kernel.log.write(&format!("[{}] {call}{}\n", self.thread.id, trace::format_result(number, shown)));
         result
     }
 }

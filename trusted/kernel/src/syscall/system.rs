@@ -12,7 +12,7 @@ syscall_table! {
     __NR_uname => full(sys_uname),
     __NR_sethostname => full(|task: &Task, name: UserPtr<u8>, length: u32| set_name(task, 0, name, length)),
     __NR_setdomainname => full(|task: &Task, name: UserPtr<u8>, length: u32| set_name(task, 1, name, length)),
-    __NR_sysinfo => partial(sys_sysinfo, "The load is zero, and all memory counts as free."),
+    __NR_sysinfo => partial(sys_sysinfo, "The load is zero. Without `--memory`, all memory counts as free."),
     __NR_getrandom => full(sys_getrandom),
     __NR_getrlimit => full(sys_getrlimit),
     __NR_setrlimit => full(sys_setrlimit),
@@ -61,7 +61,7 @@ fn sys_sysinfo(task: &Task, out: UserPtr<SystemInfo>) -> SysResult {
     let info = SystemInfo {
         uptime: kernel.host.now(Clock::Monotonic).as_secs(),
         total_memory: kernel.machine.memory,
-        free_memory: kernel.machine.memory,
+        free_memory: kernel.free_memory(),
         threads: kernel.processes.census().0.try_into().unwrap_or(u16::MAX),
         memory_unit: 1,
         ..SystemInfo::default()

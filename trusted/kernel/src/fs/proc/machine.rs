@@ -114,10 +114,9 @@ fn loadavg(task: &Task, _: Subject) -> Result<Vec<u8>> {
     line(format_args!("0.00 0.00 0.00 1/{threads} {last}"))
 }
 
-/// The kernel does not know how much of its memory is in use.
 fn meminfo(task: &Task, _: Subject) -> Result<Vec<u8>> {
-    let total = task.kernel.machine.memory / 1024;
-    let whole = ["MemTotal:", "MemFree:", "MemAvailable:"].map(|name| (name, total));
+    let (total, free) = (task.kernel.machine.memory / 1024, task.kernel.free_memory() / 1024);
+    let whole = [("MemTotal:", total), ("MemFree:", free), ("MemAvailable:", free)];
     let none = ["Buffers:", "Cached:", "SwapCached:", "Active:", "Inactive:", "SwapTotal:", "SwapFree:", "Shmem:"];
     let rows = whole.into_iter().chain(none.map(|name| (name, 0)));
     Ok(rows.flat_map(|(name, size)| format!("{name:16}{size:8} kB\n").into_bytes()).collect())

@@ -38,7 +38,6 @@ fn heading(region: &Region) -> Vec<u8> {
     let (device, inode) = region.label.as_ref().map(|label| (label.device, label.inode)).unwrap_or_default();
     let name = match (&region.label, region.role) {
         (Some(label), _) => escape(&label.path, b"\n"),
-        (None, Role::Plain) if shared => b"/dev/zero (deleted)".into(),
         (None, Role::Plain) => Vec::new(),
         (None, Role::Heap) => b"[heap]".into(),
         (None, Role::Stack) => b"[stack]".into(),

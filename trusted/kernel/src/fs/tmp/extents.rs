@@ -2,9 +2,9 @@
 
 use core::ops::Range;
 
-use super::budget::Share;
 use crate::file::{Sink, Source};
 use crate::prelude::*;
+use crate::quota::Share;
 
 pub const PAGE: u64 = PAGE_SIZE as u64;
 
@@ -183,11 +183,11 @@ impl Extents {
 
 #[cfg(test)]
 mod tests {
-    use super::super::budget::Quota;
     use super::*;
+    use crate::quota::Quota;
 
     fn extents(limit: u64) -> Extents {
-        Extents::new(Box::leak(Box::new(Quota::new(limit))).nothing())
+        Extents::new(Quota::new(limit).nothing())
     }
 
     #[test]

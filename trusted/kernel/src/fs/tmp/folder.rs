@@ -1,9 +1,9 @@
 //! The names in a folder.
 
-use super::budget::Share;
 use super::node::TmpNode;
 use crate::fs::{Listed, Visitor};
 use crate::prelude::*;
+use crate::quota::Share;
 
 /// The position of a folder's first name. Later names get lower ones, so a listing shows the newest first, and one that
 /// is under way never meets a name again after a rename.

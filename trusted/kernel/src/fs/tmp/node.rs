@@ -7,13 +7,13 @@ use core::sync::atomic::Ordering::Relaxed;
 use cloister_abi::{DeviceId, FileKind, Metadata, Timespec};
 
 use super::Tmp;
-use super::budget::Share;
 use super::data::Data;
 use super::file::TmpFile;
 use super::folder::Names;
 use crate::file::{File, OpenFile};
 use crate::fs::{At, Entry, Found, Move, New, Node, Ownership, Update, Visitor};
 use crate::prelude::*;
+use crate::quota::Share;
 use crate::stream::Fifo;
 
 /// What Linux's tmpfs adds to a folder's size for each name.
