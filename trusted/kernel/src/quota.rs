@@ -33,14 +33,6 @@ impl Quota {
         self.used.load(Relaxed)
     }
 
-    #[cold]
-    fn refuse(&self) -> Errno {
-        if let Some((option, log)) = self.hint.lock().take() {
-            log.say(format_args!("the application has reached its limit; to allow more, raise {option}"));
-        }
-        Errno::ENOSPC
-    }
-
     /// How many more may be.
     pub fn free(&self) -> u64 {
         self.limit.saturating_sub(self.used())
@@ -76,11 +68,20 @@ impl Share {
         self.quota.free()
     }
 
+    /// The error for asking more than there is room for. The first time, it tells the user of the option.
+    #[cold]
+    pub fn refuse(&self) -> Errno {
+        if let Some((option, log)) = self.quota.hint.lock().take() {
+            log.say(format_args!("the application has reached its limit; to allow more, raise {option}"));
+        }
+        Errno::ENOSPC
+    }
+
     /// Takes `more`, or fails with `ENOSPC`.
     pub fn grow(&mut self, more: u64) -> Result<()> {
         if more > 0 {
             let add = |used: u64| used.checked_add(more).filter(|&total| total <= self.quota.limit);
-            self.quota.used.fetch_update(Relaxed, Relaxed, add).map_err(|_| self.quota.refuse())?;
+            self.quota.used.fetch_update(Relaxed, Relaxed, add).map_err(|_| self.refuse())?;
             self.count += more;
         }
         Ok(())

@@ -95,7 +95,9 @@ impl Extents {
             let next = self.runs.range(offset + 1..).next().map_or(u64::MAX, |(&next, _)| next);
             let affordable = (pages(old as u64) + self.share.room()).saturating_mul(PAGE);
             length = length.min((next - start).min(affordable).widen());
-            require(start + length as u64 > offset, Errno::ENOSPC)?;
+            if start + length as u64 <= offset {
+                return Err(self.share.refuse());
+            }
         }
         let added = pages(length as u64).saturating_sub(pages(old as u64));
         self.share.grow(added)?;
@@ -147,7 +149,9 @@ impl Extents {
         let (first, end) = (range.start - range.start % PAGE, pages(range.end) * PAGE);
         let runs = self.from(first).take_while(|&(start, _)| start < end);
         let stored: u64 = runs.map(|(start, bytes)| page_end(start, bytes).min(end) - start.max(first)).sum();
-        require(pages(end - first - stored) <= self.share.room(), Errno::ENOSPC)?;
+        if pages(end - first - stored) > self.share.room() {
+            return Err(self.share.refuse());
+        }
         let mut offset = range.start;
         while offset < range.end {
             offset += self.cover(offset, range.end)?.2.len() as u64;
