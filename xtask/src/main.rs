@@ -3,13 +3,15 @@
 #![forbid(unsafe_code)]
 
 mod bench;
+mod conformance;
 mod packages;
 mod test;
 
-use std::process::{Command, ExitCode};
+use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
+use serde_json::Value;
 
 /// The project's checks and benchmarks.
 #[derive(Parser)]
@@ -18,6 +20,7 @@ enum Task {
     /// Install the tools that are missing, then run every linter and every test
     Test,
     Bench(bench::Options),
+    Conformance(conformance::Options),
 }
 
 fn main() -> ExitCode {
@@ -31,6 +34,7 @@ fn perform(task: Task) -> Result<()> {
     match task {
         Task::Test => test::run(),
         Task::Bench(options) => bench::run(&options),
+        Task::Conformance(options) => conformance::run(&options),
     }
 }
 
@@ -48,4 +52,14 @@ fn execute(command: &mut Command) -> Result<()> {
     let status = command.status().with_context(|| format!("cannot start {name}"))?;
     ensure!(status.success(), "{name} failed ({status})");
     Ok(())
+}
+
+/// Builds Cloister for release, and returns the path of its binary.
+fn build_release() -> Result<String> {
+    let mut cargo = command("cargo build --release --package cloister --message-format json-render-diagnostics");
+    let output = cargo.stderr(Stdio::inherit()).output().context("cannot start cargo")?;
+    ensure!(output.status.success(), "the release build failed");
+    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>().flatten();
+    let cloister = messages.filter_map(|message| message["executable"].as_str().map(str::to_owned)).last();
+    cloister.context("cargo named no executable")
 }

@@ -7,12 +7,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail, ensure};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
-use serde_json::Value;
 use tempfile::TempDir;
 
 use super::report::median;
 use super::rows::{System, Work};
-use crate::{command, execute};
+use crate::{build_release, command, execute};
 
 /// How long one measurement repeats its work.
 const SAMPLE: Duration = Duration::from_millis(100);
@@ -29,12 +28,7 @@ pub struct Workbench {
 
 impl Workbench {
     pub fn build() -> Result<Self> {
-        let mut cargo = command("cargo build --release --package cloister --message-format json-render-diagnostics");
-        let output = cargo.stderr(Stdio::inherit()).output().context("cannot start cargo")?;
-        ensure!(output.status.success(), "the release build failed");
-        let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>().flatten();
-        let cloister = messages.filter_map(|message| message["executable"].as_str().map(str::to_owned)).last();
-        let cloister = cloister.context("cargo named no executable")?;
+        let cloister = build_release()?;
 
         // Beside the build, and so on a disk, which /tmp may not be.
         let folder =

@@ -1,0 +1,95 @@
+//! Runs one job where it can neither change the machine nor reach a network. Both systems get the same sandbox.
+
+use std::fs::{self, File};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+
+use super::job::{Ending, Job, REPORT, SCRATCH, Share};
+use crate::command;
+use crate::packages::Package;
+
+/// What the sandbox is made with.
+pub const PACKAGES: &[Package] = &[("bubblewrap", "bwrap")];
+
+const BUBBLEWRAP: &str = "bwrap --die-with-parent --unshare-net --unshare-pid --unshare-ipc --unshare-uts \
+    --cap-drop ALL --dev /dev --proc /proc --mqueue /dev/mqueue \
+    --perms 1777 --tmpfs /tmp --perms 1777 --tmpfs /dev/shm --perms 755 --dir /var --perms 1777 --tmpfs /var/tmp";
+const SYSTEM_FOLDERS: [&str; 7] = ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc", "/sys"];
+/// What root keeps: power over the sandbox's own files and processes, and none over the machine.
+const CAPABILITIES: &str =
+    "CHOWN DAC_OVERRIDE FOWNER FSETID IPC_OWNER KILL MKNOD NET_BIND_SERVICE SETGID SETPCAP SETUID SYS_CHROOT";
+const VARIABLES: [(&str, &str); 3] = [("PATH", "/usr/bin:/usr/sbin"), ("LANG", "C.UTF-8"), ("HOME", "/tmp")];
+/// The job leads a session, as Cloister's first process does. Linux may schedule each session as a group, which would
+/// undo the user's `nice` unless the group is given the same value.
+const PROLOGUE: &str = r#"nice 2>/dev/null >/proc/self/autogroup; exec "$@""#;
+
+/// What a job runs on.
+#[derive(Clone, Copy)]
+pub enum System<'a> {
+    Linux,
+    Cloister { binary: &'a Path, platform: &'a str },
+}
+
+impl<'a> System<'a> {
+    pub fn name(self) -> &'a str {
+        match self {
+            Self::Linux => "linux",
+            Self::Cloister { platform, .. } => platform,
+        }
+    }
+}
+
+/// Runs `job` for at most `limit`, with a throwaway folder inside `folder`. No process outlives it.
+pub fn run(job: &Job, system: System, limit: Duration, folder: &Path) -> Result<Ending> {
+    let throwaway = tempfile::tempdir_in(folder)?;
+    let (scratch, log) = (throwaway.path().join("scratch"), throwaway.path().join("log"));
+    fs::create_dir(&scratch)?;
+    let output = File::options().create_new(true).append(true).open(&log)?;
+    let mut command = sandboxed(job, system, &scratch);
+    command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
+
+    let mut child = command.spawn().context("cannot start bwrap")?;
+    let end = pidfd_open(Pid::from_child(&child), PidfdFlags::empty())?;
+    if poll(&mut [PollFd::new(&end, PollFlags::IN)], Some(&limit.try_into()?))? == 0 {
+        child.kill()?;
+    }
+    let status = child.wait()?.code();
+
+    let text = |path: &Path| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
+    let output = text(&log);
+    ensure!(!output.starts_with("bwrap: "), "the sandbox failed: {}", output.trim());
+    Ok(Ending { status, output, report: text(&scratch.join(Path::new(REPORT).strip_prefix(SCRATCH)?)) })
+}
+
+fn sandboxed(job: &Job, system: System, scratch: &Path) -> Command {
+    let scratch = Share { host: scratch.to_owned(), inside: SCRATCH.to_owned(), writable: true };
+    let shares = || job.shares.iter().chain([&scratch]);
+
+    let mut bwrap = command(BUBBLEWRAP);
+    bwrap.env_clear().envs(VARIABLES).envs(job.variables.iter().cloned());
+    if rustix::process::geteuid().is_root() {
+        bwrap.args(CAPABILITIES.split(' ').flat_map(|name| ["--cap-add".to_owned(), format!("CAP_{name}")]));
+    }
+    bwrap.args(SYSTEM_FOLDERS.iter().flat_map(|folder| ["--ro-bind-try", folder, folder]));
+    for share in shares() {
+        bwrap.arg(if share.writable { "--bind" } else { "--ro-bind" }).arg(&share.host).arg(&share.inside);
+    }
+    if let System::Cloister { binary, .. } = system {
+        bwrap.arg("--ro-bind").arg(binary).arg("/cloister");
+    }
+    bwrap.args(["--remount-ro", "/", "--chdir", job.start_in.as_deref().unwrap_or("/tmp")]);
+    bwrap.args(["--", "setsid", "sh", "-c", PROLOGUE, "sh"]);
+
+    if let System::Cloister { platform, .. } = system {
+        bwrap.args(["/cloister", "run", "--platform", platform]);
+        bwrap.args(shares().flat_map(|share| [if share.writable { "--rw" } else { "--ro" }, &share.inside]));
+        bwrap.args(job.variables.iter().flat_map(|&(name, _)| ["--env", name])).arg("--");
+    }
+    bwrap.args(&job.command);
+    bwrap
+}
