@@ -3,6 +3,7 @@
 #include "streams.h"
 
 #include <sys/sendfile.h>
+#include <sys/socket.h>
 #include <sys/uio.h>
 
 static int file_with(const char *name, const char *text) {
@@ -78,6 +79,21 @@ CASE(splice_waits_for_input_and_sees_its_end) {
     EXITS(child, 0);
     close(b.in);
     KILLED(SPAWN(splice(file_with("from", "x"), NULL, b.out, NULL, 1, 0)), SIGPIPE);
+}
+
+CASE(a_spliced_socket_may_carry_an_end_of_the_pipe) {
+    int pair[2];
+    MUST(socketpair(AF_UNIX, SOCK_STREAM, 0, pair));
+    struct pipe p = pipe_new(0);
+    struct {
+        struct cmsghdr header;
+        int fd;
+    } rights = {{CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS}, p.in};
+    MUST(sendmsg(pair[0], &(struct msghdr){NULL, 0, &(struct iovec){"x", 1}, 1, &rights, sizeof rights, 0}, 0));
+    close(p.in);
+    // Whether the byte gets in before the reader goes is not specified. The call must return.
+    signal(SIGPIPE, SIG_IGN);
+    CHECK(splice(pair[1], NULL, p.out, NULL, 1, 0) == 1 || errno == EPIPE);
 }
 
 CASE(vmsplice_goes_both_ways) {

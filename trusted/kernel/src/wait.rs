@@ -94,12 +94,16 @@ impl WaitQueue {
         if self.0.length.load(SeqCst) == 0 {
             return;
         }
+        // A woken thread often takes this processor at once and leaves the queue, so the lock must be free by then.
+        let (mut first, mut others) = (None, Vec::new());
         for entry in self.0.entries.lock().list.iter().filter(|entry| entry.interest.intersects(events)) {
             match &entry.subscriber {
-                Subscriber::Thread(waker) => waker.wake(),
+                Subscriber::Thread(waker) if first.is_none() => first = Some(*waker),
+                Subscriber::Thread(waker) => others.push(*waker),
                 Subscriber::Listener(listener) => listener.notify(events),
             }
         }
+        first.into_iter().chain(others).for_each(Waker::wake);
     }
 
     /// Wakes everyone.

@@ -5,6 +5,24 @@ use crate::prelude::*;
 
 const DEFAULT_PAGES: usize = 16;
 
+const MAX_POOLED: usize = 256;
+
+/// Pages that pipes have finished with. A busy pipe need not allocate and zero its pages, and an idle one holds none.
+static POOL: Mutex<Vec<Box<[u8]>>> = Mutex::new(Vec::new());
+
+/// A page of stale bytes.
+fn take_page() -> Box<[u8]> {
+    let pooled = POOL.lock().pop();
+    pooled.unwrap_or_else(|| vec![0; PAGE_SIZE].into())
+}
+
+fn return_page(page: Page) {
+    let mut pool = POOL.lock();
+    if pool.len() < MAX_POOLED {
+        pool.push(page.bytes);
+    }
+}
+
 struct Page {
     bytes: Box<[u8]>,
     start: usize,
@@ -23,13 +41,11 @@ pub struct Ring {
     pages: VecDeque<Page>,
     /// The most pages that it holds.
     limit: usize,
-    /// An empty page, kept so that passing short messages allocates nothing.
-    spare: Option<Box<[u8]>>,
 }
 
 impl Default for Ring {
     fn default() -> Self {
-        Self { pages: VecDeque::new(), limit: DEFAULT_PAGES, spare: None }
+        Self { pages: VecDeque::new(), limit: DEFAULT_PAGES }
     }
 }
 
@@ -49,7 +65,7 @@ impl Ring {
 
     /// How many bytes a write is sure to add.
     pub fn room(&self) -> usize {
-        (self.limit - self.pages.len()) * PAGE_SIZE
+        self.limit.saturating_sub(self.pages.len()) * PAGE_SIZE
     }
 
     pub fn capacity(&self) -> usize {
@@ -74,7 +90,7 @@ impl Ring {
             page.start += taken;
             count -= taken;
             if page.start == page.end {
-                self.spare = self.pages.pop_front().map(|page| page.bytes);
+                self.pages.pop_front().into_iter().for_each(return_page);
             }
         }
     }
@@ -108,6 +124,15 @@ impl Ring {
         }
     }
 
+    /// Adds `bytes`, even if that overfills it.
+    pub fn force(&mut self, bytes: &[u8]) {
+        for piece in bytes.chunks(PAGE_SIZE) {
+            let mut bytes = take_page();
+            bytes[..piece.len()].copy_from_slice(piece);
+            self.pages.push_back(Page { bytes, start: 0, end: piece.len(), packet: false });
+        }
+    }
+
     fn append(&mut self, source: &mut Source<'_>, packet: bool) -> Result<()> {
         let odd = source.remaining() % PAGE_SIZE;
         if let Some(last) = self.pages.back_mut().filter(|last| !last.packet && last.end + odd <= PAGE_SIZE) {
@@ -116,7 +141,7 @@ impl Ring {
         }
         while source.remaining() > 0 {
             require(!self.is_full(), Errno::EAGAIN)?;
-            let mut bytes = self.spare.take().unwrap_or_else(|| vec![0; PAGE_SIZE].into());
+            let mut bytes = take_page();
             let end = source.remaining().min(PAGE_SIZE);
             source.read_all(&mut bytes[..end])?;
             self.pages.push_back(Page { bytes, start: 0, end, packet });

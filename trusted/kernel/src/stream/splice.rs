@@ -1,6 +1,6 @@
 //! Moving bytes between a pipe and another file. They are copied, but none is taken that cannot be delivered.
 //!
-//! A pipe's lock is held over the other file's transfer, which does not wait. Of two pipes, the one at the lower
+//! A pipe's lock is held over a write to the other file, which does not wait. Of two pipes, the one at the lower
 //! address is locked first.
 
 use cloister_hostcall::MAX_TRANSFER;
@@ -141,16 +141,17 @@ fn out_of_pipe(task: &Task, input: &Pipe, to: Side<'_>, length: usize) -> Result
 }
 
 fn into_pipe(task: &Task, from: Side<'_>, output: &Pipe, length: usize) -> Result<Attempt> {
-    let mut state = output.state.lock();
+    let state = output.state.lock();
     require(state.readers.open > 0, Errno::EPIPE)?;
     if state.ring.is_full() {
         return Ok(Attempt::NoRoom);
     }
     let mut bytes = vec![0; length.min(state.ring.room()).min(MAX_TRANSFER)];
+    // Reading a socket closes the descriptors that were sent on it, and one may be the last for an end of this pipe.
+    drop(state);
     let result = from.file.read(task, &mut Sink::kernel(&mut bytes), from.without_waiting());
     if let Ok(count @ 1..) = result {
-        state.ring.write(&mut Source::kernel(&bytes[..count]), false)?;
-        drop(state);
+        output.state.lock().ring.force(&bytes[..count]);
         output.queue.wake(Events::READABLE);
     }
     Attempt::of(result, Attempt::NoInput)
