@@ -172,7 +172,8 @@ CASE(closing_wakes_readers_and_writers) {
     EXITS(child, 0);
     pair = pair_new(SOCK_STREAM);
     fill(pair.b, 4096);
-    child = SPAWN(close(pair.a); CHECK(send(pair.b, "x", 1, MSG_NOSIGNAL) == -1 && (errno == EPIPE || errno == ECONNRESET)));
+    child = SPAWN(close(pair.a);
+                  CHECK(send(pair.b, "x", 1, MSG_NOSIGNAL) == -1 && (errno == EPIPE || errno == ECONNRESET)));
     let_it_block();
     close(pair.a);
     EXITS(child, 0);

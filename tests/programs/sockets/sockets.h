@@ -14,7 +14,8 @@
 #define ENDED (READABLE | POLLRDHUP)
 
 // Runs a statement for each type of Unix socket, or for each that has connections.
-#define FOR_TYPES(type, ...) for (int *next_ = (int[]){__VA_ARGS__, 0}, type; (type = *next_++) && (say("type %d", type), 1);)
+#define FOR_TYPES(type, ...) \
+    for (int *next_ = (int[]){__VA_ARGS__, 0}, type; (type = *next_++) && (say("type %d", type), 1);)
 #define EACH_TYPE(type) FOR_TYPES(type, SOCK_STREAM, SOCK_SEQPACKET, SOCK_DGRAM)
 #define EACH_CONNECTED_TYPE(type) FOR_TYPES(type, SOCK_STREAM, SOCK_SEQPACKET)
 #define EACH_PACKET_TYPE(type) FOR_TYPES(type, SOCK_SEQPACKET, SOCK_DGRAM)

@@ -55,9 +55,7 @@ pub fn sys_accept4(task: &Task, fd: Fd, out: UserPtr<u8>, room: UserPtr<i32>, fl
     let (file, flags) = (task.file(fd)?, Flags::new(flags)?);
     let listener = Socket::of(&file)?;
     // A server that is out of descriptors must find the connection still waiting once it has freed one.
-    if task.files().capacity() >= task.descriptor_limit() {
-        task.files().close(Fd::from_index(task.install(file.clone(), true)?))?;
-    }
+    require(task.files().next_free() < task.descriptor_limit(), Errno::EMFILE)?;
     let (socket, peer) = listener.accept(task, file.patience(task, Events::READABLE, false))?;
     if out.non_null().is_some() {
         write_address(task, &peer, out, room)?;
