@@ -33,6 +33,8 @@ mod stream;
 mod syscall;
 mod task;
 mod terminal;
+#[cfg(test)]
+mod tests;
 mod time;
 mod wait;
 
