@@ -14,8 +14,8 @@ use cloister_hostcall::Handle;
 #[derive(Clone, Copy)]
 pub struct Host {
     calls: &'static dyn cloister_hostcall::Host,
-    /// The latest monotonic time seen, in nanoseconds.
-    latest: &'static AtomicU64,
+    /// The latest readings of the precise and the coarse monotonic clock, in nanoseconds.
+    latest: &'static [AtomicU64; 2],
     aliases: &'static Aliases,
 }
 

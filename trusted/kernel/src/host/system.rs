@@ -22,13 +22,15 @@ impl Host {
         watched.ready.check(|ready| Some(ready & (watched.interest | Events::ALWAYS))).unwrap_or_default()
     }
 
-    /// Reads a clock. The time fits in 63 bits of nanoseconds, and precise monotonic time never goes backwards.
+    /// Reads a clock. The time fits in 63 bits of nanoseconds, and neither monotonic clock ever goes backwards.
     pub fn now(self, clock: Clock) -> Duration {
         let reading = self.calls.clock(clock).check(|time| i64::try_from(time.to_duration().ok()?.as_nanos()).ok());
         let nanoseconds = reading.unwrap_or(0).cast_unsigned();
+        let [precise, coarse] = self.latest;
         Duration::from_nanos(match clock {
-            Clock::Monotonic => self.latest.fetch_max(nanoseconds, Relaxed).max(nanoseconds),
-            Clock::MonotonicCoarse | Clock::Realtime | Clock::RealtimeCoarse => nanoseconds,
+            Clock::Monotonic => precise.fetch_max(nanoseconds, Relaxed).max(nanoseconds),
+            Clock::MonotonicCoarse => coarse.fetch_max(nanoseconds, Relaxed).max(nanoseconds),
+            Clock::Realtime | Clock::RealtimeCoarse => nanoseconds,
         })
     }
 
