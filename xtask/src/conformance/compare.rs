@@ -11,6 +11,8 @@ pub struct Tally {
     pub on_linux: usize,
     pub on_both: usize,
     pub left_out: usize,
+    /// Jobs that ran out of time on Linux, whose cases may be missing from the counts.
+    pub late_on_linux: usize,
     /// Differences that are not in the list.
     pub unlisted: Passes,
     /// Cases in the list of differences that passed.
@@ -40,7 +42,11 @@ impl fmt::Display for Tally {
         if let Some(thousandths) = (self.on_both * 1000).checked_div(self.on_linux) {
             write!(out, " ({}.{}%)", thousandths / 10, thousandths % 10)?;
         }
-        write!(out, "; {} left out", self.left_out)
+        write!(out, "; {} left out", self.left_out)?;
+        if self.late_on_linux > 0 {
+            write!(out, "; {} jobs ran out of time on Linux", self.late_on_linux)?;
+        }
+        Ok(())
     }
 }
 
@@ -59,7 +65,7 @@ mod tests {
         let mut tally = Tally::default();
         tally.add(&Lists::parse(lists)?, &passes("same known mended new out"), &passes("same mended extra out"));
         let expected =
-            Tally { on_linux: 4, on_both: 2, left_out: 0, unlisted: passes("new"), mended: passes("mended") };
+            Tally { on_linux: 4, on_both: 2, unlisted: passes("new"), mended: passes("mended"), ..Tally::default() };
         assert_eq!(tally, expected);
         Ok(())
     }

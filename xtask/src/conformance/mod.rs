@@ -42,6 +42,9 @@ pub struct Options {
     /// How many jobs to run at once
     #[arg(long, short, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
     jobs: u16,
+    /// Multiply every time limit by this, for a slow or busy machine
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
+    patience: u16,
     /// Where LTP is installed
     #[arg(long, value_name = "DIR")]
     ltp: Option<PathBuf>,

@@ -26,7 +26,8 @@ const GRACE: Duration = Duration::from_secs(30);
 struct Record {
     /// What was run, by whom and on which Linux. The result holds only while this stays the same.
     conditions: String,
-    time: Duration,
+    /// `None` if it ran out of time.
+    time: Option<Duration>,
     passes: Passes,
 }
 
@@ -60,32 +61,36 @@ impl Runner<'_> {
             }
             for result in results {
                 let (linux, cloister) = result?;
-                tally.add(self.lists, &linux, &cloister);
+                tally.add(self.lists, &linux.passes, &cloister);
+                tally.late_on_linux += usize::from(linux.time.is_none());
             }
             Ok(tally)
         })
     }
 
-    fn run_on_both(&self, job: &Job) -> Result<(Passes, Passes)> {
+    /// Returns Linux's result, and what passed on Cloister.
+    fn run_on_both(&self, job: &Job) -> Result<(Record, Passes)> {
         let linux = match self.saved(job, System::Linux) {
-            Some(record) if !self.options.refresh => record,
+            // One that ran out of time may only have met a busy machine.
+            Some(record) if !self.options.refresh && (record.time.is_some() || self.options.failed) => record,
             _ => self.run(job, System::Linux, job.limit, None)?,
         };
         if self.options.linux_only || linux.passes.is_empty() {
-            return Ok((linux.passes, Passes::new()));
+            return Ok((linux, Passes::new()));
         }
         let system = System::Cloister { binary: self.cloister, platform: &self.options.platform };
+        let limit = linux.time.map_or(job.limit, |time| (time * SLOWDOWN).min(job.limit * 2)) + GRACE;
         let cloister = match self.saved(job, system) {
             Some(record) if self.options.failed && record.passes.is_superset(&linux.passes) => record,
-            _ => self.run(job, system, (linux.time * SLOWDOWN).min(job.limit * 2) + GRACE, Some(&linux.passes))?,
+            _ => self.run(job, system, limit, Some(&linux.passes))?,
         };
-        Ok((linux.passes, cloister.passes))
+        Ok((linux, cloister.passes))
     }
 
     /// Keeps the log, unless every case in `expected` passes.
     fn run(&self, job: &Job, system: System, limit: Duration, expected: Option<&Passes>) -> Result<Record> {
         let start = Instant::now();
-        let ending = sandbox::run(job, system, limit, self.folder)?;
+        let ending = sandbox::run(job, system, limit * self.options.patience.into(), self.folder)?;
         let (time, passes) = (start.elapsed(), self.suite.passes(&job.name, &ending));
         let how = ending.status.map_or("out of time".to_owned(), |status| format!("status {status}"));
         let missing = expected.map_or(0, |expected| expected.difference(&passes).count());
@@ -99,7 +104,7 @@ impl Runner<'_> {
         } else if log.exists() {
             fs::remove_file(&log)?;
         }
-        let record = Record { conditions: conditions(job), time, passes };
+        let record = Record { conditions: conditions(job), time: ending.status.map(|_| time), passes };
         fs::write(self.path(job, system, "json"), serde_json::to_vec_pretty(&record)?)?;
         Ok(record)
     }
