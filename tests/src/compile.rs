@@ -78,3 +78,11 @@ pub fn files_in(folder: &Path, extension: &str) -> Result<Vec<PathBuf>> {
     files.sort();
     Ok(files)
 }
+
+/// The source of every differential program, in order.
+pub fn differential_programs() -> Result<Vec<PathBuf>> {
+    let mut areas = fs::read_dir(PROGRAMS)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    areas.retain(|area| area.is_dir());
+    areas.sort();
+    Ok(areas.iter().map(|area| files_in(area, "c")).collect::<Result<Vec<_>>>()?.concat())
+}

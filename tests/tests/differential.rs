@@ -5,22 +5,17 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
-use cloister_tests::compile::{Linking, PROGRAMS, compile, files_in};
+use cloister_tests::compile::{Linking, PROGRAMS, compile, differential_programs};
 use cloister_tests::configuration::{Configuration, Folder, System, User};
 use cloister_tests::run::{Outcome, Run};
 use cloister_tests::scratch::Scratch;
 use cloister_tests::suite;
 
 fn main() -> Result<ExitCode> {
-    let mut areas = fs::read_dir(PROGRAMS)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
-    areas.retain(|area| area.is_dir());
-    areas.sort();
     let mut tests = Vec::new();
-    for area in areas {
-        for source in files_in(&area, "c")? {
-            let name = source.strip_prefix(PROGRAMS)?.with_extension("").display().to_string();
-            tests.push(suite::test(name, move || compare(&source)));
-        }
+    for source in differential_programs()? {
+        let name = source.strip_prefix(PROGRAMS)?.with_extension("").display().to_string();
+        tests.push(suite::test(name, move || compare(&source)));
     }
     Ok(suite::run(tests))
 }

@@ -1,85 +1,115 @@
-// Names, flags, priorities and affinity.
+// Capabilities, scheduling attributes, personalities, accounts and unsharing.
 // also: user
 #include "test.h"
-#include <sys/prctl.h>
+#include <linux/capability.h>
+#include <sched.h>
+#include <stdint.h>
+#include <sys/fsuid.h>
+#include <sys/personality.h>
+#include <sys/resource.h>
+#include <sys/times.h>
 
-#define NO_PROCESS 0x7ffffff0
+static struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
 
-static char *own_name(void) {
-    static char name[16];
-    MUST(prctl(PR_GET_NAME, name));
-    return name;
+static void drop_capabilities(void) {
+    struct __user_cap_data_struct none[2] = {0};
+    MUST(syscall(SYS_capset, &header, none));
 }
 
-static void *rename_thread(UNUSED void *unused) {
-    EXPECT_STR(own_name(), "a name that is ");
-    OK(prctl(PR_SET_NAME, "worker"));
-    EXPECT_STR(read_file("/proc/thread-self/comm"), "worker\n");
+CASE(capabilities_can_be_given_up_and_not_taken) {
+    struct __user_cap_header_struct unknown = {.version = 1};
+    OK(syscall(SYS_capget, &unknown, NULL));
+    EXPECT(unknown.version, _LINUX_CAPABILITY_VERSION_3);
+    struct __user_cap_data_struct held[2];
+    OK(syscall(SYS_capget, &header, held));
+    CHECK((held[0].effective >> CAP_KILL & 1) == (geteuid() == 0));
+    drop_capabilities();
+    OK(syscall(SYS_capget, &header, held));
+    EXPECT(held[0].permitted | held[1].permitted, 0);
+    held[0].permitted = 1 << CAP_KILL;
+    FAILS(syscall(SYS_capset, &header, held), EPERM);
+    FAILS(syscall(SYS_capget, &header, BAD), EFAULT);
+}
+
+CASE(without_capabilities_names_and_ids_stay) {
+    drop_capabilities();
+    FAILS(sethostname("name", 4), EPERM);
+    FAILS(setdomainname("name", 4), EPERM);
+    gid_t own = getegid();
+    CHECK((gid_t)setfsgid(own + 1) == own && (gid_t)setfsgid(-1) == own);
+}
+
+struct attributes {
+    uint32_t size, policy;
+    uint64_t flags;
+    int32_t nice;
+    uint32_t priority;
+    uint64_t deadline_times[3];
+};
+
+CASE(scheduling_attributes_are_kept) {
+    struct attributes set = {.size = sizeof set, .policy = SCHED_BATCH, .nice = 19}, got;
+    OK(syscall(SYS_sched_setattr, 0, &set, 0));
+    OK(syscall(SYS_sched_getattr, 0, &got, sizeof got, 0));
+    CHECK(got.size == sizeof got && got.policy == SCHED_BATCH && got.nice == 19);
+    EXITS(SPAWN(EXPECT(sched_getscheduler(0), SCHED_BATCH); EXPECT(getpriority(PRIO_PROCESS, 0), 19)), 0);
+    FAILS(syscall(SYS_sched_getattr, 0, &got, 8, 0), EINVAL);
+    OK(sched_setparam(0, &(struct sched_param){0}));
+    FAILS(sched_setparam(0, &(struct sched_param){1}), EINVAL);
+    struct timespec slice;
+    CHECK(sched_rr_get_interval(0, &slice) == 0 && slice.tv_sec == 0);
+    FAILS(sched_rr_get_interval(-1, &slice), EINVAL);
+}
+
+CASE(the_io_priority_is_kept) {
+    const int process = 1, best_effort = 2 << 13;
+    OK(syscall(SYS_ioprio_set, process, 0, best_effort | 7));
+    EXPECT(syscall(SYS_ioprio_get, process, 0), best_effort | 7);
+    FAILS(syscall(SYS_ioprio_set, process, 0, 5 << 13), EINVAL);
+    FAILS(syscall(SYS_ioprio_get, 9, 0), EINVAL);
+}
+
+ROLE(note_address) {
+    FILE *file = fopen("addresses", "a");
+    fprintf(file, "%p\n", __builtin_frame_address(0));
+    fclose(file);
+}
+
+CASE(a_personality_can_turn_off_random_addresses) {
+    OK(personality(ADDR_NO_RANDOMIZE));
+    EXPECT(personality(0xffffffff), ADDR_NO_RANDOMIZE);
+    EXITS(SPAWN(EXEC_ROLE(note_address)), 0);
+    EXITS(SPAWN(EXEC_ROLE(note_address)), 0);
+    void *first, *second;
+    CHECK(sscanf(read_file("addresses"), "%p %p", &first, &second) == 2 && first == second);
+}
+
+static void use_a_tick(void) {
+    struct tms used;
+    do times(&used);
+    while (used.tms_utime + used.tms_stime == 0);
+}
+
+CASE(a_childs_time_counts_once_it_is_waited_for) {
+    struct tms used;
+    clock_t start = times(&used);
+    EXPECT(used.tms_cutime + used.tms_cstime, 0);
+    EXITS(SPAWN(use_a_tick()), 0);
+    CHECK(times(&used) >= start && used.tms_cutime + used.tms_cstime > 0);
+}
+
+static void *unshare_and_change(void *fd) {
+    FAILS(unshare(CLONE_VM), EINVAL);
+    OK(unshare(CLONE_FILES | CLONE_FS));
+    OK(close(*(int *)fd));
+    EXPECT(umask(077), 022);
     return NULL;
 }
 
-CASE(names) {
-    OK(prctl(PR_SET_NAME, "a name that is too long"));
-    thread_join(thread_start(rename_thread, NULL));
-    EXPECT_STR(own_name(), "a name that is ");
-    EXITS(SPAWN(EXPECT_STR(own_name(), "a name that is ")), 0);
-    FAILS(prctl(PR_SET_NAME, BAD), EFAULT);
-    FAILS(prctl(PR_GET_NAME, BAD), EFAULT);
-}
-
-CASE(flags) {
-    FAILS(prctl(9999), EINVAL);
-    EXPECT(prctl(PR_GET_DUMPABLE), 1);
-    CHECK(prctl(PR_SET_DUMPABLE, 0) == 0 && prctl(PR_GET_DUMPABLE) == 0);
-    FAILS(prctl(PR_SET_DUMPABLE, 2), EINVAL);
-    FAILS(prctl(PR_SET_NO_NEW_PRIVS, 0, 0, 0, 0), EINVAL);
-    FAILS(prctl(PR_SET_NO_NEW_PRIVS, 1, 1, 0, 0), EINVAL);
-    OK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-    EXITS(SPAWN(EXPECT(prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0), 1)), 0);
-}
-
-CASE(priorities) {
-    if (geteuid() == 0) MUST(setuid(60001));
-    MUST(setrlimit(RLIMIT_NICE, &(struct rlimit){0, 0}));
-    FAILS(setpriority(9, 0, 0), EINVAL);
-    FAILS(syscall(SYS_getpriority, PRIO_PROCESS, NO_PROCESS), ESRCH);
-    OK(setpriority(PRIO_PROCESS, 0, 100));
-    EXPECT(getpriority(PRIO_PROCESS, 0), 19);
-    EXPECT(syscall(SYS_getpriority, PRIO_PROCESS, getpid()), 1);
-    FAILS(setpriority(PRIO_PROCESS, 0, 18), EACCES);
-    EXITS(SPAWN(MUST(setpgid(0, 0)); EXPECT(getpriority(PRIO_PGRP, 0), 19)), 0);
-}
-
-CASE(policies) {
-    struct sched_param parameters = {.sched_priority = 5};
-    CHECK(sched_getparam(0, &parameters) == 0 && parameters.sched_priority == 0);
-    OK(sched_setscheduler(0, SCHED_OTHER, &parameters));
-    EXPECT(sched_getscheduler(0), SCHED_OTHER);
-    FAILS(sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){1}), EINVAL);
-    FAILS(sched_getscheduler(NO_PROCESS), ESRCH);
-    FAILS(sched_getscheduler(-1), EINVAL);
-    EXPECT(sched_get_priority_max(SCHED_OTHER), 0);
-    EXPECT(sched_get_priority_min(SCHED_FIFO), 1);
-    EXPECT(sched_get_priority_max(SCHED_RR), 99);
-    FAILS(sched_get_priority_max(99), EINVAL);
-    OK(sched_yield());
-}
-
-CASE(affinity) {
-    cpu_set_t allowed, one = {0};
-    OK(sched_getaffinity(0, sizeof allowed, &allowed));
-    int processor = OK(sched_getcpu());
-    CHECK(CPU_ISSET(processor, &allowed));
-    FAILS(sched_setaffinity(0, sizeof one, &one), EINVAL);
-    CPU_SET(processor, &one);
-    OK(sched_setaffinity(0, sizeof one, &one));
-    EXPECT(sched_getcpu(), processor);
-    EXITS(SPAWN(CHECK(sched_getaffinity(0, sizeof allowed, &allowed) == 0 && CPU_EQUAL(&allowed, &one))), 0);
-    EXPECT(MUST(syscall(SYS_sched_getaffinity, 0, sizeof allowed, &allowed)) % 8, 0);
-    FAILS(sched_getaffinity(0, 0, &allowed), EINVAL);
-    FAILS(sched_getaffinity(0, sizeof allowed - 1, &allowed), EINVAL);
-    FAILS(sched_getaffinity(NO_PROCESS, sizeof allowed, &allowed), ESRCH);
-    FAILS(sched_getaffinity(0, sizeof allowed, BAD), EFAULT);
-    FAILS(sched_setaffinity(0, sizeof allowed, BAD), EFAULT);
-    FAILS(syscall(SYS_getcpu, BAD, NULL, NULL), EFAULT);
+CASE(a_thread_can_stop_sharing) {
+    int fd = MUST(open(".", O_RDONLY));
+    thread_join(thread_start(unshare_and_change, &fd));
+    OK(close(fd));
+    EXPECT(umask(0), 022);
+    FAILS(unshare(1), EINVAL);
 }
