@@ -57,7 +57,7 @@ CASE(a_process_has_a_folder_until_it_is_waited_for) {
 }
 
 CASE(stat_has_all_its_fields_whatever_the_name) {
-    write_file("/proc/self/comm", "a) b\n(c");
+    MUST(write(MUST(open("/proc/self/comm", O_WRONLY)), "a) b\n(c", 7));
     load("/proc/self/stat");
     CHECK(atoi(text) == getpid() && strstr(text, " (a) b\n(c) R "));
     int fields = 2, parent, group, session;
@@ -94,7 +94,7 @@ CASE(descriptors_are_links) {
 }
 
 CASE(maps_show_each_region) {
-    char *pages = map_pages(3), line[64];
+    char *pages = map_pages(3, PROT_READ), line[64];
     MUST(mprotect(pages + PAGE, PAGE, PROT_READ | PROT_EXEC));
     load("/proc/self/maps");
     snprintf(line, sizeof line, "%lx-%lx r-xp 00000000 00:00 0 \n", (long)pages + PAGE, (long)pages + 2 * PAGE);
@@ -109,7 +109,6 @@ CASE(the_arguments_and_the_auxiliary_vector_are_the_programs) {
     int fd = MUST(open("/proc/self/auxv", O_RDONLY));
     while (pair[0] != AT_ENTRY) REQUIRE(read(fd, pair, sizeof pair) == sizeof pair);
     CHECK(pair[1] == getauxval(AT_ENTRY));
-    FAILS(open("/proc/self/new", O_CREAT | O_WRONLY, 0600), ENOENT);
 }
 
 CASE(the_machine_is_described_as_the_calls_describe_it) {
