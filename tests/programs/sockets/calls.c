@@ -57,6 +57,12 @@ CASE(a_socket_as_a_file) {
     EXPECT(a.st_mode, S_IFSOCK | 0777);
     CHECK(a.st_uid == geteuid() && a.st_nlink == 1 && a.st_size == 0);
     CHECK(a.st_dev == b.st_dev && a.st_ino != b.st_ino);
+    char path[32], wanted[32];
+    sprintf(path, "/proc/self/fd/%d", pair.a);
+    sprintf(wanted, "socket:[%lu]", a.st_ino);
+    MUST(readlink(path, buffer, 99));
+    EXPECT_STR(buffer, wanted);
+    FAILS(open(path, O_RDWR), ENXIO);
     FAILS(lseek(pair.a, 0, SEEK_SET), ESPIPE);
     FAILS(pread(pair.a, buffer, 1, 0), ESPIPE);
     FAILS(fsync(pair.a), EINVAL);

@@ -14,7 +14,6 @@ impl Kernel {
     /// Runs the service thread, `thread`, for as long as the application lasts.
     pub fn serve(&'static self, thread: ThreadId) {
         loop {
-            self.unix.close_postponed();
             let mut control = [Watched::new(self.control, Events::IN)];
             self.host.park(thread, self.timers.run_due(self), &mut control);
             if Host::ready(&control[0]).is_empty() {

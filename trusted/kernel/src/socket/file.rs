@@ -6,7 +6,7 @@ use cloister_abi::Metadata;
 use cloister_abi::linux::ioctl;
 
 use super::{Outgoing, Socket, net};
-use crate::file::{File, Notifier, OpenFile, Owner, Patience, Sink, Source, Transfer};
+use crate::file::{File, Notifier, OpenFile, Owner, Sink, Source, Transfer};
 use crate::prelude::*;
 
 /// A socket does its own waiting, so that `read` and `write` behave as `recv` and `send` do.
@@ -19,12 +19,7 @@ impl File for Socket {
         if sink.remaining() == 0 {
             return Ok(0);
         }
-        let incoming = self.receive(transfer.task, sink, 0, false, transfer.patience)?;
-        // The caller may be `splice`, which holds the lock of a pipe that closing one of these would take.
-        if !incoming.files.is_empty() && matches!(transfer.patience, Patience::None) {
-            super::unix::close_soon(transfer.task.kernel, incoming.files);
-        }
-        Ok(incoming.length)
+        Ok(self.receive(transfer.task, sink, 0, false, transfer.patience)?.length)
     }
 
     fn write(&self, transfer: &mut Transfer<'_>, source: &mut Source<'_>) -> SysResult {

@@ -7,7 +7,6 @@ use core::mem::take;
 use core::sync::atomic::Ordering::{Acquire, SeqCst};
 use core::sync::atomic::fence;
 
-use super::Namespace;
 use super::endpoint::Endpoint;
 use crate::file::OpenFile;
 use crate::prelude::*;
@@ -37,8 +36,6 @@ struct Table {
     doomed: Vec<Arc<OpenFile>>,
     /// Whether some thread is dropping them.
     is_busy: bool,
-    /// Files that wait for the service thread to drop them.
-    postponed: Vec<Arc<OpenFile>>,
 }
 
 impl Table {
@@ -171,19 +168,5 @@ impl Drop for Parcel {
         let mut table = self.flights.0.lock();
         table.doomed.append(&mut sockets);
         self.flights.work(table, false);
-    }
-}
-
-/// Has the service thread drop `files`, for a caller that may hold a lock which their closing takes.
-pub fn close_soon(kernel: &Kernel, mut files: Vec<Arc<OpenFile>>) {
-    kernel.unix.flights.0.lock().postponed.append(&mut files);
-    kernel.service.wake();
-}
-
-impl Namespace {
-    /// Drops the files that were given to [`close_soon`].
-    pub fn close_postponed(&self) {
-        let files = take(&mut self.flights.0.lock().postponed);
-        drop(files);
     }
 }

@@ -16,7 +16,6 @@ mod send;
 use cloister_abi::linux::ioctl;
 use credentials::Ucred;
 use endpoint::Endpoint;
-pub use flight::close_soon;
 
 use super::{Incoming, Options, Outgoing, Protocol, net, parse};
 use crate::file::{Notifier, Sink, Source};
