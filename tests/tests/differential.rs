@@ -25,20 +25,26 @@ struct Requests {
     /// Each needs a run on Linux of its own to compare with.
     variants: Vec<(Linking, User)>,
     folders: Vec<Folder>,
+    systems: Vec<System>,
 }
 
 impl Requests {
     fn parse(source: &str) -> Result<Self> {
-        let mut requests = Self { variants: vec![(Linking::Pie, User::Current)], folders: vec![Folder::Host] };
+        let mut requests = Self {
+            variants: vec![(Linking::Pie, User::Current)],
+            folders: vec![Folder::Host],
+            systems: System::UNDER_TEST.into(),
+        };
         for word in source.lines().filter_map(|line| line.strip_prefix("// also:")).flat_map(str::split_whitespace) {
             match word {
                 "tmp" => requests.folders.push(Folder::PrivateTmp),
+                "net" => requests.systems.push(System::Cloister(&["--net"])),
                 "non-pie" => requests.variants.push((Linking::NonPie, User::Current)),
                 "static" => requests.variants.push((Linking::Static, User::Current)),
                 "static-pie" => requests.variants.push((Linking::StaticPie, User::Current)),
                 "user" if User::unprivileged() == User::Current => {}
                 "user" => requests.variants.push((Linking::Pie, User::Ordinary)),
-                _ => bail!("unknown word {word:?} after \"also:\"; use tmp, user, non-pie, static or static-pie"),
+                _ => bail!("unknown word {word:?} after \"also:\"; use tmp, net, user, non-pie, static or static-pie"),
             }
         }
         Ok(requests)
@@ -56,7 +62,7 @@ fn compare(source: &Path) -> Result<()> {
     }
     for (binary, linking, user, reference) in references {
         for &folder in &requests.folders {
-            for &system in System::UNDER_TEST {
+            for &system in &requests.systems {
                 let configuration = Configuration { system, user, folder };
                 run(&binary, configuration)
                     .and_then(|outcome| passed(outcome)?.matches(&reference))

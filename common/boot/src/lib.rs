@@ -7,6 +7,8 @@
 
 extern crate alloc;
 
+pub mod network;
+
 use alloc::vec::Vec;
 
 use cloister_hostcall::Handle;
@@ -47,6 +49,8 @@ pub struct Boot {
     pub limits: Limits,
     /// How the owners of the host's files are shown.
     pub aliases: Aliases,
+    /// What it may do on the host's network.
+    pub network: network::Network,
     /// Whether to log every system call.
     pub trace: bool,
     /// Whether to patch system call sites. Without it, every call traps.
@@ -107,6 +111,8 @@ pub enum Content {
     Processes,
     /// The description of the machine, for `/sys`.
     System,
+    /// A read-only file that holds these bytes.
+    Text(Vec<u8>),
     /// An empty folder.
     Folder,
     /// A symbolic link with this target.

@@ -25,6 +25,7 @@ macro_rules! host_calls {
 }
 
 pub mod files;
+pub mod sockets;
 pub mod streams;
 pub mod system;
 mod untrusted;
@@ -32,9 +33,9 @@ mod untrusted;
 pub use untrusted::{BadReply, Reply, Untrusted};
 
 /// Everything that the kernel can ask of its host.
-pub trait Host: files::Files + streams::Streams + system::System + Sync {}
+pub trait Host: files::Files + sockets::Sockets + streams::Streams + system::System + Sync {}
 
-impl<T: files::Files + streams::Streams + system::System + Sync> Host for T {}
+impl<T: files::Files + sockets::Sockets + streams::Streams + system::System + Sync> Host for T {}
 
 /// The host's name for something that it holds open.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
@@ -69,7 +70,7 @@ pub struct Call {
 
 /// Every host call.
 pub fn calls() -> impl Iterator<Item = &'static Call> {
-    [files::CALLS, streams::CALLS, system::CALLS].into_iter().flatten()
+    [files::CALLS, sockets::CALLS, streams::CALLS, system::CALLS].into_iter().flatten()
 }
 
 #[cfg(test)]

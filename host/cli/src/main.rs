@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod doctor;
+mod network;
 mod run;
 
 use std::fmt::Display;

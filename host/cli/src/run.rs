@@ -13,6 +13,7 @@ const DIRECT_IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/direct.ima
 const AFTER_HELP: &str = "\
 The program can read the system folders, the current folder and the place where it is installed.
 It has a private /tmp, and can change nothing of the host's without --rw.
+Its processes can reach each other on loopback, and nothing else without --listen, --connect or --net.
 
 The exit status is the program's, or 128+N if signal N ended it, 125 if Cloister failed,
 126 if the program cannot start and 127 if it was not found.
@@ -27,6 +28,8 @@ Examples:
 pub struct Options {
     #[command(flatten)]
     grants: Grants,
+    #[command(flatten)]
+    network: crate::network::NetworkFlags,
     /// Set a variable, or pass on the host's value of it
     #[arg(long = "env", value_name = "NAME[=VALUE]")]
     #[arg(value_parser = OsStringValueParser::new().try_map(|text| Variable::parse(&text)))]
@@ -76,6 +79,7 @@ pub fn run(options: Options) -> Result<u8, Error> {
         program: command.next().unwrap_or_default(),
         arguments: command.collect(),
         grants: options.grants.0,
+        network: options.network.into(),
         variables: options.variables,
         root: options.rootfs,
         memory_folders: options.tmpfs,

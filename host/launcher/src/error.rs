@@ -19,6 +19,14 @@ pub enum Error {
         /// The fault.
         source: io::Error,
     },
+    /// A name that `--connect` gave has no address.
+    #[error("cannot find {name}: {source}; check --connect")]
+    Lookup {
+        /// The name.
+        name: String,
+        /// The resolver's answer.
+        source: io::Error,
+    },
     /// No folder on `PATH` holds the program.
     #[error("{}: not found on PATH ({}); give its path, or set --env PATH=...", name.display(), path.display())]
     NotFound {
@@ -72,6 +80,7 @@ impl Error {
             Self::Grant { .. }
             | Self::UnknownName { .. }
             | Self::Log { .. }
+            | Self::Lookup { .. }
             | Self::Unsupported { .. }
             | Self::Killed(_)
             | Self::Host { .. } => STATUS_FAILED,

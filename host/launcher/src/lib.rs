@@ -8,6 +8,7 @@ mod error;
 mod grant;
 mod inherited;
 mod install;
+mod network;
 mod plan;
 pub mod probe;
 mod spawn;
@@ -16,7 +17,9 @@ mod sys;
 mod user;
 mod view;
 
+pub use cloister_boot::network::Listen;
 pub use environment::Variable;
 pub use error::Error;
 pub use grant::{Access, Grant};
+pub use network::{Destination, NetworkRequest, parse_listen};
 pub use plan::{Plan, Request};

@@ -8,6 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
+use cloister_boot::network::Network;
 use cloister_boot::{Alias, Aliases, Boot, Bytes, Content, Entry, Limits, Machine, Program};
 use cloister_hostcall::Handle;
 use rustix::fs::{Mode, OFlags, open};
@@ -19,7 +20,7 @@ use crate::spawn::Child;
 use crate::supervise::Supervisor;
 use crate::user::User;
 use crate::view::{Node, View};
-use crate::{Access, Error, Grant, Variable, inherited, probe};
+use crate::{Access, Error, Grant, NetworkRequest, Variable, inherited, probe};
 
 /// Where programs are looked for when there is no `PATH`, or the host's is for another tree.
 const DEFAULT_SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -33,6 +34,8 @@ pub struct Request {
     pub arguments: Vec<OsString>,
     /// The grants, in the order given.
     pub grants: Vec<Grant>,
+    /// What the program may do on the network.
+    pub network: NetworkRequest,
     /// The variables, in the order given.
     pub variables: Vec<Variable>,
     /// A folder to be the whole file tree, in place of the host's system folders.
@@ -60,6 +63,7 @@ pub struct Request {
 pub struct Plan {
     request: Request,
     view: View,
+    network: Network,
     environment: Environment,
     user: Option<User>,
     /// The file to execute.
@@ -96,7 +100,8 @@ impl Plan {
 
         let search_path = environment.get(OsStr::new("PATH")).map_or(DEFAULT_SEARCH_PATH.as_ref(), OsString::as_os_str);
         let path = Finder { view: &mut view, current: &folder, search_path }.install(&request.program)?;
-        Ok(Self { request, view, environment, user, path, current, folder })
+        let network = request.network.resolve(&mut view)?;
+        Ok(Self { request, view, network, environment, user, path, current, folder })
     }
 
     /// The current folder, if the program starts in it and does not see the files in it.
@@ -128,6 +133,7 @@ impl Plan {
             machine: self.machine(cpuinfo.ok().map(|cpuinfo| child.give(cpuinfo)))?,
             limits: self.request.limits,
             aliases,
+            network: self.network.clone(),
             trace: self.request.trace,
             patch: self.request.patch,
         };
@@ -178,6 +184,7 @@ fn entry(path: &Path, node: &Node, child: &mut Child) -> Result<Entry, Error> {
         Node::Granted(host, access) => open_host(host, *access, child)?,
         Node::Shown => open_host(path, Access::Read, child)?,
         Node::Link(target) => Content::Link(bytes(target)),
+        Node::Text(text) => Content::Text(text.clone()),
         Node::Folder => Content::Folder,
         Node::Memory => Content::Memory,
         Node::Devices => Content::Devices,

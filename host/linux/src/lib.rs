@@ -10,6 +10,7 @@ extern crate alloc;
 mod files;
 mod park;
 pub mod raw;
+mod sockets;
 mod streams;
 mod system;
 

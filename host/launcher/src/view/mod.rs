@@ -38,6 +38,8 @@ pub(crate) enum Node {
     Shown,
     /// A copy of the host's link of the same path.
     Link(PathBuf),
+    /// A read-only file that holds these bytes.
+    Text(Vec<u8>),
     /// An empty folder.
     Folder,
     Memory,
@@ -134,6 +136,23 @@ impl View {
             self.add_default(path, Node::Shown);
         }
         self.host_path(path).is_some()
+    }
+
+    /// Puts a read-only file that holds `text` in place of whatever `path` leads to.
+    pub fn replace(&mut self, path: &Path, text: Vec<u8>) -> io::Result<()> {
+        self.walk(path, Unshown::Absent).map(|trail| self.insert(&trail.end, Node::Text(text)))
+    }
+
+    /// Makes `path` lead to what it does on the host, unless a grant says otherwise. In another tree that is a copy.
+    pub fn borrow(&mut self, path: &Path) -> io::Result<()> {
+        if self.is_sealed && self.mount(path).is_some_and(|(mount, _)| mount.parent().is_none()) {
+            return fs::read(path).map_or(Ok(()), |text| self.replace(path, text));
+        }
+        if let Some(trail) = self.find(path) {
+            self.keep_links(&trail);
+            self.show(&trail.end);
+        }
+        Ok(())
     }
 
     /// Copies the links on a trail, so that the path which led there works for the program too.

@@ -1,6 +1,7 @@
 //! The host calls, with every reply checked. Nothing outside this module opens an `Untrusted` value.
 
 mod files;
+mod sockets;
 mod streams;
 mod system;
 
@@ -9,6 +10,7 @@ use core::sync::atomic::AtomicU64;
 
 use cloister_boot::Aliases;
 use cloister_hostcall::Handle;
+pub use sockets::MAX_DATAGRAM;
 
 /// The host, behind the checks. Clones are cheap and share their state.
 #[derive(Clone, Copy)]

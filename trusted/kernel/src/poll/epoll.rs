@@ -97,16 +97,49 @@ impl Set {
     }
 
     fn readiness(&self, task: &Task, held: &mut Held) -> Events {
-        let members = self.members.lock();
+        let members = &mut *self.members.lock();
         let last = self.ready.last_ticket();
-        while let Some(item) = self.ready.first(last).and_then(|key| members.items.get(&key)) {
-            item.marker.unmark();
+        while let Some(key) = self.ready.first(last) {
+            members.items.get(&key).inspect(|item| item.marker.unmark());
+            self.follow(task, members, key, held);
+            let Some(item) = members.items.get(&key) else { break };
             if !item.own_events(task, held).is_empty() || !item.host_events(task).is_empty() {
                 item.marker.mark();
                 return Events::READABLE;
             }
         }
         Events::empty()
+    }
+
+    /// Catches up with a member whose handles come and go, as a socket's do. Returns whether they had changed.
+    fn follow(&self, task: &Task, members: &mut Members, key: Key, held: &mut Held) -> bool {
+        let Some(item) = members.items.get_mut(&key) else { return false };
+        let Some(file) = item.file.upgrade() else { return false };
+        let (mut known, mut is_same) = (item.handles.iter(), true);
+        each_handle(&file, |handle| is_same &= known.next() == Some(&handle));
+        let has_changed = !is_same || known.next().is_some();
+        if has_changed {
+            let mut handles = Vec::new();
+            each_handle(&file, |handle| handles.push(handle));
+            // There is nobody to tell of a failure. What the host was not asked about goes unreported.
+            let _ = self.watch(task, members, key, handles);
+        }
+        held.push(file);
+        has_changed
+    }
+
+    /// Has the host watch `handles` for a member, and no others.
+    fn watch(&self, task: &Task, members: &mut Members, key: Key, handles: Vec<Handle>) -> Result<()> {
+        if !handles.is_empty() {
+            self.need_host(members, task.kernel.host)?;
+        }
+        let item = members.items.get_mut(&key).ok_or(Errno::ENOENT)?;
+        let old = core::mem::replace(&mut item.handles, handles);
+        if let Some(host) = &mut members.host {
+            let mut gone = old.into_iter().filter(|handle| !item.handles.contains(handle));
+            gone.try_for_each(|handle| host.wish(handle, key, None))?;
+        }
+        members.update_host(key)
     }
 
     /// Makes a member listen for what `request` asks.
@@ -123,9 +156,9 @@ impl Set {
         item.interest = Events::from_bits_truncate(request.events) | Events::ALWAYS;
         (item.flags, item.data) = (request.events, request.data);
         item.places.clear();
-        item.handles.clear();
+        let mut handles = Vec::new();
         file.inner().notifiers(&mut |notifier| match notifier {
-            Notifier::Host(handle) => item.handles.push(handle),
+            Notifier::Host(handle) => handles.push(handle),
             _ => {
                 let listener = Subscriber::Listener(item.marker.clone());
                 item.places.extend(notifier.queue(task).map(|queue| queue.subscribe(item.interest, listener)));
@@ -134,10 +167,7 @@ impl Set {
         if !item.own_events(task, held).is_empty() {
             item.marker.notify(item.interest);
         }
-        if !item.handles.is_empty() {
-            self.need_host(members, task.kernel.host)?;
-        }
-        members.update_host(key)
+        self.watch(task, members, key, handles)
     }
 }
 
@@ -149,6 +179,14 @@ impl Drop for Set {
             }
         }
     }
+}
+
+fn each_handle(file: &OpenFile, mut visit: impl FnMut(Handle)) {
+    file.inner().notifiers(&mut |notifier| {
+        if let Notifier::Host(handle) = notifier {
+            visit(handle);
+        }
+    });
 }
 
 /// A file's readiness, for a caller that holds a set's lock.
@@ -268,10 +306,12 @@ impl Epoll {
         let (last, mut count) = (self.0.ready.last_ticket(), 0);
         let mut result = Ok(());
         while let Some(key) = self.0.ready.first(last).filter(|_| count < most) {
+            members.items.get(&key).inspect(|item| item.marker.unmark());
+            let is_stale = self.0.follow(task, members, key, &mut held);
             let Some(item) = members.items.get(&key) else { break };
-            item.marker.unmark();
             let own = item.own_events(task, &mut held);
-            let events = own | news.get(&key).map_or_else(|| item.host_events(task), |&events| events & item.interest);
+            let reported = news.get(&key).filter(|_| !is_stale);
+            let events = own | reported.map_or_else(|| item.host_events(task), |&events| events & item.interest);
             if events.is_empty() {
                 continue;
             }

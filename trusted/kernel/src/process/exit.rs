@@ -129,6 +129,9 @@ impl Kernel {
 
     fn end_process(&self, process: &Process, status: Status) {
         if process.id == FIRST_PID {
+            if status.for_shell() != 0 {
+                self.network.explain_denials(self);
+            }
             return self.host.exit(status.for_shell());
         }
         process.timers.exit(self);

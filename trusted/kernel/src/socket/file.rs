@@ -52,7 +52,12 @@ impl File for Socket {
                 Owner::Thread(id) | Owner::Process(id) => task.memory.write(value, &id.cast_signed())?,
                 Owner::Group(id) => task.memory.write(value, &id.cast_signed().wrapping_neg())?,
             },
-            _ => return self.protocol.ioctl(task, request, argument),
+            _ => {
+                return match self.protocol.ioctl(task, request, argument) {
+                    Err(Errno::ENOTTY) => super::inet::interface_ioctl(task, request, argument),
+                    result => result,
+                };
+            }
         }
         Ok(0)
     }

@@ -2,6 +2,8 @@
 
 pub mod control;
 mod file;
+pub mod inet;
+mod netlink;
 mod options;
 mod protocol;
 mod transfer;
@@ -42,6 +44,8 @@ impl Socket {
         let options = Arc::new(Options::default());
         let protocol = match family {
             net::AF_UNIX => unix::create(task, kind, protocol, options.clone())?,
+            net::AF_INET | net::AF_INET6 => inet::create(task, family, kind, protocol, options.clone())?,
+            net::AF_NETLINK => netlink::create(task, kind, protocol)?,
             _ => return Err(Errno::EAFNOSUPPORT),
         };
         Ok(Self::new(task, protocol, options))

@@ -106,6 +106,12 @@ impl Socket {
                 Some(unix) if unix.next_sender_differs(&incoming.controls)? => Ok(Incoming::default()),
                 _ => attempt(false),
             });
+            // A Unix socket's error is lost here on Linux too.
+            let more = more.inspect_err(|&error| {
+                if self.as_unix().is_none() {
+                    self.report_later(error)
+                }
+            });
             let Ok(more @ Incoming { length: 1.., .. }) = more else { break };
             incoming.length += more.length;
             incoming.files = more.files;

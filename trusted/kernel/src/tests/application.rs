@@ -110,6 +110,7 @@ impl Application {
             ("/sys", Content::System),
         ];
         Boot {
+            network: Default::default(),
             program,
             tree: tree.map(|(path, content)| Entry { path: path.into(), content }).into(),
             stdio: self.stdio.map(Some),

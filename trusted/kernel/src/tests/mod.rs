@@ -10,6 +10,7 @@ mod files;
 mod host_calls;
 mod lies;
 mod memory;
+mod network;
 mod processes;
 mod regions;
 mod signals;

@@ -40,6 +40,16 @@ pub fn with_top(budget: &'static Budget, device: DeviceId, top: New<'_>) -> (Arc
     (Arc::new(system), TmpNode::new(system, top, budget.files.nothing()).found())
 }
 
+/// A file system whose top is a file that holds `text`.
+pub fn with_text(task: &Task, text: &[u8]) -> Result<(Arc<dyn FileSystem>, Found)> {
+    let (budget, device) = (task.kernel.vfs.memory, task.kernel.vfs.new_device());
+    let system: &Tmp = Box::leak(Box::new(Tmp { budget, device, next_inode: AtomicU64::new(1) }));
+    let top = TmpNode::new(system, New::plain(FileKind::Regular, 0o644), budget.files.nothing());
+    let written = top.state.lock().data()?.write(task, 0, &mut crate::file::Source::kernel(text))?;
+    require(written == text.len(), Errno::ENOSPC)?;
+    Ok((Arc::new(system), top.found()))
+}
+
 impl FileSystem for &'static Tmp {
     fn name(&self) -> &'static str {
         "tmpfs"

@@ -3,6 +3,7 @@
 //! Each group of host calls has a file. A new call goes through [`MockHost::reply`], which gives it both abilities.
 
 mod files;
+mod sockets;
 mod streams;
 mod system;
 

@@ -11,14 +11,14 @@ use crate::prelude::*;
 /// What a node has if it is a stream or a watch set.
 #[derive(Default)]
 pub(super) struct Stream {
-    input: VecDeque<u8>,
+    pub input: VecDeque<u8>,
     output: Vec<u8>,
     /// The members of a watch set. It never treats one as edge-triggered, which the seam allows.
     members: BTreeMap<Handle, Interest>,
 }
 
 impl State {
-    fn node_of(&mut self, handle: Handle) -> &mut Node {
+    pub(super) fn node_of(&mut self, handle: Handle) -> &mut Node {
         let node = self.opened(handle).node;
         &mut self.nodes[node]
     }
