@@ -160,7 +160,7 @@ CASE(only_a_stream_raises_sigpipe) {
         MUST(shutdown(pair.a, SHUT_WR));
         int status = type == SOCK_STREAM ? SIGPIPE : 0;
         EXPECT(test_reap(SPAWN(FAILS(send(pair.a, "x", 1, 0), EPIPE))), status);
-        if (type == SOCK_STREAM) EXPECT(test_reap(SPAWN(FAILS(write(pair.a, "x", 1), EPIPE))), status);
+        EXPECT(test_reap(SPAWN(FAILS(write(pair.a, "x", 1), EPIPE))), status);
     }
 }
 

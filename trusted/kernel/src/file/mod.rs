@@ -71,6 +71,11 @@ pub trait File: Any + Send + Sync {
         false
     }
 
+    /// Whether a write that fails with `EPIPE` raises `SIGPIPE` too.
+    fn raises_sigpipe(&self) -> bool {
+        true
+    }
+
     /// The longest that a blocking call waits for `interest`.
     fn timeout(&self, _interest: Events) -> Option<Duration> {
         None

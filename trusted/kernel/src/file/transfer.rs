@@ -132,7 +132,7 @@ impl OpenFile {
                 }
             }
         });
-        if result == Err(Errno::EPIPE) && !options.no_signal {
+        if result == Err(Errno::EPIPE) && !options.no_signal && inner.raises_sigpipe() {
             task.raise(Signal::PIPE);
         }
         if done > 0 { Ok(done) } else { result.map(|()| 0) }

@@ -27,6 +27,10 @@ impl File for Socket {
         self.send(transfer.task, source, &mut Outgoing { flags, ..Outgoing::default() }, transfer.patience)
     }
 
+    fn raises_sigpipe(&self) -> bool {
+        self.is_byte_stream()
+    }
+
     fn timeout(&self, interest: Events) -> Option<Duration> {
         self.options.timeout(interest)
     }

@@ -90,7 +90,7 @@ fn persist(
         });
         moved.transpose().ok_or(Errno::EAGAIN)
     })?;
-    if result == Err(Errno::EPIPE) {
+    if result == Err(Errno::EPIPE) && to.file.inner().raises_sigpipe() {
         task.raise(Signal::PIPE);
     }
     result
