@@ -4,6 +4,7 @@
 
 mod bench;
 mod conformance;
+mod examples;
 mod packages;
 mod test;
 
@@ -21,6 +22,7 @@ enum Task {
     Test,
     Bench(bench::Options),
     Conformance(conformance::Options),
+    Examples(examples::Options),
 }
 
 fn main() -> ExitCode {
@@ -35,6 +37,7 @@ fn perform(task: Task) -> Result<()> {
         Task::Test => test::run(),
         Task::Bench(options) => bench::run(&options),
         Task::Conformance(options) => conformance::run(&options),
+        Task::Examples(options) => examples::run(&options),
     }
 }
 

@@ -1,0 +1,108 @@
+//! A recipe that runs in the background on a port of its own.
+
+use std::fs;
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::path::PathBuf;
+use std::process::{self, Command};
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use anyhow::{Context, Result, ensure};
+use cloister_tests::example::Example;
+use cloister_tests::host::eventually;
+use cloister_tests::run::{Run, Running, TIME_LIMIT};
+use rustix::process::Signal;
+
+/// A port that is free on loopback. It is below those that Linux gives to clients, so none of them takes it meanwhile.
+pub fn free_port() -> Result<u16> {
+    static TRIED: AtomicU32 = AtomicU32::new(0);
+    let candidates = (0..1000).map(|_| 20_000 + (process::id() * 100 + TRIED.fetch_add(1, Ordering::Relaxed)) % 12_000);
+    let mut candidates = candidates.filter_map(|port| u16::try_from(port).ok());
+    candidates.find(|&port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok()).context("no port is free")
+}
+
+/// A server that has started. Dropping it kills it, and shows its log.
+pub struct Server {
+    pub port: u16,
+    running: Option<Running>,
+    log: PathBuf,
+}
+
+impl Server {
+    /// Starts the recipe with these variables, and waits until its port is open.
+    pub fn start(example: &Example, variables: &[(&str, &str)]) -> Result<Self> {
+        Self::start_on(free_port()?, example, variables)
+    }
+
+    /// The same on a given port.
+    pub fn start_on(port: u16, example: &Example, variables: &[(&str, &str)]) -> Result<Self> {
+        // A pipe would fill, since nothing reads it while the clients run.
+        let log = example.folder().join("output");
+        let mut command = example.command("sh")?;
+        command.args(["-c", "exec ./run.sh > output 2>&1"]).env("PORT", port.to_string());
+        let this = Self { port, running: Some(command.envs(variables.iter().copied()).start()?), log };
+        eventually(|| this.connect().map(drop)).context("the server did not open its port")?;
+        Ok(this)
+    }
+
+    /// A new connection, on which no read or write waits for ever.
+    pub fn connect(&self) -> Result<TcpStream> {
+        let stream = TcpStream::connect((Ipv4Addr::LOCALHOST, self.port))?;
+        stream.set_read_timeout(Some(TIME_LIMIT))?;
+        stream.set_write_timeout(Some(TIME_LIMIT))?;
+        Ok(stream)
+    }
+
+    /// A client that takes the port after `-p`.
+    pub fn client(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().env("PATH", "/usr/bin:/bin").args(["-h", "127.0.0.1", "-p", &self.port.to_string()]);
+        command
+    }
+
+    /// All that the recipe has written so far.
+    pub fn log(&self) -> String {
+        String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
+    }
+
+    /// Waits until the log holds `text`.
+    pub fn await_log(&self, text: &str) -> Result<()> {
+        eventually(|| self.log().contains(text).then_some(()).with_context(|| format!("the log lacks {text:?}")))
+    }
+
+    /// Signals the `cloister` command.
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        self.running.as_ref().context("the server has ended")?.signal(signal)
+    }
+
+    /// Sends SIGKILL to the `cloister` command, and waits until nothing listens.
+    pub fn kill(mut self) -> Result<()> {
+        self.signal(Signal::KILL)?;
+        self.running = None;
+        eventually(|| self.connect().err().map(drop).context("the port is still open"))
+    }
+
+    /// Asks the server to stop. It must succeed, and have logged nothing that holds one of `complaints`.
+    pub fn stop(mut self, signal: Signal, complaints: &[&str]) -> Result<()> {
+        self.signal(signal)?;
+        let mut running = self.running.take().context("the server has ended")?;
+        running.allow(TIME_LIMIT);
+        let stopped = running.finish().and_then(|outcome| outcome.success());
+        let log = self.log();
+        stopped.with_context(|| format!("the server did not stop cleanly, and logged:\n{log}"))?;
+        let is_complaint = |line: &&str| complaints.iter().chain(&["cloister:"]).any(|word| line.contains(word));
+        let found: Vec<_> = log.lines().filter(is_complaint).take(20).collect();
+        ensure!(found.is_empty(), "the server complained:\n{}", found.join("\n"));
+        Ok(())
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        // Only a test that has failed leaves its server running.
+        if self.running.is_some() {
+            let log = self.log();
+            let lines: Vec<_> = log.lines().collect();
+            eprintln!("The server's log ends:\n  {}", lines[lines.len().saturating_sub(30)..].join("\n  "));
+        }
+    }
+}

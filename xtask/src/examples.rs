@@ -1,0 +1,42 @@
+//! `cargo xtask examples`: installs the programs that the recipes run, and tests the recipes.
+
+use anyhow::{Result, ensure};
+
+use crate::packages::{self, Package};
+use crate::{command, execute};
+
+/// Test the recipes in examples/, after installing the Debian packages that they need
+#[derive(clap::Args)]
+#[command(after_help = "Debian starts and enables the service of each server that it installs.\n\n\
+                        Example:\n  cargo xtask examples redis")]
+pub struct Options {
+    /// Test only the recipe in examples/NAME
+    name: Option<String>,
+}
+
+const CURL: Package = ("curl", "/usr/bin/curl");
+const WRK: Package = ("wrk", "/usr/bin/wrk");
+
+/// Each folder in `examples/`, and what it and its tests run.
+const RECIPES: &[(&str, &[Package])] = &[
+    ("apache", &[("apache2-bin", "/usr/sbin/apache2"), CURL, WRK]),
+    ("curl", &[CURL, ("openssl", "/usr/bin/openssl")]),
+    ("lighttpd", &[("lighttpd", "/usr/sbin/lighttpd"), CURL, WRK]),
+    ("memcached", &[("memcached", "/usr/bin/memcached")]),
+    ("nginx", &[("nginx", "/usr/sbin/nginx"), CURL, WRK]),
+    ("postgresql", &[("postgresql", "/usr/share/doc/postgresql")]),
+    ("redis", &[("redis-server", "/usr/bin/redis-server")]),
+];
+
+/// Tests one recipe, or all of them.
+pub fn run(options: &Options) -> Result<()> {
+    let chosen: Vec<_> =
+        RECIPES.iter().filter(|(name, _)| options.name.as_ref().is_none_or(|only| only == name)).collect();
+    let names: Vec<_> = RECIPES.iter().map(|&(name, _)| name).collect();
+    ensure!(!chosen.is_empty(), "there is no such example; choose one of {}", names.join(", "));
+    packages::install(chosen.iter().flat_map(|(_, packages)| packages.iter().copied()))?;
+
+    let mut test =
+        command("cargo test --locked --package cloister-tests --no-fail-fast --test servers --test runtimes");
+    execute(test.arg("--").args(options.name.iter().map(|name| format!("{name}/"))))
+}
