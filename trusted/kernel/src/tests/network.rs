@@ -27,6 +27,19 @@ fn guests_talk_without_the_host() {
 }
 
 #[test]
+fn a_low_port_needs_the_capability() {
+    for (user, outcome) in [(0, Ok(0)), (1000, Err(Errno::EACCES))] {
+        let mut application = Application::new(false);
+        application.user = user;
+        application.run(move |guest, _| {
+            let address = guest.push(&[2u8, 0, 3, 255, 127, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0]);
+            let socket = sys!(guest, socket(AF_INET, SOCK_STREAM, 0)).unwrap();
+            assert_eq!(sys!(guest, bind(socket, address, 16)), outcome);
+        });
+    }
+}
+
+#[test]
 fn a_false_count_error_or_address_is_refused() {
     let unchecked = Application::new(false).host;
     let host = Host::new(unchecked);

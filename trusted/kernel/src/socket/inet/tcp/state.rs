@@ -120,7 +120,8 @@ impl State {
                 outlet.peer.map_or(Err(Errno::EISCONN), |peer| outlet.connect(host, peer))
             }
         };
-        if !matches!(outcome, Ok(()) | Err(Errno::EINPROGRESS | Errno::EALREADY | Errno::EISCONN)) {
+        let has_failed = !matches!(outcome, Ok(()) | Err(Errno::EINPROGRESS | Errno::EALREADY | Errno::EISCONN));
+        if has_failed && !matches!(self.phase, Phase::Idle) {
             self.disconnect();
         }
         outcome
