@@ -35,6 +35,11 @@ impl Memory {
             require(state.regions.at(start).is_some(), Errno::EFAULT)?;
             let kept = start..start + old.len().min(new_length);
             self.remove(state, kept.end..old.end)?;
+            if fixed && target == start {
+                // Only an empty range gets here. Linux clears the target, and then finds nothing to move.
+                self.remove(state, start..start + new_length)?;
+                return Err(Errno::EFAULT);
+            }
             if new_length <= old.len() && !fixed && !keeps {
                 return Ok(start);
             }

@@ -77,6 +77,17 @@ fn fork_shares_only_what_is_shared() {
 }
 
 #[test]
+fn a_second_view_of_shared_pages_cannot_replace_the_first() {
+    run(|guest, _| {
+        let first = guest.map(1, MAP_SHARED | MAP_ANONYMOUS, -1);
+        let second = sys!(guest, mremap(first, 0, PAGE_SIZE, MREMAP_MAYMOVE)).unwrap();
+        guest.store(first, &7_u8);
+        assert_eq!(sys!(guest, mremap(first, 0, PAGE_SIZE, MREMAP_MAYMOVE | MREMAP_FIXED, first)), Err(Errno::EFAULT));
+        assert_eq!((guest.load::<u8>(second), signal_for_store(guest, first)), (7, SIGSEGV));
+    });
+}
+
+#[test]
 fn the_stack_grows_to_its_limit() {
     run(|guest, _| {
         let top = guest.registers.get().rsp;
