@@ -88,9 +88,10 @@ pub trait MemoryObject: Any + Send + Sync {
 
 /// The memory of one guest process.
 ///
-/// Only a thread that runs in an address space may call its methods. A guest address is not a kernel address. The
-/// kernel keeps the list of regions: ranges given here are whole pages within [`AddressSpace::bounds`], and dropping an
-/// address space unmaps nothing, since the last reference may go in another process.
+/// Only a thread that runs in an address space may call its methods, other than the three that describe it. A guest
+/// address is not a kernel address. The kernel keeps the list of regions: ranges given here are whole pages within
+/// [`AddressSpace::bounds`], and dropping an address space unmaps nothing, since the last reference may go in another
+/// process.
 pub trait AddressSpace: Send + Sync {
     /// The addresses that the guest may use.
     fn bounds(&self) -> Range<usize>;
@@ -117,7 +118,8 @@ pub trait AddressSpace: Send + Sync {
     fn protect(&self, range: Range<usize>, protection: Protection) -> Result<(), Errno>;
 
     /// Moves the pages of `from` to the start of `to`, which is at least as long and either starts at the same address
-    /// or does not overlap it. The rest of `to` goes on with the backing of the last page.
+    /// or does not overlap it. The rest of `to` goes on with the backing of the last page. If `from` is empty, it
+    /// starts at a shared page, and `to` is a second view from that page on.
     fn remap(&self, from: Range<usize>, to: Range<usize>) -> Result<(), Errno>;
 
     /// Says how mapped pages should be kept.
