@@ -1,0 +1,75 @@
+//! The gate saves only xmm0 to xmm15, so the kernel image must leave all other vector and floating-point state alone.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use cloister_tests::product;
+use cloister_tests::run::Run;
+use cloister_tests::scratch::Scratch;
+
+cloister_tests::suite![the_image_has_no_avx_x87_or_mmx, the_check_finds_each_kind_of_instruction];
+
+/// Each instruction in a file's code, as its bytes and its text.
+fn disassemble(file: &Path) -> Result<Vec<(String, String)>> {
+    let output = Command::new("objdump").args(["-d", "--insn-width=15"]).arg(file).run()?.success()?.stdout;
+    let instruction = |line: &str| {
+        let (bytes, text) = line.split_once(":\t")?.1.split_once('\t')?;
+        Some((bytes.into(), text.into()))
+    };
+    Ok(output.lines().filter_map(instruction).collect())
+}
+
+/// The instructions that could change what the gate does not save.
+fn forbidden(code: &[(String, String)]) -> Vec<&str> {
+    let is_prefix =
+        |byte: &u8| matches!(byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x40..=0x4f | 0x64..=0x67 | 0xf0 | 0xf2 | 0xf3);
+    let is_forbidden = |(bytes, text): &&(String, String)| {
+        let opcode =
+            bytes.split(' ').filter_map(|byte| u8::from_str_radix(byte, 16).ok()).find(|byte| !is_prefix(byte));
+        let (is_vex, is_x87) = (matches!(opcode, Some(0x62 | 0xc4 | 0xc5)), matches!(opcode, Some(0x9b | 0xd8..=0xdf)));
+        // What objdump cannot decode may be anything.
+        is_vex || is_x87 || text.contains("%mm") || ["emms", "femms", "(bad)"].contains(&text.trim())
+    };
+    code.iter().filter(is_forbidden).map(|(_, text)| text.as_str()).collect()
+}
+
+fn the_image_has_no_avx_x87_or_mmx() -> Result<()> {
+    let (command, scratch) = (fs::read(product::binary()?)?, Scratch::new()?);
+    // It is the position-independent x86-64 file inside the command. objdump ignores what follows it.
+    let is_image = |start: &[u8]| start.starts_with(b"\x7fELF\x02") && start.ends_with(&[3, 0, 62, 0]);
+    let start = 1 + command[1..].windows(20).position(is_image).context("the command embeds no image")?;
+    let image = scratch.path().join("image");
+    fs::write(&image, &command[start..])?;
+
+    let code = disassemble(&image)?;
+    ensure!(code.iter().any(|(_, text)| text.starts_with("wrgsbase")), "this is not the image: it has no gate");
+    let found = forbidden(&code);
+    ensure!(found.is_empty(), "the image uses state that the gate does not save:\n{}", found.join("\n"));
+    Ok(())
+}
+
+fn the_check_finds_each_kind_of_instruction() -> Result<()> {
+    const ALLOWED: &str = "movups (%rax),%xmm15; pxor %xmm1,%xmm0; mov $0xc5,%al; xsave64 (%rax)";
+    const FORBIDDEN: [&str; 9] = [
+        "vzeroupper",
+        "vpxor %xmm0,%xmm0,%xmm0",
+        "vmovdqu %fs:(%r8),%ymm0",
+        "vpxord %xmm16,%xmm16,%xmm16",
+        "kmovw %eax,%k1",
+        "fld1",
+        "fldt (%r8)",
+        "movq %rax,%mm0",
+        "emms",
+    ];
+    let scratch = Scratch::new()?;
+    let (source, object) = (scratch.path().join("code.s"), scratch.path().join("code.o"));
+    for (extra, expected) in FORBIDDEN.map(|instruction| (instruction, 1)).into_iter().chain([("", 0)]) {
+        fs::write(&source, format!("{ALLOWED}\n{extra}\n"))?;
+        Command::new("as").arg(&source).arg("-o").arg(&object).run()?.success()?;
+        let code = disassemble(&object)?;
+        ensure!(forbidden(&code).len() == expected, "with \"{extra}\" the check found {:?}", forbidden(&code));
+    }
+    Ok(())
+}
