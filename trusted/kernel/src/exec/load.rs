@@ -14,7 +14,7 @@ const INITIAL_FLAGS: usize = 0x202;
 
 impl Program {
     /// Maps the program, its dynamic linker, the vDSO and the stack, and points `task` at the first instruction.
-    pub(super) fn load(self, task: &Task) -> Result<()> {
+    pub fn load(self, task: &Task) -> Result<()> {
         let (memory, elf) = (&task.memory, &self.main.elf);
         let bias = self.main.map(task, Some(memory.layout.program))?;
         // Stubs lie above the program, so the heap starts above them.

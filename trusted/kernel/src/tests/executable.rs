@@ -3,6 +3,7 @@
 use crate::prelude::*;
 
 pub const ET_EXEC: u16 = 2;
+pub const ET_DYN: u16 = 3;
 const PT_LOAD: u32 = 1;
 const PT_INTERP: u32 = 3;
 const PT_GNU_STACK: u32 = 0x6474_e551;

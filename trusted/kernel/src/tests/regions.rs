@@ -206,7 +206,7 @@ impl Model<'_> {
 
 #[test]
 fn the_regions_and_the_platform_follow_the_model() {
-    for seed in 0..4 {
+    for seed in super::seeds(4) {
         Application::new(false).run(move |guest, application| {
             // Without random addresses the heap starts just above the program.
             sys!(guest, personality(0x4_0000)).unwrap();

@@ -28,7 +28,8 @@ pub struct Mock {
     has_gate: bool,
     this: sync::Once<&'static Self>,
     routines: Mutex<Vec<cpu::Routine>>,
-    threads: Mutex<BTreeSet<u32>>,
+    /// The threads that are reserved, and whether each has started.
+    threads: Mutex<BTreeMap<u32, bool>>,
     next_thread: AtomicU32,
     random: Mutex<fastrand::Rng>,
     /// How many address spaces have been made.
@@ -60,8 +61,13 @@ impl Mock {
         });
     }
 
+    /// Whether every task is asleep.
+    pub fn is_idle(&self) -> bool {
+        self.threads.lock().iter().all(|(&thread, &started)| !started || self.host.is_asleep(ThreadId(thread)))
+    }
+
     fn start(&'static self, space: Arc<Space>, thread: ThreadId, body: ThreadBody) {
-        assert!(self.threads.lock().contains(&thread.0), "{thread:?} is not reserved");
+        assert_eq!(self.threads.lock().insert(thread.0, true), Some(false), "{thread:?} is not reserved");
         self.background(move || {
             space.move_in();
             body(Box::new(cpu::ScriptedCpu::new(self, space, thread)));
@@ -79,12 +85,12 @@ impl Platform for Mock {
         let mut threads = self.threads.lock();
         require(threads.len() < MAX_THREADS, Errno::EAGAIN)?;
         let name = self.next_thread.fetch_add(1, SeqCst);
-        threads.insert(name);
+        threads.insert(name, false);
         Ok(ThreadId(name))
     }
 
     fn release_thread(&self, thread: ThreadId) {
-        assert!(self.threads.lock().remove(&thread.0), "{thread:?} is not reserved");
+        assert!(self.threads.lock().remove(&thread.0).is_some(), "{thread:?} is not reserved");
     }
 
     fn spawn(&self, thread: ThreadId, founder: Founder<'_>) -> Result<()> {

@@ -17,6 +17,7 @@ const MONOTONIC: Duration = Duration::from_secs(1000);
 
 #[derive(Default)]
 pub(super) struct Sleeper {
+    parked: bool,
     unparked: bool,
     interrupted: bool,
 }
@@ -58,7 +59,7 @@ impl MockHost {
 
     /// The platform's interrupt, which the host cannot drop.
     pub fn interrupt(&self, thread: ThreadId) {
-        *self.state().sleeper(thread) = Sleeper { unparked: true, interrupted: true };
+        *self.state().sleeper(thread) = Sleeper { parked: false, unparked: true, interrupted: true };
         self.changed.notify_all();
     }
 
@@ -67,6 +68,11 @@ impl MockHost {
         let mut state = self.state();
         state.halt_if_over();
         std::mem::take(&mut state.sleeper(thread).interrupted)
+    }
+
+    /// Whether `thread` is parked, with nothing on its way to wake it.
+    pub fn is_asleep(&self, thread: ThreadId) -> bool {
+        matches!(self.state().sleeper(thread), Sleeper { parked: true, unparked: false, .. })
     }
 
     /// Waits until `thread` is interrupted.
@@ -94,10 +100,12 @@ impl System for MockHost {
             thread::yield_now();
             state = self.state();
         } else {
+            state.sleeper(thread).parked = true;
             state = self.wait(state, timeout.unwrap_or(Duration::MAX), |state| {
                 std::mem::take(&mut state.sleeper(thread).unparked)
                     || watched.iter().any(|one| !ready(state, one).is_empty())
             });
+            state.sleeper(thread).parked = false;
         }
         state.halt_if_over();
         state.lies_told += usize::from(false_events.is_some());
