@@ -2,13 +2,14 @@
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpStream;
+use std::sync::Mutex;
 use std::thread;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use cloister_tests::example::Example;
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 
-use crate::server::Server;
+use crate::server::{Server, large_text};
 
 /// Sends a request, and reads as many lines.
 fn ask(mut stream: &TcpStream, request: &str, lines: usize) -> Result<Vec<String>> {
@@ -36,7 +37,7 @@ pub fn clients_share_a_counter(example: &Example) -> Result<()> {
     let reply = ask(&first, "get counter\r\n", 3)?;
     ensure!(reply == ["VALUE counter 0 4", "4000", "END"], "{reply:?}");
 
-    let large: String = (0..100_000).map(|number| format!("{number:08}")).collect();
+    let large = large_text();
     ensure!(ask(&first, &format!("set large 0 0 {}\r\n{large}\r\n", large.len()), 1)? == ["STORED"]);
     ensure!(ask(&server.connect()?, "get large\r\n", 3)?.get(1) == Some(&large), "the large value changed");
     stop(server)
@@ -45,7 +46,7 @@ pub fn clients_share_a_counter(example: &Example) -> Result<()> {
 pub fn holds_ten_thousand_connections(example: &Example) -> Result<()> {
     const COUNT: usize = 10_000;
     // Two of these tests at once could need more descriptors than one process may have.
-    static ALONE: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    static ALONE: Mutex<()> = Mutex::new(());
     let _alone = ALONE.lock();
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;

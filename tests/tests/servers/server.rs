@@ -20,6 +20,11 @@ pub fn free_port() -> Result<u16> {
     candidates.find(|&port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok()).context("no port is free")
 }
 
+/// Text that is larger than a socket's buffers, and in which a lost or repeated part shows.
+pub fn large_text() -> String {
+    (0..100_000).map(|number| format!("{number:08}")).collect()
+}
+
 /// A server that has started. Dropping it kills it, and shows its log.
 pub struct Server {
     pub port: u16,
@@ -30,11 +35,7 @@ pub struct Server {
 impl Server {
     /// Starts the recipe with these variables, and waits until its port is open.
     pub fn start(example: &Example, variables: &[(&str, &str)]) -> Result<Self> {
-        Self::start_on(free_port()?, example, variables)
-    }
-
-    /// The same on a given port.
-    pub fn start_on(port: u16, example: &Example, variables: &[(&str, &str)]) -> Result<Self> {
+        let port = free_port()?;
         // A pipe would fill, since nothing reads it while the clients run.
         let log = example.folder().join("output");
         let mut command = example.command("sh")?;
@@ -52,8 +53,8 @@ impl Server {
         Ok(stream)
     }
 
-    /// A client that takes the port after `-p`.
-    pub fn client(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+    /// A client that takes the address after `-h` and the port after `-p`.
+    pub fn client(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command.env_clear().env("PATH", "/usr/bin:/bin").args(["-h", "127.0.0.1", "-p", &self.port.to_string()]);
         command
