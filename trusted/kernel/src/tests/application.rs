@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use cloister_boot::{Boot, Content, Entry, Machine, Program};
 use cloister_hostcall::Handle;
-use cloister_platform::Platform;
+use cloister_platform::{Platform, ThreadId};
 
 use super::executable;
 use super::guest::Guest;
@@ -26,6 +26,8 @@ pub struct Application {
     /// The host's handles for descriptors 0 to 2.
     pub stdio: [Handle; 3],
     pub user: u32,
+    /// The kernel's own thread.
+    pub service: ThreadId,
     kernel: &'static OnceLock<&'static Kernel>,
 }
 
@@ -39,7 +41,15 @@ impl Application {
         let mock = Mock::new(has_gate);
         let host = &mock.host;
         let (folder, stdio) = (host.new_folder(), [(); 3].map(|()| host.new_stream()));
-        Self { mock, host, folder, stdio, user: USER, kernel: Box::leak(Box::default()) }
+        Self {
+            mock,
+            host,
+            folder,
+            stdio,
+            user: USER,
+            service: mock.reserve_thread().unwrap(),
+            kernel: Box::leak(Box::default()),
+        }
     }
 
     /// Its kernel, once it has started.
@@ -56,9 +66,8 @@ impl Application {
     /// Starts `script` as the first process, which is /host/first.
     pub fn start(self, script: impl Fn(&Guest, Self) + Send + Sync + 'static) {
         self.install("first", move |guest| script(guest, self));
-        let service = self.mock.reserve_thread().unwrap();
-        let kernel = Kernel::boot(self.mock, self.boot(), service).unwrap();
-        self.mock.background(move || kernel.serve(service));
+        let kernel = Kernel::boot(self.mock, self.boot(), self.service).unwrap();
+        self.mock.background(move || kernel.serve(self.service));
         self.kernel.get_or_init(|| kernel);
     }
 
@@ -71,7 +80,7 @@ impl Application {
     /// Hands `body` a task that has the files but no program.
     pub fn with_task(self, body: impl FnOnce(&Task) + Send + 'static) -> Result<u8, &'static str> {
         let boot = self.boot();
-        let kernel = Kernel::new(self.mock, &boot, self.mock.reserve_thread().unwrap()).unwrap();
+        let kernel = Kernel::new(self.mock, &boot, self.service).unwrap();
         let first = move |task: Task| {
             crate::fs::build_tree(&task, &boot.tree).unwrap();
             body(&task);

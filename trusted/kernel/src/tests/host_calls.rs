@@ -3,10 +3,14 @@
 use super::prelude::*;
 
 /// The host calls that `work` makes, other than to sleep and wake.
-fn host_calls(guest: &Guest, work: impl FnOnce()) -> Vec<&'static str> {
-    guest.mock.host.take_calls();
+fn host_calls(Application { host, service, .. }: Application, work: impl FnOnce()) -> Vec<&'static str> {
+    // The service thread reads the clock as it starts.
+    while !host.is_asleep(service) {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    host.take_calls();
     work();
-    guest.mock.host.take_calls().into_keys().filter(|call| !["park", "unpark"].contains(call)).collect()
+    host.take_calls().into_keys().filter(|call| !["park", "unpark"].contains(call)).collect()
 }
 
 fn use_a_file(guest: &Guest, path: &str) {
@@ -20,17 +24,17 @@ fn use_a_file(guest: &Guest, path: &str) {
 
 #[test]
 fn a_file_in_tmp_needs_only_the_clock() {
-    run(|guest, _| {
-        let on_host = host_calls(guest, || use_a_file(guest, "/host/file"));
+    run(|guest, application| {
+        let on_host = host_calls(application, || use_a_file(guest, "/host/file"));
         assert!(["open", "write", "read", "remove", "close"].iter().all(|call| on_host.contains(call)), "{on_host:?}");
-        assert_eq!(host_calls(guest, || use_a_file(guest, "/tmp/file")), ["clock"]);
+        assert_eq!(host_calls(application, || use_a_file(guest, "/tmp/file")), ["clock"]);
     });
 }
 
 #[test]
 fn ids_memory_descriptors_futexes_and_signals_need_nothing() {
-    run(|guest, _| {
-        let calls = host_calls(guest, || {
+    run(|guest, application| {
+        let calls = host_calls(application, || {
             let page = guest.map(1, ANONYMOUS, -1);
             guest.on_signal(SIGUSR1, 0, move |guest| guest.store(page, &1_u32));
             sys!(guest, kill(sys!(guest, getpid()).unwrap(), SIGUSR1)).unwrap();
@@ -49,8 +53,8 @@ fn ids_memory_descriptors_futexes_and_signals_need_nothing() {
 
 #[test]
 fn pipes_counters_and_waiting_for_them_need_at_most_the_clock() {
-    run(|guest, _| {
-        let mut calls = host_calls(guest, || {
+    run(|guest, application| {
+        let mut calls = host_calls(application, || {
             let ([reader, writer], set) = (guest.pipe(), sys!(guest, epoll_create1(0)).unwrap());
             let counter = sys!(guest, eventfd2(1, 0)).unwrap();
             sys!(guest, write(writer, "text", 4)).unwrap();
