@@ -85,11 +85,21 @@ static void *vdso_function(const char *name) {
         if (segment->p_type == PT_DYNAMIC) entry = (void *)(base + segment->p_offset);
     }
     void *tables[DT_NUM] = {0};
-    for (; entry->d_tag != DT_NULL; entry++)
+    Elf64_Verdef *version = NULL;
+    Elf64_Half *versions = NULL;
+    for (; entry->d_tag != DT_NULL; entry++) {
         if (entry->d_tag < DT_NUM) tables[entry->d_tag] = bias + entry->d_un.d_ptr;
-    REQUIRE(tables[DT_HASH] && tables[DT_SYMTAB] && tables[DT_STRTAB]);
+        if (entry->d_tag == DT_VERDEF) version = (void *)(bias + entry->d_un.d_ptr);
+        if (entry->d_tag == DT_VERSYM) versions = (void *)(bias + entry->d_un.d_ptr);
+    }
+    REQUIRE(tables[DT_HASH] && tables[DT_SYMTAB] && tables[DT_STRTAB] && version && versions);
+    REQUIRE(version->vd_flags == VER_FLG_BASE);
+    version = (void *)((char *)version + version->vd_next);
+    Elf64_Verdaux *label = (void *)((char *)version + version->vd_aux);
+    REQUIRE(version->vd_hash == 0x3ae75f6 && !strcmp((char *)tables[DT_STRTAB] + label->vda_name, "LINUX_2.6"));
     for (Elf64_Word i = 0; i < ((Elf64_Word *)tables[DT_HASH])[1]; i++) {
         Elf64_Sym *symbol = (Elf64_Sym *)tables[DT_SYMTAB] + i;
+        if (versions[i] != version->vd_ndx) continue;
         if (!strcmp((char *)tables[DT_STRTAB] + symbol->st_name, name)) return bias + symbol->st_value;
     }
     return NULL;

@@ -17,10 +17,16 @@ const FUNCTIONS: [(&str, u32); 5] = [
     ("__vdso_getcpu", linux::__NR_getcpu),
 ];
 
+/// The library's own name, which is version 1, and the version of every function.
+const VERSION_NAMES: [&str; 2] = ["linux-vdso.so.1", "LINUX_2.6"];
+const LAST_VERSION: u16 = 2;
+
 /// Where each part lies. The file is loaded whole, so these are both offsets and addresses.
 const SEGMENTS: u16 = 0x40;
 const DYNAMIC: u16 = 0x100;
 const HASH: u16 = 0x200;
+const VERSIONS: u16 = 0x240;
+const SYMBOL_VERSIONS: u16 = 0x2c0;
 const SYMBOLS: u16 = 0x300;
 const NAMES: u16 = 0x400;
 const CODE: u16 = 0x600;
@@ -60,7 +66,12 @@ fn image(through_gate: bool) -> Vec<u8> {
     let mut image = vec![0; END.into()];
     let mut put = |offset: u16, bytes: &[u8]| image[offset.into()..][..bytes.len()].copy_from_slice(bytes);
 
-    let mut names = b"\0linux-vdso.so.1\0".to_vec();
+    let (mut names, mut versions) = (vec![0], Vec::new());
+    for (index, name) in (1..).zip(VERSION_NAMES) {
+        versions.extend(version(index, name, u32::try_from(names.len()).unwrap_or(0)));
+        names.extend(name.bytes().chain([0]));
+    }
+    put(VERSIONS, &versions);
     // One bucket, whose chain runs through every symbol. Symbol 0 is the null symbol, which ends a chain.
     let mut chain = vec![0];
     for (index, (name, number)) in (1..).zip(FUNCTIONS) {
@@ -75,6 +86,7 @@ fn image(through_gate: bool) -> Vec<u8> {
             symbol.st_size.set(Le, FUNCTION_SIZE.into());
         });
         put(SYMBOLS + index * size::<Sym64<Le>>(), &symbol);
+        put(SYMBOL_VERSIONS + index * size::<u16>(), LAST_VERSION.as_bytes());
         names.extend(name.bytes().chain([0]));
         chain.push(u32::from(index) - 1);
     }
@@ -89,6 +101,9 @@ fn image(through_gate: bool) -> Vec<u8> {
         (elf::DT_SYMENT, size::<Sym64<Le>>()),
         (elf::DT_STRTAB, NAMES),
         (elf::DT_STRSZ, CODE - NAMES),
+        (elf::DT_VERDEF, VERSIONS),
+        (elf::DT_VERDEFNUM, LAST_VERSION),
+        (elf::DT_VERSYM, SYMBOL_VERSIONS),
     ];
     for (index, (tag, value)) in (0..).zip(dynamic) {
         let entry = Dyn64 { d_tag: I64::new(Le, tag), d_val: U64::new(Le, value.into()) };
@@ -98,6 +113,15 @@ fn image(through_gate: bool) -> Vec<u8> {
     put(SEGMENTS + size::<ProgramHeader64<Le>>(), &segment(elf::PT_DYNAMIC, elf::PF_R, DYNAMIC, HASH - DYNAMIC));
     put(0, &file_header());
     image
+}
+
+/// An `Elf64_Verdef` and its one `Elf64_Verdaux`. Go's runtime reads these without checking that they exist.
+fn version(index: u16, name: &str, name_at: u32) -> Vec<u8> {
+    let (own, auxiliary) = (u32::from(size::<elf::Verdef<Le>>()), u32::from(size::<elf::Verdaux<Le>>()));
+    let (revision, is_base, count) = (1, u16::from(index == 1), 1);
+    let next = if index == LAST_VERSION { 0 } else { own + auxiliary };
+    [[revision, is_base, index, count].as_bytes(), [elf::hash(name.as_bytes()), own, next, name_at, 0].as_bytes()]
+        .concat()
 }
 
 fn segment(kind: elf::ProgramType, flags: elf::ProgramFlags, start: u16, length: u16) -> Vec<u8> {
