@@ -74,3 +74,7 @@ CASE(netlink_answers_for_one_link) {
     FAILS(bind(MUST(socket(AF_NETLINK, SOCK_RAW, NETLINK_ROUTE)), (struct sockaddr *)&own, sizeof own), EADDRINUSE);
     FAILS(socket(AF_NETLINK, SOCK_STREAM, NETLINK_ROUTE), ESOCKTNOSUPPORT);
 }
+
+CASE(proc_lists_the_loopback_address) {
+    CHECK(strstr(read_file("/proc/net/if_inet6"), "00000000000000000000000000000001 01 80 10 80       lo\n"));
+}

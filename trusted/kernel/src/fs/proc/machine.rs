@@ -24,6 +24,7 @@ pub const PROC: &[Row] = &[
     ("loadavg", Text(loadavg)),
     ("meminfo", Text(meminfo)),
     ("mounts", Link(|_, _| path("self/mounts"))),
+    ("net", Link(|_, _| path("self/net"))),
     ("self", Link(|task, _| path(&format!("{}", task.process.id)))),
     ("stat", Text(stat)),
     ("swaps", Text(|_, _| line("Filename\t\t\t\tType\t\tSize\t\tUsed\t\tPriority"))),

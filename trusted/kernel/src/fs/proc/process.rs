@@ -2,11 +2,12 @@
 
 use core::ops::Range;
 
-use super::Content::{Descriptors, Link, Secret, Setting, Text, Threads};
+use super::Content::{Descriptors, Folder, Link, Secret, Setting, Text, Threads};
 use super::{Row, Subject, escape, maps, status};
 use crate::fs::{Jump, Target};
 use crate::memory::Image;
 use crate::prelude::*;
+use crate::socket::inet::v6_listing;
 
 pub const ROWS: &[Row] = &[
     ("auxv", Secret(|task, subject| Ok(subject.resources(task)?.memory.image().auxiliary.as_bytes().into()))),
@@ -28,6 +29,7 @@ pub const ROWS: &[Row] = &[
     ("maps", Secret(maps::maps)),
     ("mountinfo", Text(|task, _| Ok(mounts(task, true)))),
     ("mounts", Text(|task, _| Ok(mounts(task, false)))),
+    ("net", Folder(&[("if_inet6", Text(|task, _| Ok(v6_listing(task).into())))])),
     ("root", Link(|task, subject| Ok(Jump::To(Target::Location(subject.resources(task)?.fs.root()))))),
     ("smaps", Secret(maps::smaps)),
     ("stat", Text(status::stat)),

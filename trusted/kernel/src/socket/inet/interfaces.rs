@@ -1,4 +1,4 @@
-//! The `ioctl` requests that describe network interfaces. Every kind of socket takes them.
+//! What describes network interfaces: `ioctl` requests, which every kind of socket takes, and a file in /proc.
 
 use core::net::{IpAddr, Ipv4Addr, SocketAddr};
 
@@ -87,6 +87,24 @@ pub fn ioctl(task: &Task, request: u32, argument: usize) -> SysResult {
     let interface = task.kernel.network.interfaces.iter().find(is_meant).ok_or(Errno::ENODEV)?;
     let value = describe(interface, v4_subnets(interface).next().ok_or(Errno::EADDRNOTAVAIL))?;
     task.memory.write(place, &Request::new(interface, &value)).map(|()| 0)
+}
+
+/// The text of `/proc/net/if_inet6`. Java uses IPv6 only if this lists an address.
+pub fn v6_listing(task: &Task) -> String {
+    let mut text = String::new();
+    for Interface { index, name, addresses, .. } in &task.kernel.network.interfaces {
+        for Subnet { address, prefix } in addresses {
+            let IpAddr::V6(address) = address else { continue };
+            let scope = match address {
+                _ if address.is_loopback() => 0x10,
+                _ if address.is_unicast_link_local() => 0x20,
+                _ => 0,
+            };
+            // The flags say that it is permanent.
+            text += &format!("{:032x} {index:02x} {prefix:02x} {scope:02x} 80 {name:>8}\n", address.to_bits());
+        }
+    }
+    text
 }
 
 /// Lists the IPv4 addresses, or says how much room that takes.
