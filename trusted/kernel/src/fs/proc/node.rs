@@ -49,8 +49,10 @@ impl ProcNode {
         let owner = self.subject.find(task).map(|(_, thread)| thread.credentials());
         let (uid, gid) = owner.map_or((0, 0), |owner| (owner.user.effective, owner.group.effective));
         // Programs count their threads by the links of this folder.
-        let folders =
-            if matches!(self.content, Content::Threads) { self.numbers(task).map_or(0, |ids| ids.len()) } else { 0 };
+        let folders = match self.content {
+            Content::Threads => self.subject.find(task).map_or(0, |(process, _)| process.thread_count()),
+            _ => 0,
+        };
         let now = task.kernel.host.now(Clock::RealtimeCoarse).into();
         Metadata {
             device: self.device,
