@@ -40,6 +40,9 @@ pub trait Listener: Send + Sync {
 pub enum Subscriber {
     /// A thread, which is unparked.
     Thread(Waker),
+    /// A thread that takes turns with others like it, so that one piece of news does not wake them all. It suits only
+    /// a wait in which, if this thread finds nothing to do, neither would any other that waits for the same events.
+    InTurn(Waker),
     /// Anything else.
     Listener(Arc<dyn Listener>),
 }
@@ -55,11 +58,23 @@ struct Entries {
     next_key: u64,
     /// In order of key, which is the order of arrival.
     list: VecDeque<Entry>,
+    /// The same, for those that take turns.
+    line: VecDeque<Entry>,
+}
+
+impl Entries {
+    /// The threads in line that wait for one of `events`.
+    fn in_line(&self, events: Events) -> impl Iterator<Item = Waker> {
+        self.line.iter().filter_map(move |entry| match entry.subscriber {
+            Subscriber::InTurn(waker) if entry.interest.intersects(events) => Some(waker),
+            _ => None,
+        })
+    }
 }
 
 #[derive(Default)]
 struct Shared {
-    /// The length of the list, so that waking an empty queue takes no lock.
+    /// The number of entries, so that waking an empty queue takes no lock.
     length: AtomicUsize,
     entries: Mutex<Entries>,
 }
@@ -84,25 +99,31 @@ impl WaitQueue {
         let mut entries = self.0.entries.lock();
         let key = entries.next_key;
         entries.next_key += 1;
-        entries.list.push_back(Entry { key, interest: interest | Events::ALWAYS, subscriber });
+        let list = if matches!(subscriber, Subscriber::InTurn(_)) { &mut entries.line } else { &mut entries.list };
+        list.push_back(Entry { key, interest: interest | Events::ALWAYS, subscriber });
         self.0.length.fetch_add(1, SeqCst);
         Subscription { queue: self.clone(), key }
     }
 
-    /// Wakes those who are interested in `events`.
+    /// Wakes those who are interested in `events`. Plain news of input or of room wakes only the first of those that
+    /// take turns.
     pub fn wake(&self, events: Events) {
         if self.0.length.load(SeqCst) == 0 {
             return;
         }
         // A woken thread often takes this processor at once and leaves the queue, so the lock must be free by then.
         let (mut first, mut others) = (None, Vec::new());
-        for entry in self.0.entries.lock().list.iter().filter(|entry| entry.interest.intersects(events)) {
+        let mut note = |waker| if first.is_none() { first = Some(waker) } else { others.push(waker) };
+        let entries = self.0.entries.lock();
+        for entry in entries.list.iter().filter(|entry| entry.interest.intersects(events)) {
             match &entry.subscriber {
-                Subscriber::Thread(waker) if first.is_none() => first = Some(*waker),
-                Subscriber::Thread(waker) => others.push(*waker),
+                Subscriber::Thread(waker) | Subscriber::InTurn(waker) => note(*waker),
                 Subscriber::Listener(listener) => listener.notify(events),
             }
         }
+        let turns = if events == Events::READABLE || events == Events::WRITABLE { 1 } else { usize::MAX };
+        entries.in_line(events).take(turns).for_each(note);
+        drop(entries);
         first.into_iter().chain(others).for_each(Waker::wake);
     }
 
@@ -115,12 +136,17 @@ impl WaitQueue {
 impl Drop for Subscription {
     fn drop(&mut self) {
         let mut entries = self.queue.0.entries.lock();
-        let index = entries.list.binary_search_by_key(&self.key, |entry| entry.key);
-        let entry = index.ok().and_then(|index| entries.list.remove(index));
+        let take =
+            |list: &mut VecDeque<Entry>| list.remove(list.binary_search_by_key(&self.key, |entry| entry.key).ok()?);
+        let entry = take(&mut entries.list).or_else(|| take(&mut entries.line));
+        // This thread may have been woken for more than it took, so the next in line must look.
+        let turn = entry.as_ref().filter(|entry| matches!(entry.subscriber, Subscriber::InTurn(_)));
+        let next = turn.and_then(|entry| entries.in_line(entry.interest - Events::ALWAYS).next());
         self.queue.0.length.fetch_sub(1, SeqCst);
         // The listener's destructor may take locks of its own.
         drop(entries);
         drop(entry);
+        next.into_iter().for_each(Waker::wake);
     }
 }
 

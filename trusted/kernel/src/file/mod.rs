@@ -71,6 +71,11 @@ pub trait File: Any + Send + Sync {
         false
     }
 
+    /// Whether blocked readers, and blocked writers, [take turns](crate::wait::Subscriber::InTurn).
+    fn serves_in_turn(&self) -> bool {
+        false
+    }
+
     /// Whether a write that fails with `EPIPE` raises `SIGPIPE` too.
     fn raises_sigpipe(&self) -> bool {
         true

@@ -6,7 +6,7 @@ use super::{Notifier, OpenFile, Sink, Source};
 use crate::prelude::*;
 use crate::signal::Signal;
 use crate::time::Deadline;
-use crate::wait::Subscriber;
+use crate::wait::{Subscriber, Waker};
 
 /// One attempt to read or write.
 pub struct Transfer<'a> {
@@ -72,6 +72,24 @@ impl OpenFile {
         task: &Task,
         interest: Events,
         patience: Patience,
+        attempt: impl FnMut() -> Result<T>,
+    ) -> Result<T> {
+        self.wait_as(Subscriber::Thread, task, interest, patience, attempt)
+    }
+
+    /// How a plain read or write waits. Other calls, such as `splice`, may wait for something else while they are in
+    /// the queue, and so cannot take turns.
+    fn plain_waiter(&self, waker: Waker) -> Subscriber {
+        if self.inner().serves_in_turn() { Subscriber::InTurn(waker) } else { Subscriber::Thread(waker) }
+    }
+
+    #[inline]
+    fn wait_as<T>(
+        &self,
+        waiter: impl Fn(Waker) -> Subscriber,
+        task: &Task,
+        interest: Events,
+        patience: Patience,
         mut attempt: impl FnMut() -> Result<T>,
     ) -> Result<T> {
         let deadline = match (attempt(), patience) {
@@ -82,8 +100,7 @@ impl OpenFile {
         let (mut places, mut watched) = (Vec::new(), Vec::new());
         self.inner().notifiers(&mut |notifier| match notifier {
             Notifier::Host(handle) => watched.push(Watched::new(handle, interest)),
-            _ => places
-                .extend(notifier.queue(task).map(|queue| queue.subscribe(interest, Subscriber::Thread(task.waker())))),
+            _ => places.extend(notifier.queue(task).map(|queue| queue.subscribe(interest, waiter(task.waker())))),
         });
         require(!places.is_empty() || !watched.is_empty(), Errno::EAGAIN)?;
         // A queue says nothing of what happened before we joined it, but the host does.
@@ -111,7 +128,8 @@ impl OpenFile {
         if self.inner().seekable() {
             return self.at_offset(&mut transfer, sink.remaining(), |transfer| self.inner().read(transfer, sink));
         }
-        self.when_ready(task, Events::READABLE, transfer.patience, || self.inner().read(&mut transfer, sink))
+        let waiter = |waker| self.plain_waiter(waker);
+        self.wait_as(waiter, task, Events::READABLE, transfer.patience, || self.inner().read(&mut transfer, sink))
     }
 
     /// Writes from `source`, and returns the count.
@@ -123,7 +141,8 @@ impl OpenFile {
             return self.at_offset(&mut transfer, source.remaining(), |transfer| inner.write(transfer, source));
         }
         let mut done = 0;
-        let result = self.when_ready(task, Events::WRITABLE, patience, || {
+        let waiter = |waker| self.plain_waiter(waker);
+        let result = self.wait_as(waiter, task, Events::WRITABLE, patience, || {
             loop {
                 let count = inner.write(&mut transfer, source)?;
                 done += count;

@@ -276,7 +276,7 @@ impl Epoll {
             return Ok(count);
         }
         let deadline = timeout.map(|timeout| task.deadline_after(timeout));
-        let _place = self.0.ready.queue.subscribe(Events::READABLE, Subscriber::Thread(task.waker()));
+        let _place = self.0.ready.queue.subscribe(Events::READABLE, Subscriber::InTurn(task.waker()));
         loop {
             // Under the lock, no other thread has taken a member off the list only to put it back.
             let members = self.0.members.lock();

@@ -19,6 +19,7 @@ pub use protocol::{Control, Incoming, Outgoing, Protocol};
 
 use crate::file::{OpenFile, Patience, pathless_metadata};
 use crate::prelude::*;
+use crate::wait::Subscriber;
 
 /// The longest queue of connections that `listen` grants.
 const MAX_BACKLOG: u32 = 4096;
@@ -87,7 +88,7 @@ impl Socket {
 
     /// Takes a connection, and gives the peer's address too.
     pub fn accept(&self, task: &Task, patience: Patience) -> Result<(Self, Vec<u8>)> {
-        self.persist(task, Events::READABLE, patience, || {
+        self.persist_as(Subscriber::InTurn, task, Events::READABLE, patience, || {
             let options = Arc::new(self.options.duplicate());
             let (protocol, peer) = self.protocol.accept(task, options.clone())?;
             Ok((Self::new(task, protocol, options), peer))

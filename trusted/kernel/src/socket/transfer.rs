@@ -6,7 +6,7 @@ use super::{Incoming, Outgoing, Socket, net};
 use crate::file::{Notifier, Patience, Sink, Source};
 use crate::prelude::*;
 use crate::time::Deadline;
-use crate::wait::Subscriber;
+use crate::wait::{Subscriber, Waker};
 
 /// Receives that take what there is, however little.
 const NEVER_GATHER: u32 = net::MSG_PEEK | net::MSG_OOB | net::MSG_ERRQUEUE;
@@ -16,6 +16,19 @@ impl Socket {
     #[inline]
     pub(super) fn persist<T>(
         &self,
+        task: &Task,
+        interest: Events,
+        patience: Patience,
+        attempt: impl FnMut() -> Result<T>,
+    ) -> Result<T> {
+        self.persist_as(Subscriber::Thread, task, interest, patience, attempt)
+    }
+
+    /// The same, as a given kind of subscriber.
+    #[inline]
+    pub(super) fn persist_as<T>(
+        &self,
+        waiter: impl Fn(Waker) -> Subscriber,
         task: &Task,
         interest: Events,
         patience: Patience,
@@ -29,7 +42,7 @@ impl Socket {
         let mut places = Vec::new();
         self.protocol.notifiers(&mut |notifier| {
             if let Notifier::Queue(queue) = notifier {
-                places.push(queue.subscribe(interest, Subscriber::Thread(task.waker())));
+                places.push(queue.subscribe(interest, waiter(task.waker())));
             }
         });
         // A queue says nothing of what happened before we joined it, but the host does. An attempt may cost a host

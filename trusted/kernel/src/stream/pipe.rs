@@ -138,6 +138,10 @@ impl File for PipeEnd {
         true
     }
 
+    fn serves_in_turn(&self) -> bool {
+        true
+    }
+
     fn readiness(&self, _: &Task) -> Events {
         let state = self.pipe.state.lock();
         let mut events = Events::empty();
