@@ -79,6 +79,35 @@ impl Capabilities {
         | 1 << linux::CAP_MKNOD;
 }
 
+bitflags::bitflags! {
+    /// Switches that turn off the ways in which root's id and its capabilities go together. The bit above each locks it.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub struct SecureBits: usize {
+        /// `execve` gives root no capabilities.
+        const NO_ROOT = 1 << 0;
+        /// A change of user leaves the capabilities alone.
+        const NO_SETUID_FIXUP = 1 << 2;
+        /// The permitted capabilities outlive a change from root to another user. `execve` clears this.
+        const KEEP_CAPS = 1 << 4;
+        /// No capability may become ambient.
+        const NO_AMBIENT_RAISE = 1 << 6;
+        /// The lock of each switch.
+        const LOCKS = 0b1010_1010;
+    }
+}
+
+impl SecureBits {
+    /// Whether any of these switches is locked.
+    pub fn locks(self, switches: Self) -> bool {
+        (self & Self::LOCKS).bits() >> 1 & switches.bits() != 0
+    }
+
+    /// Whether a change to `new` keeps each lock, and the switch that it locks.
+    pub fn may_become(self, new: Self) -> bool {
+        new.contains(self & Self::LOCKS) && !self.locks(self ^ new)
+    }
+}
+
 /// A thread's identity and rights. A change makes a new value.
 #[derive(Clone, Debug)]
 pub struct Credentials {
@@ -90,8 +119,8 @@ pub struct Credentials {
     pub groups: Vec<u32>,
     /// The capabilities.
     pub capabilities: Capabilities,
-    /// Whether the permitted capabilities outlive a change from root to another user.
-    pub keeps_capabilities: bool,
+    /// How the capabilities follow the user.
+    pub secure_bits: SecureBits,
     /// Whether `PR_SET_NO_NEW_PRIVS` was called.
     pub no_new_privileges: bool,
 }
@@ -104,7 +133,7 @@ impl Credentials {
         let capabilities =
             Capabilities { effective: held, permitted: held, inheritable: 0, bounding: Capabilities::ALL, ambient: 0 };
         let (user, group) = (Ids::all(uid), Ids::all(gid));
-        Self { user, group, groups, capabilities, keeps_capabilities: false, no_new_privileges: false }
+        Self { user, group, groups, capabilities, secure_bits: SecureBits::empty(), no_new_privileges: false }
     }
 
     /// Whether the thread has a `CAP_*` capability.
@@ -121,16 +150,21 @@ impl Credentials {
     pub fn as_real(&self) -> Self {
         let mut real = self.clone();
         (real.user.fs, real.group.fs) = (self.user.real, self.group.real);
-        real.capabilities.effective = if self.user.real == ROOT { self.capabilities.permitted } else { 0 };
+        if !self.secure_bits.contains(SecureBits::NO_SETUID_FIXUP) {
+            real.capabilities.effective = if self.user.real == ROOT { self.capabilities.permitted } else { 0 };
+        }
         real
     }
 
     /// Changes the user, and the capabilities that go with being root.
     pub fn set_user(&mut self, new: Ids) {
         let (old, held) = (core::mem::replace(&mut self.user, new), &mut self.capabilities);
+        if self.secure_bits.contains(SecureBits::NO_SETUID_FIXUP) {
+            return;
+        }
         if old.holds(ROOT) && !new.holds(ROOT) {
             held.ambient = 0;
-            if !self.keeps_capabilities {
+            if !self.secure_bits.contains(SecureBits::KEEP_CAPS) {
                 (held.permitted, held.effective) = (0, 0);
             }
         }
@@ -147,12 +181,13 @@ impl Credentials {
     pub fn after_exec(&self) -> Self {
         let settle = |ids: Ids| Ids { real: ids.real, ..Ids::all(ids.effective) };
         let mut held = self.capabilities;
-        let is_root = self.user.real == ROOT || self.user.effective == ROOT;
+        let is_privileged = |id: u32| id == ROOT && !self.secure_bits.contains(SecureBits::NO_ROOT);
+        let is_root = is_privileged(self.user.real) || is_privileged(self.user.effective);
         let ceiling = if self.no_new_privileges { held.permitted } else { Capabilities::ALL };
         held.permitted = held.ambient | if is_root { (held.bounding | held.inheritable) & ceiling } else { 0 };
-        held.effective = if self.user.effective == ROOT { held.permitted } else { held.ambient };
+        held.effective = if is_privileged(self.user.effective) { held.permitted } else { held.ambient };
         let (user, group) = (settle(self.user), settle(self.group));
-        Self { user, group, capabilities: held, keeps_capabilities: false, ..self.clone() }
+        Self { user, group, capabilities: held, secure_bits: self.secure_bits - SecureBits::KEEP_CAPS, ..self.clone() }
     }
 
     /// Whether this thread may look into, or change the limits of, a thread with `other` credentials.

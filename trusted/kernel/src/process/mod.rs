@@ -22,7 +22,7 @@ use core::sync::atomic::{AtomicBool, AtomicU32};
 
 use cloister_hostcall::system::Clock;
 pub use clone::CloneRequest;
-pub use credentials::{Capabilities, Credentials, Ids};
+pub use credentials::{Capabilities, Credentials, Ids, SecureBits};
 pub use crew::{Change, Crew, Status};
 pub use limits::{Limit, Limits, MAX_DESCRIPTORS};
 pub use table::{FIRST_PID, INIT_PID, PID_LIMIT, ProcessTable};

@@ -6,6 +6,7 @@ use cloister_abi::linux::prctl;
 
 use super::{Argument, syscall_table};
 use crate::prelude::*;
+use crate::process::SecureBits;
 use crate::signal::Signal;
 
 syscall_table! {
@@ -59,9 +60,22 @@ fn sys_prctl(task: &Task, option: u32, first: usize, second: usize, third: usize
                 rest_are_zero().and(require(first == 1, Errno::EINVAL))
             });
         }
-        prctl::PR_GET_KEEPCAPS => return Ok(task.credentials().keeps_capabilities.into()),
+        prctl::PR_GET_KEEPCAPS => return Ok(task.credentials().secure_bits.contains(SecureBits::KEEP_CAPS).into()),
         prctl::PR_SET_KEEPCAPS => {
-            return task.change_credentials(|credentials| flag().map(|keeps| credentials.keeps_capabilities = keeps));
+            let keeps = flag()?;
+            return task.change_credentials(|credentials| {
+                require(!credentials.secure_bits.locks(SecureBits::KEEP_CAPS), Errno::EPERM)?;
+                credentials.secure_bits.set(SecureBits::KEEP_CAPS, keeps);
+                Ok(())
+            });
+        }
+        prctl::PR_GET_SECUREBITS => return Ok(task.credentials().secure_bits.bits()),
+        prctl::PR_SET_SECUREBITS => {
+            let new = SecureBits::from_bits(first).ok_or(Errno::EPERM)?;
+            return task.change_credentials(|credentials| {
+                let is_allowed = credentials.capable(linux::CAP_SETPCAP) && credentials.secure_bits.may_become(new);
+                require(is_allowed, Errno::EPERM).map(|()| credentials.secure_bits = new)
+            });
         }
         prctl::PR_CAPBSET_READ => {
             return Ok((task.credentials().capabilities.bounding & capability(first)? != 0).into());
@@ -85,9 +99,12 @@ fn capability(number: usize) -> Result<u64> {
 
 fn ambient(task: &Task, operation: u32, number: usize) -> SysResult {
     let (bit, held) = (capability(number)?, task.credentials().capabilities);
+    let may_raise = !task.credentials().secure_bits.contains(SecureBits::NO_AMBIENT_RAISE);
     let ambient = match operation {
         prctl::PR_CAP_AMBIENT_IS_SET => return Ok((held.ambient & bit != 0).into()),
-        prctl::PR_CAP_AMBIENT_RAISE if held.permitted & held.inheritable & bit == 0 => return Err(Errno::EPERM),
+        prctl::PR_CAP_AMBIENT_RAISE if !may_raise || held.permitted & held.inheritable & bit == 0 => {
+            return Err(Errno::EPERM);
+        }
         prctl::PR_CAP_AMBIENT_RAISE => held.ambient | bit,
         prctl::PR_CAP_AMBIENT_LOWER => held.ambient & !bit,
         prctl::PR_CAP_AMBIENT_CLEAR_ALL if number == 0 => 0,
