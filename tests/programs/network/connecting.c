@@ -80,6 +80,15 @@ CASE(a_full_backlog_keeps_clients_waiting) {
     EXPECT(await(late, POLLOUT), POLLOUT);
 }
 
+CASE(the_longest_backlog_is_the_one_that_proc_gives) {
+    int door = bound("127.0.0.1", SOCK_STREAM);
+    MUST(listen(door, 1 << 30));
+    struct tcp_info info;
+    MUST(getsockopt(door, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}));
+    // A listener reports its limit in this field.
+    CHECK(info.tcpi_sacked == strtoul(read_file("/proc/sys/net/core/somaxconn"), NULL, 10));
+}
+
 CASE(closing_a_listener_resets_its_backlog) {
     int door = listener("127.0.0.1"), client = socket_for("0.0.0.0", SOCK_STREAM);
     MUST(connect_to(client, "127.0.0.1", port_of(door)));

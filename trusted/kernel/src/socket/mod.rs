@@ -22,7 +22,7 @@ use crate::prelude::*;
 use crate::wait::Subscriber;
 
 /// The longest queue of connections that `listen` grants.
-const MAX_BACKLOG: u32 = 4096;
+pub const MAX_BACKLOG: u32 = 4096;
 /// One more than the highest `SOCK_*` type.
 const KINDS: u32 = 11;
 

@@ -28,7 +28,7 @@ pub const PROC: &[Row] = &[
     ("self", Link(|task, _| path(&format!("{}", task.process.id)))),
     ("stat", Text(stat)),
     ("swaps", Text(|_, _| line("Filename\t\t\t\tType\t\tSize\t\tUsed\t\tPriority"))),
-    ("sys", Folder(&[("fs", Folder(FS)), ("kernel", Folder(KERNEL)), ("vm", Folder(VM))])),
+    ("sys", Folder(&[("fs", Folder(FS)), ("kernel", Folder(KERNEL)), ("net", Folder(NET)), ("vm", Folder(VM))])),
     ("sysvipc", Folder(SYSVIPC)),
     ("thread-self", Link(|task, _| path(&format!("{}/task/{}", task.process.id, task.thread.id)))),
     ("uptime", Text(uptime)),
@@ -79,6 +79,8 @@ const RANDOM: &[Row] = &[
     ("boot_id", Text(|task, _| line(task.kernel.boot_id.call_once(|| uuid(task))))),
     ("uuid", Text(|task, _| line(uuid(task)))),
 ];
+
+const NET: &[Row] = &[("core", Folder(&[("somaxconn", Text(|_, _| line(crate::socket::MAX_BACKLOG)))]))];
 
 const VM: &[Row] = &[
     ("mmap_min_addr", Text(|task, _| line(task.memory.lowest_address()))),
