@@ -9,5 +9,9 @@ bin=$(printf '%s\n' /usr/lib/postgresql/*/bin | sort -V | tail -n 1)
 mkdir -p "$DATA"
 [ "$(id -u)" != 0 ] || chown postgres: "$DATA"
 
+# Each application has its own process ids, so PostgreSQL's lock file cannot tell that a second server is running.
+exec 9< "$DATA"
+flock --nonblock 9 || { echo "Another server is using $DATA." >&2; exit 1; }
+
 [ -e "$DATA/PG_VERSION" ] || cloister run --user postgres --rw "$DATA:/data" -- "$bin/initdb" --auth trust /data
 exec cloister run --user postgres --rw "$DATA:/data" --listen "$PORT" -- "$bin/postgres" -D /data -p "$PORT" -k /tmp

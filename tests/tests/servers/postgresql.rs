@@ -8,7 +8,7 @@ use cloister_tests::host::eventually;
 use cloister_tests::run::{Outcome, Run, Running};
 use rustix::process::Signal;
 
-use crate::server::Server;
+use crate::server::{Server, free_port};
 
 const COMPLAINTS: &[&str] = &["WARNING", "ERROR", "PANIC", "could not"];
 
@@ -36,6 +36,7 @@ fn start(example: &Example) -> Result<Server> {
 
 pub fn serves_eight_clients_and_a_parallel_query(example: &Example) -> Result<()> {
     let server = start(example)?;
+    example.script()?.env("PORT", free_port()?.to_string()).run()?.exits(1)?.complains("Another server is using")?;
     client(&server, "pgbench").args(["--initialize", "--quiet"]).run()?.success()?;
     let report = client(&server, "pgbench").args(["--client", "8", "--transactions", "100"]).run()?.success()?;
     ensure!(report.stdout.contains("actually processed: 800/800"), "{report}");
