@@ -10,8 +10,13 @@ use anyhow::{Context, Result};
 use rustix::process::Pid;
 
 /// Repeats `check` until it passes, for things that the host finishes in its own time. Gives up after 30 seconds.
-pub fn eventually(mut check: impl FnMut() -> Result<()>) -> Result<()> {
-    let deadline = Instant::now() + Duration::from_secs(30);
+pub fn eventually(check: impl FnMut() -> Result<()>) -> Result<()> {
+    within(Duration::from_secs(30), check)
+}
+
+/// The same, with a limit of the caller's.
+pub fn within(limit: Duration, mut check: impl FnMut() -> Result<()>) -> Result<()> {
+    let deadline = Instant::now() + limit;
     loop {
         match check() {
             Err(_) if Instant::now() < deadline => thread::sleep(Duration::from_millis(50)),

@@ -24,7 +24,7 @@ const RECIPES: &[(&str, &[Package])] = &[
     ("lighttpd", &[("lighttpd", "/usr/sbin/lighttpd"), CURL, WRK]),
     ("memcached", &[("memcached", "/usr/bin/memcached")]),
     ("nginx", &[("nginx", "/usr/sbin/nginx"), CURL, WRK]),
-    ("postgresql", &[("postgresql", "/usr/share/doc/postgresql")]),
+    ("postgresql", &[("postgresql", "/usr/bin/pg_ctlcluster")]),
     ("redis", &[("redis-server", "/usr/bin/redis-server")]),
 ];
 
@@ -34,7 +34,13 @@ pub fn run(options: &Options) -> Result<()> {
         RECIPES.iter().filter(|(name, _)| options.name.as_ref().is_none_or(|only| only == name)).collect();
     let names: Vec<_> = RECIPES.iter().map(|&(name, _)| name).collect();
     ensure!(!chosen.is_empty(), "there is no such example; choose one of {}", names.join(", "));
-    packages::install(chosen.iter().flat_map(|(_, packages)| packages.iter().copied()))?;
+    let needed = || chosen.iter().flat_map(|(_, packages)| packages.iter().copied());
+    if needed().any(|(_, sign)| !packages::exists(sign)) {
+        eprintln!(
+            "Debian starts and enables the service of each server that it installs. The examples need none to run."
+        );
+    }
+    packages::install(needed())?;
 
     let mut test =
         command("cargo test --locked --package cloister-tests --no-fail-fast --test servers --test runtimes");

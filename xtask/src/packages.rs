@@ -40,7 +40,8 @@ pub fn install(packages: impl IntoIterator<Item = Package>) -> Result<()> {
         })
 }
 
-fn exists(sign: &str) -> bool {
+/// Whether a package's sign is there.
+pub fn exists(sign: &str) -> bool {
     // Joining an absolute path gives that path.
     env::split_paths(&env::var_os("PATH").unwrap_or_default()).any(|folder| folder.join(sign).exists())
 }

@@ -27,6 +27,8 @@ fn start(example: &Example) -> Result<Server> {
 
 pub fn saves_under_load(example: &Example) -> Result<()> {
     let server = start(example)?;
+    // An automatic save would replace the one under test.
+    ask(&server, &["config", "set", "save", ""])?;
     let fill = format!("for n = 1, {KEYS} do redis.call('set', n, redis.sha1hex(n)) end");
     ask(&server, &["eval", &fill, "0"])?;
     let load =
@@ -40,7 +42,6 @@ pub fn saves_under_load(example: &Example) -> Result<()> {
     server.await_log("Background saving terminated with success")?;
     passes(counter(&server)? + 1000)?;
     drop(load);
-    // Redis would save again if it were asked to stop.
     server.kill()?;
 
     let server = start(example)?;

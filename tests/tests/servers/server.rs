@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use anyhow::{Context, Result, ensure};
 use cloister_tests::example::Example;
-use cloister_tests::host::eventually;
-use cloister_tests::run::{Run, Running, TIME_LIMIT};
+use cloister_tests::host::{eventually, within};
+use cloister_tests::run::{Outcome, Run, Running, TIME_LIMIT};
 use rustix::process::Signal;
 
 /// A port that is free on loopback. It is below those that Linux gives to clients, so none of them takes it meanwhile.
@@ -20,7 +20,7 @@ pub fn free_port() -> Result<u16> {
     candidates.find(|&port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok()).context("no port is free")
 }
 
-/// Text that is larger than a socket's buffers, and in which a lost or repeated part shows.
+/// Text that is too large for one write, and in which a lost or repeated part shows.
 pub fn large_text() -> String {
     (0..100_000).map(|number| format!("{number:08}")).collect()
 }
@@ -38,10 +38,12 @@ impl Server {
         let port = free_port()?;
         // A pipe would fill, since nothing reads it while the clients run.
         let log = example.folder().join("output");
+        // Most logins start with this few descriptors.
+        let script = "ulimit -Sn 1024 && exec ./run.sh > output 2>&1";
         let mut command = example.command("sh")?;
-        command.args(["-c", "exec ./run.sh > output 2>&1"]).env("PORT", port.to_string());
+        command.args(["-c", script]).env("PORT", port.to_string());
         let this = Self { port, running: Some(command.envs(variables.iter().copied()).start()?), log };
-        eventually(|| this.connect().map(drop)).context("the server did not open its port")?;
+        within(TIME_LIMIT, || this.connect().map(drop)).context("the server did not open its port")?;
         Ok(this)
     }
 
@@ -75,19 +77,22 @@ impl Server {
         self.running.as_ref().context("the server has ended")?.signal(signal)
     }
 
+    fn end(&mut self, signal: Signal) -> Result<Outcome> {
+        self.signal(signal)?;
+        let mut running = self.running.take().context("the server has ended")?;
+        running.allow(TIME_LIMIT);
+        running.finish()
+    }
+
     /// Sends SIGKILL to the `cloister` command, and waits until nothing listens.
     pub fn kill(mut self) -> Result<()> {
-        self.signal(Signal::KILL)?;
-        self.running = None;
+        self.end(Signal::KILL)?;
         eventually(|| self.connect().err().map(drop).context("the port is still open"))
     }
 
     /// Asks the server to stop. It must succeed, and have logged nothing that holds one of `complaints`.
     pub fn stop(mut self, signal: Signal, complaints: &[&str]) -> Result<()> {
-        self.signal(signal)?;
-        let mut running = self.running.take().context("the server has ended")?;
-        running.allow(TIME_LIMIT);
-        let stopped = running.finish().and_then(|outcome| outcome.success());
+        let stopped = self.end(signal).and_then(Outcome::success);
         let log = self.log();
         stopped.with_context(|| format!("the server did not stop cleanly, and logged:\n{log}"))?;
         let is_complaint = |line: &&str| complaints.iter().chain(&["cloister:"]).any(|word| line.contains(word));
