@@ -55,14 +55,14 @@ impl Example {
 /// A recipe's name, the name of a test of it, and that test.
 pub type Check = (&'static str, &'static str, fn(&Example) -> Result<()>);
 
-/// Runs each check twice, as `RECIPE/TEST/root` and `RECIPE/TEST/user`.
+/// Runs each check twice, as `examples/RECIPE/TEST/root` and `examples/RECIPE/TEST/user`.
 pub fn run(checks: &[Check]) -> ExitCode {
     let is_root = rustix::process::geteuid().is_root();
     let users = [("root", is_root.then_some(User::Current)), ("user", Some(User::unprivileged()))];
     let tests = checks.iter().flat_map(|&(recipe, name, check)| {
         let name = name.rsplit(':').next().unwrap_or(name).trim();
         users.map(|(who, user)| {
-            suite::test(format!("{recipe}/{name}/{who}"), move || {
+            suite::test(format!("examples/{recipe}/{name}/{who}"), move || {
                 check(&Example::new(recipe, user.context(Skip("the tests are not running as root"))?)?)
             })
         })

@@ -44,5 +44,5 @@ pub fn run(options: &Options) -> Result<()> {
 
     let mut test =
         command("cargo test --locked --package cloister-tests --no-fail-fast --test servers --test runtimes");
-    execute(test.arg("--").args(options.name.iter().map(|name| format!("{name}/"))))
+    execute(test.arg("--").args(options.name.iter().map(|name| format!("examples/{name}/"))))
 }
