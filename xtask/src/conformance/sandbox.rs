@@ -14,7 +14,7 @@ use crate::command;
 use crate::packages::Package;
 
 /// What the sandbox is made with.
-pub const PACKAGES: &[Package] = &[("bubblewrap", "bwrap")];
+pub const PACKAGES: &[Package] = &[("bubblewrap", "bwrap"), ("perl", "/usr/bin/perl")];
 
 const BUBBLEWRAP: &str = "bwrap --die-with-parent --unshare-net --unshare-pid --unshare-ipc --unshare-uts \
     --cap-drop ALL --dev /dev --proc /proc --mqueue /dev/mqueue \
@@ -24,9 +24,9 @@ const SYSTEM_FOLDERS: [&str; 7] = ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/
 const CAPABILITIES: &str =
     "CHOWN DAC_OVERRIDE FOWNER FSETID IPC_OWNER KILL MKNOD NET_BIND_SERVICE SETGID SETPCAP SETUID SYS_CHROOT";
 const VARIABLES: [(&str, &str); 3] = [("PATH", "/usr/bin:/usr/sbin"), ("LANG", "C.UTF-8"), ("HOME", "/tmp")];
-/// The job leads a session, as Cloister's first process does. Linux may schedule each session as a group, which would
-/// undo the user's `nice` unless the group is given the same value.
-const PROLOGUE: &str = r#"nice 2>/dev/null >/proc/self/autogroup; exec "$@""#;
+/// The job leads a process group, so that it can signal that, and gives up the user's terminal (`TIOCNOTTY`). A new
+/// session would do both, but Linux schedules each session as an equal, which would undo the user's `nice`.
+const PROLOGUE: &str = "setpgrp; open(TTY, '</dev/tty') and ioctl(TTY, 0x5422, 0); exec { $ARGV[0] } @ARGV; exit 127";
 
 /// What a job runs on.
 #[derive(Clone, Copy)]
@@ -83,7 +83,7 @@ fn sandboxed(job: &Job, system: System, scratch: &Path) -> Command {
         bwrap.arg("--ro-bind").arg(binary).arg("/cloister");
     }
     bwrap.args(["--remount-ro", "/", "--chdir", job.start_in.as_deref().unwrap_or("/tmp")]);
-    bwrap.args(["--", "setsid", "sh", "-c", PROLOGUE, "sh"]);
+    bwrap.args(["--", "perl", "-e", PROLOGUE, "--"]);
 
     if let System::Cloister { platform, .. } = system {
         bwrap.args(["/cloister", "run", "--platform", platform]);

@@ -12,7 +12,7 @@ pub fn jobs(installed: &Path) -> Result<Vec<Job>> {
     let text = fs::read_to_string(&list)
         .with_context(|| format!("cannot read {}; --ltp names the folder that LTP is installed in", list.display()))?;
     let job = |(name, line)| {
-        // The shell stays as the parent, because some cases must not lead their session.
+        // The shell stays as the parent, because some cases must not lead their process group.
         let mut job = Job::new(name, ["sh", "-c", &format!("{line}; exit")], 120).reading(installed, "/suite");
         job.variables = vec![("LTPROOT", "/suite".into()), ("PATH", "/suite/testcases/bin:/usr/bin:/usr/sbin".into())];
         job
