@@ -1,5 +1,7 @@
 // What becomes of a process when its parent ends.
 #include "test.h"
+#include <linux/capability.h>
+#include <sched.h>
 #include <sys/prctl.h>
 
 static void await_new_parent(pid_t old) {
@@ -82,4 +84,16 @@ CASE(the_terminal_cannot_stop_an_orphaned_group) {
     CHECK(waitpid(child, &status, WUNTRACED) == child && status == W_STOPCODE(SIGSTOP));
     MUST(kill(child, SIGCONT));
     EXITS(child, 0);
+}
+
+CASE(init_can_be_asked_about) {
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3, .pid = 1};
+    struct __user_cap_data_struct sets[2];
+    struct stat folder;
+    OK(syscall(SYS_capget, &header, sets));
+    OK(getsid(1));
+    OK(getpgid(1));
+    OK(sched_getscheduler(1));
+    OK(stat("/proc/1", &folder));
+    CHECK(kill(1, 0) == 0 || errno == EPERM);
 }

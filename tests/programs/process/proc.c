@@ -123,6 +123,9 @@ CASE(the_machine_is_described_as_the_calls_describe_it) {
     CHECK(strstr(text, "\nflags"));
     EXPECT(load("/proc/sys/kernel/random/uuid"), 37);
     CHECK(load("/sys/devices/system/cpu/online") > 1 && text[0] == '0');
+    OK(access("/sys/devices/system/cpu/cpu0", X_OK));
+    FAILS(access("/sys/devices/system/cpu/cpu00", F_OK), ENOENT);
+    FAILS(access("/sys/devices/system/cpu/cpu99999", F_OK), ENOENT);
     load("/proc/mounts");
     CHECK(strstr(text, " /proc proc "));
 }

@@ -43,7 +43,7 @@ impl Kernel {
         let actions = Arc::new(Mutex::new(Actions::ignoring(SignalSet(first.ignored_signals))));
         let process =
             Process::new(self, thread.clone(), self.threads.take(1)?, Arc::new(Limits::new(first.limits)), actions);
-        self.processes.insert(process.clone());
+        self.processes.insert(self, process.clone());
         process.enforce_cpu_limit(self);
         let start =
             Start::blank(self, (process, thread), Arc::default(), Arc::new(FsContext::new(&self.vfs, first.umask)));

@@ -24,6 +24,11 @@ impl Waker {
         Self { host: platform.host(), thread }
     }
 
+    /// The thread that it wakes.
+    pub fn thread(self) -> ThreadId {
+        self.thread
+    }
+
     /// Ends the thread's current or next park.
     pub fn wake(self) {
         self.host.unpark(self.thread);

@@ -2,11 +2,11 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::{Pid, Process, Thread};
+use super::{Credentials, Limits, Pid, Process, Settings, Thread};
 use crate::prelude::*;
-use crate::signal::Signal;
+use crate::signal::{Actions, Signal, SignalSet};
 
-/// The parent of the first process and of orphans. No such process exists: its children are reaped as they end.
+/// The parent of the first process and of orphans. It never runs: its children are reaped as they end.
 pub const INIT_PID: Pid = 1;
 /// The first process. The application ends with it.
 pub const FIRST_PID: Pid = 2;
@@ -58,6 +58,8 @@ pub(super) struct Tree {
     /// Each thread's children.
     pub broods: Memberships,
     last_id: Pid,
+    /// What a call that names [`INIT_PID`] finds. It has no live thread, so it takes no signal.
+    init: Option<Arc<Process>>,
 }
 
 impl Tree {
@@ -120,9 +122,11 @@ pub struct ProcessTable {
 }
 
 impl ProcessTable {
-    /// Adds the first process.
-    pub fn insert(&self, process: Arc<Process>) {
+    /// Adds the first process, and the stand-in for its parent.
+    pub fn insert(&self, kernel: &Kernel, process: Arc<Process>) {
+        let init = stand_in_for_init(kernel, process.limits.duplicate());
         let mut tree = self.tree.lock();
+        tree.init = Some(init);
         tree.last_id = process.id;
         tree.insert(process, (INIT_PID, INIT_PID), Some(Signal::CHLD));
     }
@@ -140,6 +144,9 @@ impl ProcessTable {
     /// The thread with this number and its process, or `ESRCH`.
     pub fn find(&self, id: Pid) -> Result<(Arc<Process>, Arc<Thread>)> {
         let tree = self.tree.lock();
+        if let (INIT_PID, Some(init)) = (id, &tree.init) {
+            return Ok((init.clone(), init.leader()));
+        }
         let thread = tree.threads.get(&id).ok_or(Errno::ESRCH)?;
         Ok((tree.process(thread.process).ok_or(Errno::ESRCH)?.clone(), thread.clone()))
     }
@@ -164,6 +171,18 @@ impl ProcessTable {
         let tree = self.tree.lock();
         (tree.threads.len(), tree.last_id)
     }
+}
+
+/// A process of root's. Its one thread borrows the service thread's name on the platform, and is never alerted.
+fn stand_in_for_init(kernel: &Kernel, limits: Limits) -> Arc<Process> {
+    let root = Arc::new(Credentials::new(0, 0, Vec::new()));
+    let settings = Settings { name: b"init".into(), ..Settings::default() };
+    let thread = Thread::new((INIT_PID, INIT_PID), kernel.service.thread(), SignalSet::default(), root, settings);
+    let actions = Arc::new(Mutex::new(Actions::ignoring(SignalSet::default())));
+    let init = Process::new(kernel, thread, kernel.threads.nothing(), Arc::new(limits), actions);
+    init.parent.store(0, Relaxed);
+    init.crew.lock().members.clear();
+    init
 }
 
 impl Task {

@@ -4,7 +4,7 @@ use cloister_abi::Timespec;
 
 use super::syscall_table;
 use crate::prelude::*;
-use crate::process::{INIT_PID, Process, Thread};
+use crate::process::{Process, Thread};
 use crate::signal::{Action, RawSigInfo, SigInfo, Signal, SignalSet, SignalStack};
 
 syscall_table! {
@@ -150,8 +150,6 @@ fn signal_thread(
 fn sys_kill(task: &Task, id: i32, signal: u32) -> SysResult {
     let processes = &task.kernel.processes;
     let targets = match id {
-        // Like a real init, the stand-in is there, and takes no signal that it has no handler for.
-        _ if id.cast_unsigned() == INIT_PID => return Signal::optional(signal).map(|_| 0),
         1.. => {
             return task.target(id).and_then(|(process, thread)| signal_process(task, &process, &thread, signal, None));
         }

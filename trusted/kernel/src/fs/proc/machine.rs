@@ -3,7 +3,7 @@
 use cloister_hostcall::streams::Position;
 use cloister_hostcall::system::Clock;
 
-use super::Content::{Folder, Link, Text};
+use super::Content::{Folder, Link, Processors, Text};
 use super::{Row, Subject, line};
 use crate::fs::Jump;
 use crate::ipc::{Kind, messages, posix, segments, semaphores};
@@ -87,9 +87,11 @@ const VM: &[Row] = &[
     ("overcommit_memory", Text(|_, _| line(0))),
 ];
 
-pub const SYS: &[Row] = &[("devices", Folder(&[("system", Folder(&[("cpu", Folder(PROCESSORS))]))]))];
+pub const SYS: &[Row] = &[("devices", Folder(&[("system", Folder(&[("cpu", Processors)]))]))];
 
-const PROCESSORS: &[Row] = &[
+pub const PROCESSOR: &[Row] = &[("online", Text(|_, _| line(1)))];
+
+pub const PROCESSORS: &[Row] = &[
     ("kernel_max", Text(|task, _| line(task.kernel.machine.processors.saturating_sub(1)))),
     ("online", Text(processors)),
     ("possible", Text(processors)),

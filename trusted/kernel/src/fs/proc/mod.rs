@@ -25,6 +25,8 @@ enum Content {
     Folder(&'static [Row]),
     /// The top of /proc: fixed names, and a folder for each process.
     Top,
+    /// A folder with fixed names, and a folder for each processor.
+    Processors,
     /// A folder with a folder for each thread.
     Threads,
     /// A folder with this for each descriptor.

@@ -31,7 +31,9 @@ impl ProcNode {
 
     fn kind(&self) -> FileKind {
         match self.content {
-            Content::Folder(_) | Content::Top | Content::Threads | Content::Descriptors(_) => FileKind::Directory,
+            Content::Folder(_) | Content::Top | Content::Processors | Content::Threads | Content::Descriptors(_) => {
+                FileKind::Directory
+            }
             Content::Text(_) | Content::Secret(_) | Content::Setting(..) => FileKind::Regular,
             Content::Link(_) => FileKind::Symlink,
         }
@@ -39,7 +41,7 @@ impl ProcNode {
 
     pub fn metadata(&self, task: &Task) -> Metadata {
         let permissions = match self.content {
-            Content::Folder(_) | Content::Top | Content::Threads => 0o555,
+            Content::Folder(_) | Content::Top | Content::Processors | Content::Threads => 0o555,
             Content::Descriptors(_) => 0o500,
             Content::Text(_) => 0o444,
             Content::Secret(_) => 0o400,
@@ -80,6 +82,7 @@ impl ProcNode {
         let rows = match self.content {
             Content::Folder(rows) => rows,
             Content::Top => machine::PROC,
+            Content::Processors => machine::PROCESSORS,
             _ => &[],
         };
         rows.iter().filter(move |(_, content)| !(is_thread && matches!(content, Content::Threads)))
@@ -89,6 +92,7 @@ impl ProcNode {
     fn numbers(&self, task: &Task) -> Result<Vec<u32>> {
         Ok(match self.content {
             Content::Top => task.kernel.processes.all().iter().map(|process| process.id).collect(),
+            Content::Processors => (0..task.kernel.machine.processors).collect(),
             Content::Threads => {
                 let process = self.subject.find(task).map_err(|_| Errno::ENOENT)?.0;
                 let ids: BTreeSet<_> = process.threads().iter().map(|thread| thread.id).chain([process.id]).collect();
@@ -106,20 +110,27 @@ impl ProcNode {
         })
     }
 
+    /// The name that a number has in this folder.
+    fn spell(&self, number: u32) -> String {
+        format!("{}{number}", if matches!(self.content, Content::Processors) { "cpu" } else { "" })
+    }
+
     /// What a numbered name holds, if it exists.
     fn numbered(&self, number: u32) -> Option<(Content, Subject)> {
         let about = |whole| (Content::Folder(process::ROWS), Subject { id: number, whole, ..self.subject });
         match self.content {
             Content::Top => Some(about(true)),
+            Content::Processors => Some((Content::Folder(machine::PROCESSOR), self.subject)),
             Content::Threads => Some(about(false)),
             Content::Descriptors(&each) => Some((each, Subject { fd: Fd(number.cast_signed()), ..self.subject })),
             _ => None,
         }
     }
 
-    fn exists(&self, task: &Task, child: Subject) -> Result<bool> {
+    fn exists(&self, task: &Task, number: u32, child: Subject) -> Result<bool> {
         let process_of = |subject: Subject| subject.find(task).ok().map(|(process, _)| process.id);
         Ok(match self.content {
+            Content::Processors => number < task.kernel.machine.processors,
             Content::Descriptors(_) => self.subject.resources(task)?.files.get(child.fd).is_ok(),
             Content::Threads => process_of(child).is_some_and(|process| Some(process) == process_of(self.subject)),
             _ => process_of(child).is_some(),
@@ -150,10 +161,11 @@ impl Node for ProcNode {
         if let Some(&(_, content)) = self.rows().find(|(known, _)| known.as_bytes() == name) {
             return Ok(self.child(name, content, self.subject).found(at.task));
         }
-        let number = core::str::from_utf8(name).ok().and_then(|name| name.parse().ok());
-        let number = number.filter(|number: &u32| format!("{number}").as_bytes() == name);
-        let (content, subject) = number.and_then(|number| self.numbered(number)).ok_or(Errno::ENOENT)?;
-        require(self.exists(at.task, subject)?, Errno::ENOENT)?;
+        let number =
+            core::str::from_utf8(name).ok().and_then(|name| name.trim_start_matches(char::is_alphabetic).parse().ok());
+        let number = number.filter(|&number| self.spell(number).as_bytes() == name).ok_or(Errno::ENOENT)?;
+        let (content, subject) = self.numbered(number).ok_or(Errno::ENOENT)?;
+        require(self.exists(at.task, number, subject)?, Errno::ENOENT)?;
         Ok(self.child(name, content, subject).found(at.task))
     }
 
@@ -162,7 +174,7 @@ impl Node for ProcNode {
             (0..).zip(self.rows()).map(|(position, &(name, content))| (position, name.into(), (content, self.subject)));
         let numbers = self.numbers(at.task)?.into_iter().filter(|&number| NUMBERED + u64::from(number) >= from);
         let numbered = numbers
-            .filter_map(|number| Some((NUMBERED + u64::from(number), format!("{number}"), self.numbered(number)?)));
+            .filter_map(|number| Some((NUMBERED + u64::from(number), self.spell(number), self.numbered(number)?)));
         for (position, name, (content, subject)) in fixed.chain(numbered).filter(|&(position, ..)| position >= from) {
             let name: &[u8] = String::as_bytes(&name);
             let child = self.child(name, content, subject);

@@ -5,7 +5,7 @@ use cloister_hostcall::system::Usage;
 use super::{Subject, line};
 use crate::memory::{Image, Region, Role, Traits};
 use crate::prelude::*;
-use crate::process::{Change, Ids, Process, Settings, Thread, ticks};
+use crate::process::{Change, INIT_PID, Ids, Process, Settings, Thread, ticks};
 use crate::signal::SignalSet;
 
 /// What the three files share, read at one moment.
@@ -29,6 +29,7 @@ impl Snapshot {
         let crew = process.crew.lock();
         let member = crew.members.get(&thread.id);
         let state = match member {
+            None if process.id == INIT_PID => "S (sleeping)",
             None => "Z (zombie)",
             Some(member) if member.stopped => "T (stopped)",
             Some(_) if thread.is_asleep() => "S (sleeping)",
