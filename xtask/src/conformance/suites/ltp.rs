@@ -15,6 +15,8 @@ pub fn jobs(installed: &Path) -> Result<Vec<Job>> {
         // The shell stays as the parent, because some cases must not lead their process group.
         let mut job = Job::new(name, ["sh", "-c", &format!("{line}; exit")], 120).reading(installed, "/suite");
         job.variables = vec![("LTPROOT", "/suite".into()), ("PATH", "/suite/testcases/bin:/usr/bin:/usr/sbin".into())];
+        // Otherwise many cases insist on reading the options that Linux was compiled with.
+        job.variables.push(("KCONFIG_SKIP_CHECK", "1".into()));
         job
     };
     Ok(entries(&text).map(job).collect())
