@@ -205,3 +205,21 @@ CASE(a_background_job_is_stopped) {
           }),
           0);
 }
+
+CASE(the_old_termio_is_a_window_on_the_settings) {
+    struct termio old;
+    struct termios before, after;
+    open_pair();
+    MUST(tcgetattr(terminal, &before));
+    OK(ioctl(terminal, TCGETA, &old));
+    CHECK(old.c_lflag == (before.c_lflag & 0xffff) && old.c_cc[VERASE] == before.c_cc[VERASE]);
+    old.c_lflag &= ~ECHO;
+    old.c_cc[VINTR] = 'x';
+    OK(ioctl(terminal, TCSETAW, &old));
+    MUST(tcgetattr(terminal, &after));
+    CHECK(after.c_lflag == (before.c_lflag & ~ECHO) && after.c_cc[VINTR] == 'x');
+    CHECK(after.c_cc[VSUSP] == before.c_cc[VSUSP]);
+    FAILS(ioctl(terminal, TCSETA, BAD), EFAULT);
+    OK(ioctl(terminal, TIOCGLCKTRMIOS, &after));
+    EXPECT(after.c_lflag, 0);
+}

@@ -13,6 +13,35 @@ use crate::prelude::*;
 /// The size of `struct termios`.
 const WITHOUT_SPEEDS: usize = offset_of!(Termios, input_speed);
 
+/// `struct termio`, which has the low half of each set of flags and the first few characters.
+#[derive(FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+struct Termio {
+    flags: [u16; 4],
+    discipline: u8,
+    characters: [u8; 8],
+    padding: u8,
+}
+
+impl Termio {
+    fn of(settings: &Termios) -> Self {
+        let halves: [[u16; 2]; 4] =
+            zerocopy::transmute!([settings.input, settings.output, settings.control, settings.local]);
+        let characters = core::array::from_fn(|index| settings.characters[index]);
+        Self { flags: halves.map(|[low, _]| low), discipline: settings.discipline, characters, padding: 0 }
+    }
+
+    fn apply_to(&self, mut settings: Termios) -> Termios {
+        let all = [&mut settings.input, &mut settings.output, &mut settings.control, &mut settings.local];
+        for (flags, low) in all.into_iter().zip(self.flags) {
+            *flags = *flags & 0xffff_0000 | u32::from(low);
+        }
+        settings.discipline = self.discipline;
+        settings.characters[..self.characters.len()].copy_from_slice(&self.characters);
+        settings
+    }
+}
+
 /// The queues that `TCFLSH` names.
 pub(super) fn queues(argument: usize) -> Result<Queues> {
     [Queues::Input, Queues::Output, Queues::Both].get(argument).copied().ok_or(Errno::EINVAL)
@@ -41,7 +70,17 @@ impl Terminal {
             task.memory.read_slice(bytes, &mut settings.as_mut_bytes()[..size])?;
             change(Request::SetSettings(settings, when))
         };
+        let set_termio = |when| {
+            let termio: Termio = task.memory.read(bytes.cast())?;
+            change(Request::SetSettings(termio.apply_to(self.settings(task)?), when))
+        };
         match request {
+            ioctl::TCGETA => task.memory.write(bytes.cast(), &Termio::of(&self.settings(task)?)),
+            ioctl::TCSETA => set_termio(When::Now),
+            ioctl::TCSETAW => set_termio(When::Drained),
+            ioctl::TCSETAF => set_termio(When::Flushed),
+            // No setting can be locked.
+            ioctl::TIOCGLCKTRMIOS => task.memory.write_slice(bytes, &[0; WITHOUT_SPEEDS]),
             ioctl::TCGETS => get_settings(WITHOUT_SPEEDS),
             ioctl::TCSETS => set_settings(WITHOUT_SPEEDS, When::Now),
             ioctl::TCSETSW => set_settings(WITHOUT_SPEEDS, When::Drained),
