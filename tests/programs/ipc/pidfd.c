@@ -135,3 +135,14 @@ CASE(copying_within_a_process) {
     FAILS(process_vm_readv(getpid(), &local, 1, parts, 2, 1), EINVAL);
     FAILS(process_vm_readv(INT_MAX, &local, 1, parts, 2, 0), ESRCH);
 }
+
+CASE(a_folder_in_proc_takes_signals) {
+    char path[32];
+    pid_t child = SPAWN(pause_forever());
+    snprintf(path, sizeof path, "/proc/%d", child);
+    int fd = MUST(open(path, O_DIRECTORY));
+    FAILS(pidfd_send_signal(MUST(open("/proc", O_DIRECTORY)), 0, NULL, 0), EBADF);
+    OK(pidfd_send_signal(fd, SIGKILL, NULL, 0));
+    KILLED(child, SIGKILL);
+    FAILS(pidfd_send_signal(fd, 0, NULL, 0), ESRCH);
+}

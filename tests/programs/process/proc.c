@@ -126,6 +126,8 @@ CASE(the_machine_is_described_as_the_calls_describe_it) {
     OK(access("/sys/devices/system/cpu/cpu0", X_OK));
     FAILS(access("/sys/devices/system/cpu/cpu00", F_OK), ENOENT);
     FAILS(access("/sys/devices/system/cpu/cpu99999", F_OK), ENOENT);
+    CHECK(load("/proc/sys/fs/pipe-max-size") > 1 && atoi(text) >= PAGE);
+    CHECK(load("/proc/sys/fs/inotify/max_queued_events") > 1 && atoi(text) > 0);
     load("/proc/mounts");
     CHECK(strstr(text, " /proc proc "));
 }

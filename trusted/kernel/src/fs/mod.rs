@@ -33,6 +33,7 @@ pub mod xattr;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
+pub use self::proc::process_of_folder;
 pub use attributes::{allocate, resize};
 use cloister_abi::DeviceId;
 use cloister_boot::Machine;

@@ -9,7 +9,7 @@ use crate::prelude::*;
 use crate::wait::WaitQueue;
 
 /// The largest pipe that an ordinary user may ask for.
-const MAX_CAPACITY: usize = 1 << 20;
+pub const MAX_CAPACITY: usize = 1 << 20;
 
 /// The open files on one side of a pipe.
 #[derive(Default)]

@@ -13,7 +13,7 @@ syscall_table! {
     __NR_signalfd => full(|task: &Task, fd: Fd, mask: UserPtr<SignalSet>, size: usize| sys_signalfd4(task, fd, mask, size, 0)),
     __NR_signalfd4 => full(sys_signalfd4),
     __NR_pidfd_open => full(sys_pidfd_open),
-    __NR_pidfd_send_signal => partial(sys_pidfd_send_signal, "A folder in /proc does not count as a pidfd."),
+    __NR_pidfd_send_signal => partial(sys_pidfd_send_signal, "A folder in /proc stands for whichever process has its number."),
     __NR_pidfd_getfd => full(sys_pidfd_getfd),
     __NR_kcmp => partial(sys_kcmp, "I/O contexts, semaphore undo lists and epoll members give EOPNOTSUPP."),
     __NR_process_vm_readv => partial(sys_process_vm_readv, "Another address space gives EPERM."),
@@ -41,7 +41,10 @@ fn sys_pidfd_open(task: &Task, id: i32, flags: u32) -> SysResult {
 
 fn sys_pidfd_send_signal(task: &Task, fd: Fd, signal: u32, info: UserPtr<RawSigInfo>, flags: u32) -> SysResult {
     require(flags == 0, Errno::EINVAL)?;
-    let process = task.pidfd_process(fd)?;
+    let process = match crate::fs::process_of_folder(&*task.file(fd)?) {
+        Some(id) => task.kernel.processes.find(id)?.0,
+        None => task.pidfd_process(fd)?,
+    };
     require(task.memory.read_optional(info.cast::<u32>())?.is_none_or(|number| number == signal), Errno::EINVAL)?;
     let raw = info.non_null().map(|info| read_info(task, info, process.id.cast_signed())).transpose()?;
     signal_process(task, &process, &process.leader(), signal, raw.as_ref())

@@ -10,8 +10,8 @@ use crate::prelude::*;
 use crate::wait::WaitQueue;
 
 /// Linux's usual limits on the events in one queue, and on one user's watches.
-const MAX_EVENTS: usize = 16384;
-const MAX_WATCHES: usize = 1 << 20;
+pub const MAX_EVENTS: usize = 16384;
+pub const MAX_WATCHES: usize = 1 << 20;
 
 /// `struct inotify_event`.
 #[derive(IntoBytes, Immutable)]

@@ -8,8 +8,8 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU32};
 
 use cloister_abi::{FileKind, Metadata};
-pub use instance::Inotify;
 use instance::Queue;
+pub use instance::{Inotify, MAX_EVENTS, MAX_WATCHES};
 
 use super::{FileId, Location};
 use crate::prelude::*;

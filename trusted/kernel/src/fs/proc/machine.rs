@@ -5,7 +5,7 @@ use cloister_hostcall::system::Clock;
 
 use super::Content::{Folder, Link, Processors, Text};
 use super::{Row, Subject, line};
-use crate::fs::Jump;
+use crate::fs::{Jump, notify};
 use crate::ipc::{Kind, messages, posix, segments, semaphores};
 use crate::kernel::{RELEASE, VERSION};
 use crate::prelude::*;
@@ -49,11 +49,18 @@ const MQUEUE: &[Row] = &[
     ("queues_max", Text(|_, _| line(posix::MOST_QUEUES))),
 ];
 
+const INOTIFY: &[Row] = &[
+    ("max_queued_events", Text(|_, _| line(notify::MAX_EVENTS))),
+    ("max_user_watches", Text(|_, _| line(notify::MAX_WATCHES))),
+];
+
 const FS: &[Row] = &[
     ("aio-max-nr", Text(|_, _| line(crate::aio::MOST_REQUESTS))),
     ("file-max", Text(|_, _| line(i64::MAX))),
+    ("inotify", Folder(INOTIFY)),
     ("mqueue", Folder(MQUEUE)),
     ("nr_open", Text(|_, _| line(MAX_DESCRIPTORS))),
+    ("pipe-max-size", Text(|_, _| line(crate::stream::MAX_PIPE_CAPACITY))),
 ];
 
 const KERNEL: &[Row] = &[

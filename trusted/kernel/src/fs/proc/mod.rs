@@ -7,11 +7,13 @@ mod node;
 mod process;
 mod status;
 
+use core::any::Any;
+
 use cloister_abi::{DeviceId, FsStat};
 
 use self::node::ProcNode;
 use super::{At, Caching, FileSystem, Found, Jump};
-use crate::file::Fd;
+use crate::file::{Fd, OpenFile};
 use crate::prelude::*;
 use crate::process::{Pid, Process, Resources, Thread};
 
@@ -104,6 +106,13 @@ pub fn processes(task: &Task, device: DeviceId) -> (Arc<dyn FileSystem>, Found) 
 pub fn system(task: &Task, device: DeviceId) -> (Arc<dyn FileSystem>, Found) {
     let top = ProcNode::top(task, device, Content::Folder(machine::SYS));
     (Arc::new(Synthetic { name: "sysfs", magic: linux::SYSFS_MAGIC }), top)
+}
+
+/// The process whose folder `file` is, if it is one.
+pub fn process_of_folder(file: &OpenFile) -> Option<Pid> {
+    let node: &ProcNode = (&*file.location()?.entry.node as &dyn Any).downcast_ref()?;
+    let Subject { id, whole, .. } = node.subject;
+    (matches!(node.content, Content::Folder(_)) && whole && id != 0).then_some(id)
 }
 
 /// A value and a newline.
