@@ -79,3 +79,8 @@ static void protect_under_a_writer(void) {
 }
 
 CASE(other_threads_see_the_change) { KILLED(SPAWN(protect_under_a_writer()), SIGSEGV); }
+
+CASE(shared_zeros_keep_their_descriptors_access) {
+    char *page = MUST(mmap(NULL, PAGE, PROT_READ, MAP_SHARED, MUST(open("/dev/zero", O_RDONLY)), 0));
+    FAILS(mprotect(page, PAGE, PROT_WRITE), EACCES);
+}

@@ -77,3 +77,17 @@ CASE(realloc_keeps_growing) {
     for (int bits = 12; bits <= 27; bits++) REQUIRE(block[(1L << bits) - 1] == bits);
     EXITS(SPAWN(_exit(block[(1L << 20) - 1])), 20);
 }
+
+CASE(the_pages_of_a_shared_mapping_can_be_rearranged) {
+    int fd = MUST(open("file", O_CREAT | O_RDWR, 0600));
+    MUST(ftruncate(fd, 2 * PAGE));
+    for (int anonymous = 0; anonymous <= MAP_ANONYMOUS; anonymous += MAP_ANONYMOUS) {
+        volatile char *pages = MUST(mmap(NULL, 2 * PAGE, PROT_READ | PROT_WRITE, MAP_SHARED | anonymous, fd, 0));
+        pages[PAGE] = 1;
+        FAILS(remap_file_pages((char *)pages, PAGE, PROT_READ, 1, 0), EINVAL);
+        OK(remap_file_pages((char *)pages, PAGE, 0, 1, 0));
+        EXPECT(pages[0]++, 1);
+        EXPECT(pages[PAGE], 2);
+    }
+    FAILS(remap_file_pages(MUST(mmap(NULL, PAGE, PROT_READ, MAP_PRIVATE, fd, 0)), PAGE, 0, 1, 0), EINVAL);
+}

@@ -7,7 +7,7 @@ use cloister_abi::{DeviceId, FileKind, Metadata};
 use cloister_hostcall::MAX_TRANSFER;
 use cloister_platform::{MemoryObject, Protection};
 
-use super::{FileLabel, Pages, Role, Text, Traits};
+use super::{FileLabel, Pages, Region, Role, Text, Traits};
 use crate::file::OpenFile;
 use crate::prelude::*;
 
@@ -62,6 +62,20 @@ impl Mapping {
         Self { role, pages: text.original.clone(), text: Some(text), ..blank }
     }
 
+    /// Another part of what the shared region at `start` maps, to go in its place.
+    pub fn in_place_of(task: &Task, start: usize, (offset, length): (u64, usize)) -> Result<Self> {
+        let region = task.memory.state.lock().regions.at(start).cloned();
+        let fits = |region: &Region| region.traits.contains(Traits::SHARED) && length <= region.range.end - start;
+        let region = region.filter(fits).ok_or(Errno::EINVAL)?;
+        require(offset.checked_add(length as u64).is_some_and(|end| i64::try_from(end).is_ok()), Errno::EINVAL)?;
+        let mapping = match (region.object, region.label.as_ref().and_then(|label| label.file.as_ref())) {
+            (Some(object), _) => Self::shared_object(object, length, region.protection),
+            (None, Some(file)) => Self::of_file(task, file, (offset, length), region.protection, true)?,
+            (None, None) => return Err(Errno::EINVAL),
+        };
+        Ok(Self { traits: region.traits, offset, label: region.label, ..mapping })
+    }
+
     /// Part of a file.
     pub fn of_file(
         task: &Task,
@@ -80,7 +94,11 @@ impl Mapping {
         };
         let metadata = file.stat(task)?;
         let pages = match pages {
-            Pages::Zero if shared => return Self::shared_zeros(task.kernel, length, protection),
+            Pages::Zero if shared => {
+                let mut zeros = Self::shared_zeros(task.kernel, length, protection)?;
+                zeros.traits.set(Traits::NEVER_WRITABLE, !may_write);
+                return Ok(zeros);
+            }
             Pages::Zero => return Ok(Self::zeros(length, protection)),
             Pages::HostFile(_) if !task.memory.space.maps_host_files() => {
                 // A copy could not carry stores back.

@@ -14,6 +14,7 @@ syscall_table! {
     __NR_munmap => full(|task: &Task, start: usize, length: usize| task.memory.unmap(start, length).map(|()| 0)),
     __NR_mprotect => full(sys_mprotect),
     __NR_mremap => partial(sys_mremap, "`MREMAP_DONTUNMAP` takes only private anonymous memory."),
+    __NR_remap_file_pages => partial(sys_remap_file_pages, "The range must lie in one region."),
     __NR_brk => full(|task: &Task, wanted: usize| Ok(task.memory.set_break(wanted))),
     __NR_madvise => partial(sys_madvise, "Page merging and poisoning give EINVAL, and `MADV_REMOVE` on a host file EOPNOTSUPP."),
     __NR_msync => full(sys_msync),
@@ -100,6 +101,13 @@ fn sys_mprotect(task: &Task, start: usize, length: usize, protection: u64) -> Sy
 
 fn sys_mremap(task: &Task, start: usize, old_length: usize, new_length: usize, flags: u32, target: usize) -> SysResult {
     task.memory.remap(start, old_length, new_length, flags, target)
+}
+
+fn sys_remap_file_pages(task: &Task, start: usize, length: usize, protection: usize, page: u64) -> SysResult {
+    let (start, length) = (page_down(start), page_down(length));
+    require(protection == 0 && length != 0, Errno::EINVAL)?;
+    let offset = page.checked_mul(PAGE_SIZE as u64).ok_or(Errno::EINVAL)?;
+    task.memory.map(&Mapping::in_place_of(task, start, (offset, length))?, Placement::Over(start)).map(|_| 0)
 }
 
 fn sys_madvise(task: &Task, start: usize, length: usize, advice: u32) -> SysResult {
