@@ -26,7 +26,9 @@ const CAPABILITIES: &str =
 const VARIABLES: [(&str, &str); 3] = [("PATH", "/usr/bin:/usr/sbin"), ("LANG", "C.UTF-8"), ("HOME", "/tmp")];
 /// The job leads a process group, so that it can signal that, and gives up the user's terminal (`TIOCNOTTY`). A new
 /// session would do both, but Linux schedules each session as an equal, which would undo the user's `nice`.
-const PROLOGUE: &str = "setpgrp; open(TTY, '</dev/tty') and ioctl(TTY, 0x5422, 0); exec { $ARGV[0] } @ARGV; exit 127";
+/// It also stops ignoring the signals that `nohup` or a shell's `&` may have had it ignore.
+const PROLOGUE: &str = "setpgrp; open(TTY, '</dev/tty') and ioctl(TTY, 0x5422, 0); \
+    $SIG{$_} = 'DEFAULT' for qw(HUP INT QUIT); exec { $ARGV[0] } @ARGV; exit 127";
 
 /// What a job runs on.
 #[derive(Clone, Copy)]
