@@ -63,7 +63,7 @@ pub enum Error {
     #[error("the kernel's host process was killed by signal {0}, which ended the application")]
     Killed(i32),
     /// The host refused a step.
-    #[error("cannot {step}: {source}")]
+    #[error("cannot {step}: {source}; check `ulimit -a` and `cloister doctor`")]
     Host {
         /// What the launcher was doing.
         step: &'static str,

@@ -3,6 +3,7 @@
 #include "test.h"
 #include <dirent.h>
 #include <limits.h>
+#include <spawn.h>
 #include <sys/auxv.h>
 #include <sys/stat.h>
 #include <sys/sysinfo.h>
@@ -130,4 +131,25 @@ CASE(the_machine_is_described_as_the_calls_describe_it) {
     CHECK(load("/proc/sys/fs/inotify/max_queued_events") > 1 && atoi(text) > 0);
     load("/proc/mounts");
     CHECK(strstr(text, " /proc proc "));
+}
+
+CASE(a_spawned_program_shows_at_once) {
+    for (int round = 0; round < 10; round++) {
+        int ends[2];
+        MUST(pipe2(ends, O_CLOEXEC));
+        pid_t child;
+        REQUIRE(posix_spawn(&child, "/bin/sleep", NULL, NULL, (char *[]){"sleep", "600", NULL}, NULL) == 0);
+        REQUIRE(access(of(child, "cwd"), F_OK) == 0);
+        close(ends[1]);
+        REQUIRE(read(ends[0], text, 1) == 0);
+        REQUIRE(strstr(target(of(child, "exe")), "/sleep"));
+        MUST(kill(child, SIGKILL));
+        KILLED(child, SIGKILL);
+    }
+}
+
+CASE(a_descriptor_can_describe_itself) {
+    MUST(dup2(0, 70));
+    MUST(dup2(MUST(open("/proc/self/fdinfo/70", O_RDONLY)), 70));
+    CHECK(read(70, text, 4) == 4 && memcmp(text, "pos:", 4) == 0);
 }

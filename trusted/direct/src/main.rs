@@ -67,7 +67,7 @@ fn reserve_memory() -> Result<(), Errno> {
     let start = unsafe { mmap_anonymous(core::ptr::null_mut(), length, ProtFlags::READ | ProtFlags::WRITE, flags) }
         .map_err(errno)?;
     if (start as usize).min(image::code().start) < space::GUEST.end {
-        return Err(Errno::EADDRINUSE);
+        fail(format_args!("the host put the kernel among the program's addresses; run without `setarch -L`"));
     }
     // SAFETY: the two parts are distinct, zeroed, never unmapped, and used for nothing else.
     unsafe {

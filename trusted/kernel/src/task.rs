@@ -237,8 +237,10 @@ impl Task {
 
     /// Gives it a descriptor table of its own, if it shares one.
     pub fn unshare_files(&self) {
+        // A copy would not own the table's record locks, so none is made without need.
+        let may_be_shared = self.files().spans_processes.load(SeqCst) || self.process.crew.lock().members.len() > 1;
         // The task holds one reference, and its thread another.
-        if Arc::strong_count(&self.files()) > 2 {
+        if may_be_shared && Arc::strong_count(&self.files()) > 2 {
             self.files.replace_with(|files| Arc::new(files.duplicate()));
             self.thread.publish(Some(self.resources()));
         }

@@ -26,7 +26,7 @@ impl Program {
             .as_ref()
             .map(|linker| linker.map(task, None).map(|bias| (bias, linker.elf.entry)))
             .transpose()?;
-        let vdso = memory.map(&Mapping::code(task.kernel.vdso.clone(), Role::Vdso), Placement::Near(0))?;
+        let vdso = memory.map(&Mapping::code(task, &task.kernel.vdso, Role::Vdso)?, Placement::Near(0))?;
 
         let (user, group) = (task.credentials().user, task.credentials().group);
         let facts = [

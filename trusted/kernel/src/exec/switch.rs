@@ -3,11 +3,11 @@
 use cloister_platform::{Cpu, ThreadBody};
 
 use super::Program;
-use crate::memory::{Memory, Tenancy};
+use crate::memory::{Image, Memory, Tenancy};
 use crate::prelude::*;
 use crate::process::{FIRST_PID, Process, Status, Thread};
 use crate::signal::Signal;
-use crate::task::Start;
+use crate::task::{Start, VforkParent};
 
 /// The bit of `personality` that turns off random addresses.
 const ADDR_NO_RANDOMIZE: u32 = 0x4_0000;
@@ -24,11 +24,9 @@ impl Task {
             process.end(kernel, &mut process.crew.lock(), Status::Killed(Signal::SEGV));
             return Some(self);
         };
-        let thread = self.succeed(runner, program.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default());
-        // A parent may learn of the `execve` from a pipe that closes, so the process's record changes first.
-        self.unshare_files();
-        self.files().close_for_exec();
         process.timers.exec(kernel);
+        self.unshare_files();
+        let thread = self.succeed(runner, program.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default());
         let randomise = thread.settings.lock().personality & ADDR_NO_RANDOMIZE == 0;
         let start = Start::blank(kernel, (process.clone(), thread.clone()), self.files().clone(), self.fs().clone());
         let start = Start { undo: self.undo.borrow().clone(), ..start };
@@ -36,12 +34,14 @@ impl Task {
         let limits = process.limits.clone();
 
         let result = if in_place {
-            old_memory.renew(kernel, limits, randomise).map(|memory| Some(begin(start, cpu, memory, program)))
+            old_memory
+                .renew(kernel, limits, randomise)
+                .map(|memory| Some(begin(start, cpu, memory, program, vfork_parent)))
         } else {
-            drop((old_memory, vfork_parent));
+            drop(old_memory);
             let founder = |space| -> ThreadBody {
                 let memory = Memory::new(kernel, space, limits, randomise).enter();
-                Box::new(move |cpu| begin(start, cpu, memory, program).run())
+                Box::new(move |cpu| begin(start, cpu, memory, program, vfork_parent).run())
             };
             let spawned = kernel.platform.spawn(runner, Box::new(founder));
             spawned.map(|()| None).inspect_err(|_| kernel.platform.release_thread(runner))
@@ -50,7 +50,14 @@ impl Task {
     }
 }
 
-fn begin(start: Start, cpu: Box<dyn Cpu>, memory: Tenancy, program: Program) -> Task {
+fn begin(
+    start: Start,
+    cpu: Box<dyn Cpu>,
+    memory: Tenancy,
+    program: Program,
+    vfork_parent: Option<VforkParent>,
+) -> Task {
+    memory.set_image(Image { file: Some(program.main.file.clone()), ..Image::default() }, 0);
     start.publish(&memory);
     let task = Task::new(start, cpu, memory);
     if let Err(error) = program.load(&task) {
@@ -64,11 +71,15 @@ fn begin(start: Start, cpu: Box<dyn Cpu>, memory: Tenancy, program: Program) -> 
         }
         task.process.end(task.kernel, &mut crew, status);
     }
+    // A parent learns of the `execve` from one of these two, and must then find the new program in /proc.
+    task.files().close_for_exec();
+    drop(vfork_parent);
     task
 }
 
 /// Ends a process whose only thread will never run.
 fn abandon(kernel: &Kernel, process: &Process, thread: &Thread) {
     process.end(kernel, &mut process.crew.lock(), Status::Killed(Signal::SEGV));
+    thread.publish(None);
     kernel.remove_thread(process, thread, 0);
 }

@@ -29,13 +29,14 @@ const VERSIONS: u16 = 0x240;
 const SYMBOL_VERSIONS: u16 = 0x2c0;
 const SYMBOLS: u16 = 0x300;
 const NAMES: u16 = 0x400;
+const UNWIND: u16 = 0x500;
 const CODE: u16 = 0x600;
 const FUNCTION_SIZE: u16 = 32;
 const END: u16 = 0x800;
 
 /// Makes the vDSO in both its forms.
-pub fn build(platform: &dyn cloister_platform::Platform) -> Result<Text> {
-    Text::from_forms(platform, &image(false), &image(true))
+pub fn build(platform: &'static dyn cloister_platform::Platform) -> Result<Text> {
+    Text::from_forms(platform, image(false), &image(true))
 }
 
 /// A function that makes a system call with the arguments it was given. None has a fourth, which would be in `rcx`.
@@ -100,7 +101,7 @@ fn image(through_gate: bool) -> Vec<u8> {
         (elf::DT_SYMTAB, SYMBOLS),
         (elf::DT_SYMENT, size::<Sym64<Le>>()),
         (elf::DT_STRTAB, NAMES),
-        (elf::DT_STRSZ, CODE - NAMES),
+        (elf::DT_STRSZ, UNWIND - NAMES),
         (elf::DT_VERDEF, VERSIONS),
         (elf::DT_VERDEFNUM, LAST_VERSION),
         (elf::DT_VERSYM, SYMBOL_VERSIONS),
@@ -111,6 +112,8 @@ fn image(through_gate: bool) -> Vec<u8> {
     }
     put(SEGMENTS, &segment(elf::PT_LOAD, elf::PF_R | elf::PF_X, 0, END));
     put(SEGMENTS + size::<ProgramHeader64<Le>>(), &segment(elf::PT_DYNAMIC, elf::PF_R, DYNAMIC, HASH - DYNAMIC));
+    put(SEGMENTS + 2 * size::<ProgramHeader64<Le>>(), &segment(elf::PT_GNU_EH_FRAME, elf::PF_R, UNWIND, INDEX_SIZE));
+    put(UNWIND, &unwind_tables());
     put(0, &file_header());
     image
 }
@@ -122,6 +125,24 @@ fn version(index: u16, name: &str, name_at: u32) -> Vec<u8> {
     let next = if index == LAST_VERSION { 0 } else { own + auxiliary };
     [[revision, is_base, index, count].as_bytes(), [elf::hash(name.as_bytes()), own, next, name_at, 0].as_bytes()]
         .concat()
+}
+
+/// The size of the `.eh_frame_hdr` below.
+const INDEX_SIZE: u16 = 20;
+
+/// `.eh_frame_hdr` and `.eh_frame`. One entry covers all the code, in which the return address is on top of the stack.
+fn unwind_tables() -> Vec<u8> {
+    // Its length and id; version 1 and "zR"; alignments 1 and -8; the return address is register 16; addresses are
+    // relative and 32 bits; the frame is at rsp + 8, and the return address just below it; padding.
+    const COMMON: [u8; 24] =
+        [20, 0, 0, 0, 0, 0, 0, 0, 1, b'z', b'R', 0, 1, 0x78, 16, 1, 0x1b, 0x0c, 7, 8, 0x90, 1, 0, 0];
+    let (common, code) = (i32::from(INDEX_SIZE), i32::from(CODE - UNWIND));
+    let entry = common + 24;
+    // Version 1 and three encodings, the way to `.eh_frame`, and a table of one entry.
+    let index = [i32::from_le_bytes([1, 0x1b, 0x03, 0x3b]), common - 4, 1, code, entry];
+    // Its length, the way back to the common part, its addresses, no instructions, and the end of the section.
+    let description = [16, entry + 4 - common, code - (entry + 8), i32::from(END - CODE), 0, 0];
+    [index.as_bytes(), &COMMON, description.as_bytes()].concat()
 }
 
 fn segment(kind: elf::ProgramType, flags: elf::ProgramFlags, start: u16, length: u16) -> Vec<u8> {
@@ -143,6 +164,6 @@ fn file_header() -> Vec<u8> {
         header.e_ehsize.set(Le, size::<FileHeader64<Le>>());
         header.e_phoff.set(Le, SEGMENTS.into());
         header.e_phentsize.set(Le, size::<ProgramHeader64<Le>>());
-        header.e_phnum.set(Le, 2);
+        header.e_phnum.set(Le, 3);
     })
 }

@@ -3,6 +3,7 @@
 //! Closing a file can take other locks and call the host, so files leave the table before they are dropped.
 
 use core::ops::Range;
+use core::sync::atomic::AtomicBool;
 
 use super::OpenFile;
 use crate::fs::locks;
@@ -78,7 +79,11 @@ impl Slots {
 
 /// The descriptors of one or more threads.
 #[derive(Default)]
-pub struct FdTable(Mutex<Slots>);
+pub struct FdTable {
+    slots: Mutex<Slots>,
+    /// Whether a second process has ever been given it.
+    pub spans_processes: AtomicBool,
+}
 
 impl FdTable {
     /// A number that no other live table has. It names the owner of record locks.
@@ -88,18 +93,18 @@ impl FdTable {
 
     /// The file that `fd` stands for, even one opened with `O_PATH`.
     pub fn get(&self, fd: Fd) -> Result<Arc<OpenFile>> {
-        Ok(self.0.lock().get(fd)?.file.clone())
+        Ok(self.slots.lock().get(fd)?.file.clone())
     }
 
     /// The lowest open descriptor that is at least `from`.
     pub fn next_open(&self, from: usize) -> Option<Fd> {
-        let slots = self.0.lock();
+        let slots = self.slots.lock();
         (from..slots.list.len()).find(|&index| slots.list[index].is_some()).map(Fd::from_index)
     }
 
     /// The lowest descriptor that is not open.
     pub fn next_free(&self) -> usize {
-        self.0.lock().lowest_free(0)
+        self.slots.lock().lowest_free(0)
     }
 
     /// The open descriptors, in order.
@@ -109,12 +114,12 @@ impl FdTable {
 
     /// How many descriptors it has room for at present. None that is open is this high.
     pub fn capacity(&self) -> usize {
-        self.0.lock().list.len().max(WORD)
+        self.slots.lock().list.len().max(WORD)
     }
 
     /// Gives `file` the lowest free descriptor in `range`.
     pub fn insert(&self, file: Arc<OpenFile>, close_on_exec: bool, range: Range<usize>) -> SysResult {
-        let mut slots = self.0.lock();
+        let mut slots = self.slots.lock();
         let index = slots.lowest_free(range.start);
         require(index < range.end, Errno::EMFILE)?;
         if range.start <= slots.first_free {
@@ -126,25 +131,25 @@ impl FdTable {
 
     /// Gives `file` the descriptor `index`, and closes what was there. The caller must have put a bound on `index`.
     pub fn replace(&self, index: usize, file: Arc<OpenFile>, close_on_exec: bool) {
-        let old = self.0.lock().put(index, Slot { file, close_on_exec });
+        let old = self.slots.lock().put(index, Slot { file, close_on_exec });
         self.release(old);
     }
 
     /// Closes a descriptor.
     pub fn close(&self, fd: Fd) -> Result<()> {
-        let slot = self.0.lock().take(fd.index()?).ok_or(Errno::EBADF)?;
+        let slot = self.slots.lock().take(fd.index()?).ok_or(Errno::EBADF)?;
         self.release([slot]);
         Ok(())
     }
 
     /// Whether `execve` closes `fd`.
     pub fn close_on_exec(&self, fd: Fd) -> Result<bool> {
-        Ok(self.0.lock().get(fd)?.close_on_exec)
+        Ok(self.slots.lock().get(fd)?.close_on_exec)
     }
 
     /// Says whether `execve` closes `fd`.
     pub fn set_close_on_exec(&self, fd: Fd, close: bool) -> Result<()> {
-        self.0.lock().get(fd)?.close_on_exec = close;
+        self.slots.lock().get(fd)?.close_on_exec = close;
         Ok(())
     }
 
@@ -155,7 +160,7 @@ impl FdTable {
 
     /// Has `execve` close the descriptors in `range`.
     pub fn close_range_on_exec(&self, range: Range<usize>) {
-        let mut slots = self.0.lock();
+        let mut slots = self.slots.lock();
         slots.list.iter_mut().take(range.end).skip(range.start).flatten().for_each(|slot| slot.close_on_exec = true);
     }
 
@@ -166,11 +171,11 @@ impl FdTable {
 
     /// A table with the same descriptors, as `fork` makes.
     pub fn duplicate(&self) -> Self {
-        Self(Mutex::new(self.0.lock().clone()))
+        Self { slots: Mutex::new(self.slots.lock().clone()), spans_processes: AtomicBool::new(false) }
     }
 
     fn close_if(&self, range: Range<usize>, condition: impl Fn(&Slot) -> bool) {
-        let mut slots = self.0.lock();
+        let mut slots = self.slots.lock();
         let mut closed = Vec::new();
         for index in range.start..range.end.min(slots.list.len()) {
             if slots.list[index].as_ref().is_some_and(&condition) {
@@ -192,7 +197,7 @@ impl FdTable {
 
 impl Drop for FdTable {
     fn drop(&mut self) {
-        let list = core::mem::take(&mut self.0.get_mut().list);
+        let list = core::mem::take(&mut self.slots.get_mut().list);
         self.release(list.into_iter().flatten());
     }
 }

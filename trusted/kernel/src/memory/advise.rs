@@ -4,7 +4,7 @@ use core::ops::Range;
 
 use cloister_platform::{Advice, Protection};
 
-use super::{Memory, Region, State, Traits, page_up};
+use super::{Memory, Region, Sizes, State, Traits, page_up};
 use crate::prelude::*;
 
 impl Memory {
@@ -72,15 +72,13 @@ impl Memory {
     /// How many bytes are locked outside `range`.
     pub fn locked_outside(&self, range: Range<usize>) -> usize {
         let state = self.state.lock();
-        let locked = state.regions.all().filter(|region| region.traits.contains(Traits::LOCKED));
-        let overlap =
-            |region: &Region| region.range.end.min(range.end).saturating_sub(region.range.start.max(range.start));
-        locked.map(|region| region.range.len() - overlap(region)).sum()
+        let inside = state.regions.overlapping(&range).map(|region| Sizes::of(region, region.overlap(&range)).locked);
+        state.regions.sizes.locked - inside.sum::<usize>()
     }
 
     /// How many bytes are mapped.
-    pub fn size(&self) -> usize {
-        self.state.lock().regions.sizes.total
+    pub fn sizes(&self) -> Sizes {
+        self.state.lock().regions.sizes
     }
 
     /// Does what `mlock` or `munlock` does.
@@ -99,11 +97,23 @@ impl Memory {
         })
     }
 
+    /// Locks pages, and brings in those that can be. One past the end of a file cannot, and that is no failure.
+    pub(super) fn pin(&self, range: Range<usize>, protection: Protection, traits: Traits) -> Result<()> {
+        self.space.advise(range.clone(), Advice::Lock(true))?;
+        let writes = protection.contains(Protection::WRITE) && !traits.contains(Traits::SHARED);
+        let _ = self.space.advise(range, Advice::Populate(writes));
+        Ok(())
+    }
+
     fn lock_part(&self, state: &mut State, part: &Region, locked: bool) -> Result<()> {
         if part.traits.contains(Traits::LOCKED) == locked {
             return Ok(());
         }
-        self.space.advise(part.range.clone(), Advice::Lock(locked))?;
+        if locked {
+            self.pin(part.range.clone(), part.protection, part.traits)?;
+        } else {
+            self.space.advise(part.range.clone(), Advice::Lock(false))?;
+        }
         state.regions.update(part.range.clone(), |region| region.traits.set(Traits::LOCKED, locked));
         Ok(())
     }

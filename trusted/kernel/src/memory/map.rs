@@ -2,7 +2,7 @@
 
 use core::ops::Range;
 
-use cloister_platform::{Advice, Backing, Protection};
+use cloister_platform::{Backing, Protection};
 
 use super::layout::{LOW_ZONE, STACK_GUARD, STUB_DISTANCE};
 use super::regions::Sizes;
@@ -80,14 +80,14 @@ impl Memory {
 
         self.unpatch_users_of_stubs(state, &range)?;
         match mapping.text.as_ref().filter(|text| self.can_show(state, text, range.start)) {
-            Some(text) => region.patch = Some(self.show(state, text, range.start, protection)?),
+            Some(text) => region.patch = Some(self.show(state, mapping, text, range.start)?),
             None => {
                 let reserve = !traits.contains(Traits::UNRESERVED);
                 self.space.map(range.clone(), protection, mapping.pages.backing(offset, shared), reserve)?;
             }
         }
         state.regions.insert(region);
-        if traits.contains(Traits::LOCKED) && self.space.advise(range.clone(), Advice::Lock(true)).is_err() {
+        if traits.contains(Traits::LOCKED) && self.pin(range.clone(), protection, traits).is_err() {
             self.remove(state, range)?;
             return Err(Errno::EAGAIN);
         }
@@ -159,14 +159,16 @@ impl Memory {
         self.add(state, &mapping, Placement::At(old)).map(drop)
     }
 
-    /// Extends a stack down to `address`, if that is unmapped and within its reach. Says whether it did.
+    /// Extends a stack down to `address`, if that is within its reach. Says whether a stack is there now.
     #[cold]
     pub fn grow_stack(&self, address: usize) -> bool {
         self.edit(|state| {
             let stack = state.regions.after(address).next()?.clone();
             let bottom = stack.range.start;
-            if address >= bottom || !stack.traits.contains(Traits::GROWS_DOWN) {
-                return None;
+            stack.traits.contains(Traits::GROWS_DOWN).then_some(())?;
+            if address >= bottom {
+                // Another thread got here first.
+                return Some(());
             }
             let by_limit = page_up(stack.range.end.saturating_sub(self.limits.soft(linux::RLIMIT_STACK).widen()))?;
             let by_neighbour = state.regions.before(bottom).map_or(self.bounds.start, |below| {

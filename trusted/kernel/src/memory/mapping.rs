@@ -57,9 +57,10 @@ impl Mapping {
     }
 
     /// Code of the kernel's own making.
-    pub fn code(text: Arc<Text>, role: Role) -> Self {
+    pub fn code(task: &Task, text: &Arc<Text>, role: Role) -> Result<Self> {
+        let pages = Pages::Object(text.form(task.memory.state.lock().patching)?.clone());
         let blank = Self::zeros(text.length, Protection::READ | Protection::EXECUTE);
-        Self { role, pages: text.original.clone(), text: Some(text), ..blank }
+        Ok(Self { role, pages, text: Some(text.clone()), ..blank })
     }
 
     /// Another part of what the shared region at `start` maps, to go in its place.
@@ -110,7 +111,7 @@ impl Mapping {
 
         let is_code = !shared && protection.contains(Protection::EXECUTE) && !protection.contains(Protection::WRITE);
         let patchable = is_code && metadata.kind() == FileKind::Regular && task.memory.state.lock().patching;
-        let text = patchable.then(|| task.kernel.texts.get(task, file, &metadata, &pages, (offset, length))).flatten();
+        let text = patchable.then(|| task.kernel.texts.get(task, file, &metadata, (offset, length))).flatten();
         let label = FileLabel::of_file(file.path(task), &metadata, shared.then(|| file.clone()));
         let mut traits = Traits::empty();
         traits.set(Traits::SHARED, shared);
@@ -130,24 +131,23 @@ fn copy_of(
     let object = task.kernel.platform.new_object()?;
     object.resize(metadata.size)?;
     let length = metadata.size.saturating_sub(offset).widen().min(length);
-    copy_from_file(task, file, (offset, length), &*object, offset)?;
+    copy_from_file(task, file, (offset, length), |done, piece| object.write(offset + done as u64, piece))?;
     Ok(object)
 }
 
-/// Copies part of a file to `to` in an object. What lies past the end of the file is left as it was.
+/// Shows `store` part of a file, piece by piece, with the count before each. It stops short at the end of the file.
 pub(super) fn copy_from_file(
     task: &Task,
     file: &OpenFile,
     (offset, length): (u64, usize),
-    object: &dyn MemoryObject,
-    to: u64,
+    mut store: impl FnMut(usize, &mut [u8]) -> Result<()>,
 ) -> Result<()> {
     // A small buffer stays in the processor's cache, and takes few page faults to fill.
     const PIECE: usize = MAX_TRANSFER / 4;
     (0..length).step_by(PIECE).try_for_each(|done| {
         task.with_scratch(PIECE.min(length - done), |buffer| {
             let count = file.read_at(task, offset + done as u64, buffer)?;
-            object.write(to + done as u64, &buffer[..count])
+            store(done, &mut buffer[..count])
         })
     })
 }

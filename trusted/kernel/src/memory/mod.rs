@@ -23,7 +23,7 @@ pub use layout::{Layout, Placement};
 pub use mapping::Mapping;
 pub use pages::Pages;
 use regions::Regions;
-pub use regions::{FileLabel, Region, Role, Traits};
+pub use regions::{FileLabel, Region, Role, Sizes, Traits};
 pub use text::{Text, TextCache};
 pub use user::UserPtr;
 
@@ -270,6 +270,11 @@ impl Memory {
     /// What `execve` put here.
     pub fn image(&self) -> Arc<Image> {
         self.state.lock().image.clone()
+    }
+
+    /// Where the heap starts.
+    pub fn heap_start(&self) -> usize {
+        self.state.lock().heap.start
     }
 
     /// Records what `execve` put here, and where the heap starts.

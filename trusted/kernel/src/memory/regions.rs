@@ -126,6 +126,11 @@ impl Region {
         self.is_committed() && !self.traits.contains(Traits::GROWS_DOWN)
     }
 
+    /// How many of its bytes lie in `range`.
+    pub(super) fn overlap(&self, range: &Range<usize>) -> usize {
+        self.range.end.min(range.end).saturating_sub(self.range.start.max(range.start))
+    }
+
     /// The part of it that lies in `range`.
     pub(super) fn clip(&self, range: &Range<usize>) -> Self {
         let range = range.start.max(self.range.start)..range.end.min(self.range.end);
@@ -152,28 +157,31 @@ pub struct Sizes {
     pub total: usize,
     pub data: usize,
     pub committed: usize,
+    pub locked: usize,
 }
 
 impl Sizes {
     /// The sizes of `length` bytes like those of `region`.
-    pub fn of(region: &Region, length: usize) -> Self {
-        let counted = |counts| if counts { length } else { 0 };
-        Self { total: length, data: counted(region.is_data()), committed: counted(region.is_committed()) }
+    pub(super) fn of(region: &Region, length: usize) -> Self {
+        let counts = [region.is_data(), region.is_committed(), region.traits.contains(Traits::LOCKED)];
+        let [data, committed, locked] = counts.map(|counts| if counts { length } else { 0 });
+        Self { total: length, data, committed, locked }
     }
 
-    pub fn plus(self, other: Self) -> Self {
-        Self {
-            total: self.total + other.total,
-            data: self.data + other.data,
-            committed: self.committed + other.committed,
-        }
+    pub(super) fn plus(self, other: Self) -> Self {
+        self.combine(other, |one, other| one + other)
     }
 
-    pub fn minus(self, other: Self) -> Self {
+    fn minus(self, other: Self) -> Self {
+        self.combine(other, |one, other| one - other)
+    }
+
+    fn combine(self, other: Self, join: impl Fn(usize, usize) -> usize) -> Self {
         Self {
-            total: self.total - other.total,
-            data: self.data - other.data,
-            committed: self.committed - other.committed,
+            total: join(self.total, other.total),
+            data: join(self.data, other.data),
+            committed: join(self.committed, other.committed),
+            locked: join(self.locked, other.locked),
         }
     }
 }
@@ -224,12 +232,11 @@ impl Regions {
 
     /// What the sizes would be if `region` were inserted.
     pub fn sizes_with(&self, region: &Region) -> Sizes {
-        let Range { start, end } = region.range;
-        let replaced = |old: &Region| Sizes::of(old, old.range.end.min(end) - old.range.start.max(start));
+        let replaced = |old: &Region| Sizes::of(old, old.overlap(&region.range));
         self.overlapping(&region.range)
             .map(replaced)
             .fold(self.sizes, Sizes::minus)
-            .plus(Sizes::of(region, end - start))
+            .plus(Sizes::of(region, region.range.len()))
     }
 
     pub fn is_free(&self, range: &Range<usize>) -> bool {

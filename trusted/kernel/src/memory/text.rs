@@ -5,16 +5,19 @@ use core::ops::Range;
 use cloister_abi::{DeviceId, Metadata, Timespec};
 use cloister_hostcall::system::Clock;
 use cloister_patcher::{Origins, Patches};
+use cloister_platform::sync::Once;
 use cloister_platform::{Backing, MemoryObject, Platform, Protection};
 
 use super::layout::STUB_DISTANCE;
 use super::mapping::copy_from_file;
-use super::{Memory, Pages, Region, Role, State, Traits, page_down, page_up};
+use super::{Mapping, Memory, Region, Role, State, Traits, page_down, page_up};
 use crate::file::OpenFile;
+use crate::fs::is_own_device;
 use crate::prelude::*;
 
-/// How many mappings the cache remembers. Each that was patched holds two host handles.
+/// How many mappings the cache remembers, and how many bytes of patched code.
 const CACHE_SIZE: usize = 256;
+const CACHE_BYTES: usize = 64 << 20;
 /// A file that changed this recently could change again within the same tick of its clock, unnoticed.
 const SETTLING_TIME: Duration = Duration::from_millis(20);
 /// Up to this much code with no edit is copied anyway, to spare each process a mapping.
@@ -24,14 +27,16 @@ const CHEAP_COPY: usize = 256 << 10;
 pub struct Text {
     /// The length of the mapping.
     pub(super) length: usize,
-    /// The code as it is in the file, and where it starts there.
-    pub(super) original: Pages,
-    offset: u64,
     /// The part of the mapping that `copy` holds. The stubs follow it.
     copied: Range<usize>,
     copy: Arc<dyn MemoryObject>,
     stubs_length: usize,
     origins: Origins,
+    /// What the edits overwrote, by offset in `copy`.
+    overwritten: Vec<(usize, Vec<u8>)>,
+    /// `copy` with the edits undone, once a process has needed that.
+    unpatched: Once<Arc<dyn MemoryObject>>,
+    platform: &'static dyn Platform,
 }
 
 /// A [`Text`] at an address.
@@ -49,42 +54,61 @@ impl PartialEq for Patch {
 
 impl Text {
     /// Code that the kernel made in two forms of equal length, of which the second uses the gate and needs no stubs.
-    pub fn from_forms(platform: &dyn Platform, trapping: &[u8], fast: &[u8]) -> Result<Self> {
+    pub fn from_forms(platform: &'static dyn Platform, trapping: Vec<u8>, fast: &[u8]) -> Result<Self> {
         let length = page_up(fast.len()).ok_or(Errno::ENOMEM)?;
-        let store = |bytes: &[u8]| {
-            let object = platform.new_object()?;
-            object.resize(length as u64)?;
-            object.write(0, bytes).map(|()| object)
-        };
-        let (original, copy) = (Pages::Object(store(trapping)?), store(fast)?);
-        Ok(Self { length, original, offset: 0, copied: 0..length, copy, stubs_length: 0, origins: Origins::default() })
+        let copy = platform.new_object()?;
+        copy.resize(length as u64)?;
+        copy.write(0, fast)?;
+        let (overwritten, (origins, unpatched)) = (vec![(0, trapping)], Default::default());
+        Ok(Self { length, copied: 0..length, copy, stubs_length: 0, origins, overwritten, unpatched, platform })
     }
 
     /// Patches part of a file. Gives `None` if it has nothing to patch.
-    fn from_file(
-        task: &Task,
-        file: &OpenFile,
-        size: u64,
-        original: &Pages,
-        part: (u64, usize),
-    ) -> Result<Option<Self>> {
-        let (offset, length) = part;
+    fn from_file(task: &Task, file: &OpenFile, size: u64, (offset, length): (u64, usize)) -> Result<Option<Self>> {
         let distance = u32::try_from(STUB_DISTANCE).map_err(|_| Errno::EINVAL)?;
-        let Some(patches) =
-            cloister_patcher::patch(&Reader(task, file), size, offset..offset + length as u64, distance)
-        else {
+        let range = offset..offset + length as u64;
+        let Some(patches) = cloister_patcher::patch(&Reader(task, file), size, range, distance) else {
             return Ok(None);
         };
         let Some(copied) = part_to_copy(&patches, length, size.saturating_sub(offset).widen()) else { return Ok(None) };
         let Patches { edits, stubs, origins } = patches;
         let stubs_length = page_up(stubs.len()).ok_or(Errno::ENOMEM)?;
 
-        let copy = task.kernel.platform.new_object()?;
+        let platform = task.kernel.platform;
+        let copy = platform.new_object()?;
         copy.resize((copied.len() + stubs_length) as u64)?;
-        copy_from_file(task, file, (offset + copied.start as u64, copied.len()), &*copy, 0)?;
-        edits.iter().try_for_each(|edit| copy.write((edit.offset - copied.start) as u64, &edit.bytes))?;
+        let mut overwritten: Vec<_> =
+            edits.iter().map(|edit| (edit.offset - copied.start, edit.bytes.to_vec())).collect();
+        // Each edit changes places with the bytes under it as they pass.
+        copy_from_file(task, file, (offset + copied.start as u64, copied.len()), |done, piece| {
+            let first = overwritten.partition_point(|(start, bytes)| start + bytes.len() <= done);
+            let end = done + piece.len();
+            for (start, bytes) in overwritten[first..].iter_mut().take_while(|(start, _)| *start < end) {
+                for (at, byte) in (*start..).zip(bytes).filter(|(at, _)| (done..end).contains(at)) {
+                    core::mem::swap(byte, &mut piece[at - done]);
+                }
+            }
+            copy.write(done as u64, piece)
+        })?;
         copy.write(copied.len() as u64, &stubs)?;
-        Ok(Some(Self { length, original: original.clone(), offset, copied, copy, stubs_length, origins }))
+        Ok(Some(Self { length, copied, copy, stubs_length, origins, overwritten, unpatched: Once::new(), platform }))
+    }
+
+    /// The copied part, patched or as it was in the file.
+    pub(super) fn form(&self, patched: bool) -> Result<&Arc<dyn MemoryObject>> {
+        if patched {
+            return Ok(&self.copy);
+        }
+        if let Some(object) = self.unpatched.get() {
+            return Ok(object);
+        }
+        let (object, mut page) = (self.platform.new_object()?, [0; PAGE_SIZE]);
+        object.resize(self.copied.len() as u64)?;
+        for offset in (0..self.copied.len() as u64).step_by(PAGE_SIZE) {
+            self.copy.read(offset, &mut page).and_then(|()| object.write(offset, &page))?;
+        }
+        self.overwritten.iter().try_for_each(|(offset, bytes)| object.write(*offset as u64, bytes))?;
+        Ok(self.unpatched.call_once(|| object))
     }
 
     fn stubs_for(&self, start: usize) -> Range<usize> {
@@ -123,6 +147,20 @@ struct Entries {
     uses: u64,
 }
 
+impl Entries {
+    fn insert(&mut self, key: Key, text: Option<Arc<Text>>) {
+        self.texts.insert(key, (text, self.uses));
+        let bytes = |texts: &BTreeMap<_, (Option<Arc<Text>>, _)>| -> usize {
+            texts.values().filter_map(|(text, _)| text.as_ref()).map(|text| text.copied.len()).sum()
+        };
+        while (self.texts.len() > CACHE_SIZE || bytes(&self.texts) > CACHE_BYTES)
+            && let Some((&oldest, _)) = self.texts.iter().min_by_key(|(_, (_, last_use))| *last_use)
+        {
+            self.texts.remove(&oldest);
+        }
+    }
+}
+
 /// The code that has been patched lately, and the code that was found to have no site.
 #[derive(Default)]
 pub struct TextCache(Mutex<Entries>);
@@ -134,7 +172,6 @@ impl TextCache {
         task: &Task,
         file: &OpenFile,
         metadata: &Metadata,
-        original: &Pages,
         part: (u64, usize),
     ) -> Option<Arc<Text>> {
         let version = (metadata.size, metadata.modified, metadata.changed);
@@ -149,15 +186,10 @@ impl TextCache {
         drop(entries);
 
         let settled = Timespec::from(task.kernel.host.now(Clock::Realtime).saturating_sub(SETTLING_TIME));
-        let text = Text::from_file(task, file, metadata.size, original, part).ok()?.map(Arc::new);
-        if metadata.changed < settled {
-            let mut entries = self.0.lock();
-            if entries.texts.len() >= CACHE_SIZE
-                && let Some((&oldest, _)) = entries.texts.iter().min_by_key(|(_, (_, last_use))| *last_use)
-            {
-                entries.texts.remove(&oldest);
-            }
-            entries.texts.insert(key, (text.clone(), now));
+        let text = Text::from_file(task, file, metadata.size, part).ok()?.map(Arc::new);
+        // A store through a shared mapping of a file in memory changes no part of the key.
+        if metadata.changed < settled && !is_own_device(metadata.device) {
+            self.0.lock().insert(key, text.clone());
         }
         text
     }
@@ -174,13 +206,8 @@ impl Memory {
     }
 
     /// Maps `text` and its stubs. The caller records the code's own region.
-    pub(super) fn show(
-        &self,
-        state: &mut State,
-        text: &Arc<Text>,
-        start: usize,
-        protection: Protection,
-    ) -> Result<Patch> {
+    pub(super) fn show(&self, state: &mut State, mapping: &Mapping, text: &Arc<Text>, start: usize) -> Result<Patch> {
+        let protection = mapping.protection;
         let patch = Patch { text: text.clone(), start };
         let copy = |offset: usize| Backing::Object { object: &*text.copy, offset: offset as u64, shared: false };
         let stubs = text.stubs_for(start);
@@ -202,7 +229,12 @@ impl Memory {
             });
         }
         if text.copied.len() < text.length {
-            self.space.map(start..start + text.length, protection, text.original.backing(text.offset, false), false)?;
+            self.space.map(
+                start..start + text.length,
+                protection,
+                mapping.pages.backing(mapping.offset, false),
+                false,
+            )?;
         }
         self.space.map(start + text.copied.start..start + text.copied.end, protection, copy(0), false)?;
         Ok(patch)
@@ -225,16 +257,17 @@ impl Memory {
     }
 
     fn withdraw(&self, state: &mut State, patch: &Patch) -> Result<()> {
+        let copied = patch.start + patch.text.copied.start..patch.start + patch.text.copied.end;
         for mut region in state.regions.parts(&(patch.start..patch.start + patch.text.length)) {
-            if region.patch.take().as_ref() == Some(patch) {
-                self.space.map(
-                    region.range.clone(),
-                    region.protection,
-                    patch.text.original.backing(region.offset, false),
-                    false,
-                )?;
-                state.regions.insert(region);
+            if region.patch.take().as_ref() != Some(patch) {
+                continue;
             }
+            let changed = region.range.start.max(copied.start)..region.range.end.min(copied.end);
+            if !changed.is_empty() {
+                let (object, offset) = (&**patch.text.form(false)?, (changed.start - copied.start) as u64);
+                self.space.map(changed, region.protection, Backing::Object { object, offset, shared: false }, false)?;
+            }
+            state.regions.insert(region);
         }
         Ok(())
     }

@@ -96,7 +96,7 @@ impl Task {
     /// Enters the new thread in the tables, so that signals can find it from the start.
     fn enrol(&self, request: &CloneRequest, runner: ThreadId) -> Result<(Arc<Process>, Arc<Thread>)> {
         let credentials = self.credentials().clone();
-        let settings = Settings { parent_death_signal: None, robust_list: 0, ..self.thread.settings.lock().clone() };
+        let settings = self.thread.settings.lock().for_child();
         let mut tree = self.kernel.processes.tree.lock();
         let exempt = credentials.user.real == 0 || credentials.capable(linux::CAP_SYS_RESOURCE);
         require(exempt || (tree.threads.len() as u64) < self.process.limits.soft(linux::RLIMIT_NPROC), Errno::EAGAIN)?;
@@ -157,6 +157,9 @@ impl Task {
         let own = *self.registers.borrow();
         let shares_stacks = request.has(linux::CLONE_VM) && !request.has(linux::CLONE_VFORK);
         let Resources { files, fs, .. } = self.resources();
+        if request.has(linux::CLONE_FILES) && !request.has(linux::CLONE_THREAD) {
+            files.spans_processes.store(true, Relaxed);
+        }
         Start {
             kernel: self.kernel,
             process,
@@ -230,6 +233,8 @@ impl Task {
         settings.rename(name);
         let (id, credentials) = (self.process.id, Arc::new(self.credentials().after_exec()));
         let thread = Thread::new((id, id), runner, self.thread.blocked(), credentials, settings);
+        // Until the new program has an address space, others see the old one's.
+        thread.publish(Some(self.resources()));
 
         let mut tree = self.kernel.processes.tree.lock();
         tree.threads.remove(&self.thread.id);
@@ -248,7 +253,9 @@ impl Task {
         if runner != self.thread.runner {
             crew.close_account(self.kernel);
         }
-        if let Some(member) = crew.members.remove(&self.thread.id) {
+        crew.pending.discard_from_timers();
+        if let Some(mut member) = crew.members.remove(&self.thread.id) {
+            member.pending.discard_from_timers();
             crew.members.insert(id, Member { thread: thread.clone(), ..member });
         }
         let ignored = crew.actions.lock().ignored();

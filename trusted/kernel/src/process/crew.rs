@@ -89,6 +89,8 @@ pub struct Crew {
     pub stop: Option<Signal>,
     /// Whether `SIGCONT` came after the last stopping signal was taken.
     pub stop_is_cancelled: bool,
+    /// The thread that last got a signal for the processor time that the process used.
+    pub last_sampled: Pid,
     /// What the parent has not yet waited for.
     pub change: Option<Change>,
     /// Whether the parent has yet to be told of a stop or continuation in `change`.
@@ -110,6 +112,7 @@ impl Crew {
             survivor: None,
             stop: None,
             stop_is_cancelled: false,
+            last_sampled: 0,
             change: None,
             unannounced: false,
             programs: 0,
@@ -123,6 +126,11 @@ impl Crew {
     pub fn add(&mut self, thread: Arc<Thread>, place: Share) {
         let (pending, awaited) = Default::default();
         self.members.insert(thread.id, Member { thread, pending, awaited, stopped: false, place });
+    }
+
+    /// How many threads /proc shows, where a leader that has exited is still one.
+    pub fn thread_count(&self) -> usize {
+        self.members.len() + usize::from(!self.members.contains_key(&self.leader.id))
     }
 
     /// Whether `thread` has been told to exit.

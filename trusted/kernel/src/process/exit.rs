@@ -4,7 +4,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use cloister_boot::Report;
 
-use super::table::Tree;
+use super::table::{Node, Tree};
 use super::{Change, FIRST_PID, INIT_PID, Pid, Process, Status, Thread, ticks};
 use crate::prelude::*;
 use crate::signal::{Action, SigInfo, Signal, SignalSet};
@@ -21,7 +21,7 @@ impl Process {
 impl Tree {
     /// Tells the parent that `process` has ended, or reaps it if the parent has no interest.
     fn announce_end(&mut self, kernel: &Kernel, process: &Process) {
-        let signal = self.nodes.get(&process.id).and_then(|node| node.exit_signal);
+        let Some(&Node { exit_signal: signal, parent_thread, .. }) = self.nodes.get(&process.id) else { return };
         let change = process.crew.lock().change;
         let Some((node, change)) = self.nodes.get_mut(&process.parent()).zip(change) else {
             return self.remove(process);
@@ -31,7 +31,7 @@ impl Tree {
         let action =
             if signal == Some(Signal::CHLD) { parent.swap_action(Signal::CHLD, None) } else { Action::default() };
         if let Some(signal) = signal.filter(|_| !action.is_ignore()) {
-            let _ = parent.send(kernel, process.change_info(kernel, signal, change));
+            let _ = parent.send_by_way_of(kernel, parent_thread, process.change_info(kernel, signal, change));
         }
         if action.is_ignore() || action.has(linux::SA_NOCLDWAIT) {
             self.remove(process);
@@ -82,10 +82,11 @@ impl Kernel {
         drop(crew);
         // A continuation may have been waited for already, and is still announced.
         let change = change.unwrap_or(Change::Continued);
-        if let Some(parent) = tree.process(process.parent()) {
+        if let Some((parent, node)) = tree.process(process.parent()).zip(tree.nodes.get(&process.id)) {
             let action = parent.swap_action(Signal::CHLD, None);
             if !action.is_ignore() && !action.has(linux::SA_NOCLDSTOP) {
-                let _ = parent.send(self, process.change_info(self, Signal::CHLD, change));
+                let _ =
+                    parent.send_by_way_of(self, node.parent_thread, process.change_info(self, Signal::CHLD, change));
             }
             parent.child_changed.wake_all();
         } else if process.id == FIRST_PID && matches!(change, Change::Stopped(_)) {

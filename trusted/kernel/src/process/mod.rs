@@ -115,12 +115,6 @@ impl Process {
         self.crew.lock().members.values().map(|member| member.thread.clone()).collect()
     }
 
-    /// How many threads /proc shows. A leader that has exited still counts.
-    pub fn thread_count(&self) -> usize {
-        let crew = self.crew.lock();
-        crew.members.len() + usize::from(!crew.members.contains_key(&self.id))
-    }
-
     /// Tells every thread to leave, unless the process is already ending. `crew` is this process's.
     pub fn end(&self, kernel: &Kernel, crew: &mut Crew, status: Status) {
         if crew.exit.is_none() {

@@ -161,6 +161,15 @@ impl ProcessTable {
         self.tree.lock().group(group).cloned().collect()
     }
 
+    /// Visits every process, or those in a group, while none can fork. So a signal for all of them misses no child.
+    pub fn each(&self, group: Option<Pid>, mut visit: impl FnMut(&Process)) {
+        let tree = self.tree.lock();
+        match group {
+            Some(group) => tree.group(group).for_each(|process| visit(process)),
+            None => tree.nodes.values().for_each(|node| visit(&node.process)),
+        }
+    }
+
     /// The numbers of a process's children.
     pub fn children(&self, id: Pid) -> Vec<Pid> {
         self.tree.lock().nodes.get(&id).into_iter().flat_map(|node| &node.children).copied().collect()

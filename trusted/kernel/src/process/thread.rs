@@ -49,6 +49,14 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// What a new thread or process starts with.
+    pub fn for_child(&self) -> Self {
+        let resets = self.policy & linux::SCHED_RESET_ON_FORK != 0;
+        let (policy, nice) =
+            (self.policy & !linux::SCHED_RESET_ON_FORK, if resets { self.nice.max(0) } else { self.nice });
+        Self { policy, nice, parent_death_signal: None, robust_list: 0, ..self.clone() }
+    }
+
     /// Sets the name to as much of `name` as fits.
     pub fn rename(&mut self, name: &[u8]) {
         self.name = name.iter().copied().take(15).collect();

@@ -40,6 +40,12 @@ impl Pending {
         info
     }
 
+    /// Drops the signals that POSIX timers sent.
+    pub fn discard_from_timers(&mut self) {
+        self.queue.retain(|info| info.code != linux::SI_TIMER);
+        self.set = self.queue.iter().fold(SignalSet::default(), |set, info| set | info.signal.into());
+    }
+
     /// Drops every signal that is in `unwanted`.
     pub fn discard(&mut self, unwanted: SignalSet) {
         if !(self.set & unwanted).is_empty() {

@@ -4,6 +4,15 @@ use super::{Action, Effect, SigInfo, Signal, SignalSet};
 use crate::prelude::*;
 use crate::process::{Change, Crew, Pid, Process, Status, Thread};
 
+/// Which thread a signal is for.
+#[derive(Clone, Copy)]
+enum Aim {
+    /// This one alone.
+    Only(Pid),
+    /// Any, and this one if it will take it.
+    Rather(Pid),
+}
+
 impl Crew {
     /// Works out again whether the calling thread, `thread`, has anything to attend to.
     pub fn review(&self, thread: &Thread) {
@@ -14,9 +23,12 @@ impl Crew {
 
     /// Alerts threads so that each pending signal of `signals` has one that will take it, if any can.
     pub fn dispatch(&self, kernel: &Kernel, signals: SignalSet) {
+        self.dispatch_from(kernel, signals, self.leader.id);
+    }
+
+    fn dispatch_from(&self, kernel: &Kernel, signals: SignalSet, preferred: Pid) {
         let mut unclaimed = signals & self.pending.set();
-        let leader = self.members.get(&self.leader.id);
-        for member in leader.into_iter().chain(self.members.values()) {
+        for member in self.members.get(&preferred).into_iter().chain(self.members.values()) {
             if unclaimed.is_empty() {
                 break;
             }
@@ -26,6 +38,14 @@ impl Crew {
             }
             unclaimed = still_unclaimed;
         }
+    }
+
+    /// A thread that is using the processor, taking each such in turn, or else the leader.
+    fn next_busy(&mut self) -> Pid {
+        let in_turn = self.members.range(self.last_sampled + 1..).chain(self.members.range(..=self.last_sampled));
+        let mut busy = in_turn.filter(|(_, member)| !member.thread.is_asleep());
+        self.last_sampled = busy.next().map_or(self.leader.id, |(&id, _)| id);
+        self.last_sampled
     }
 
     fn discard(&mut self, signals: SignalSet) {
@@ -49,12 +69,19 @@ impl Crew {
 impl Process {
     /// Sends a signal to whichever thread will take it. Only a real-time signal can fail, with `EAGAIN`.
     pub fn send(&self, kernel: &Kernel, info: SigInfo) -> Result<()> {
-        self.post(kernel, None, info)
+        // A profiler wants to interrupt whatever used the time.
+        let is_sample = matches!(info.signal, Signal::PROF | Signal::VTALRM);
+        self.send_by_way_of(kernel, if is_sample { self.crew.lock().next_busy() } else { self.id }, info)
+    }
+
+    /// The same, to `thread` if it will take it. That thread's mask says whether an ignored signal is kept.
+    pub fn send_by_way_of(&self, kernel: &Kernel, thread: Pid, info: SigInfo) -> Result<()> {
+        self.post(kernel, Aim::Rather(thread), info)
     }
 
     /// Sends a signal to one thread.
     pub fn send_to_thread(&self, kernel: &Kernel, thread: Pid, info: SigInfo) -> Result<()> {
-        self.post(kernel, Some(thread), info)
+        self.post(kernel, Aim::Only(thread), info)
     }
 
     /// Sends a standard signal from the kernel, which cannot fail.
@@ -62,42 +89,48 @@ impl Process {
         let _ = self.send(kernel, SigInfo::kernel(signal));
     }
 
-    fn post(&self, kernel: &Kernel, target: Option<Pid>, info: SigInfo) -> Result<()> {
-        let signal = info.signal;
+    fn post(&self, kernel: &Kernel, aim: Aim, info: SigInfo) -> Result<()> {
+        let (signal, Aim::Only(id) | Aim::Rather(id)) = (info.signal, aim);
         let crew = &mut *self.crew.lock();
-        // A leader that has exited keeps its number until the process is waited for.
-        require(target.is_none_or(|id| id == self.id || crew.members.contains_key(&id)), Errno::ESRCH)?;
+        if matches!(aim, Aim::Only(_)) && !crew.members.contains_key(&id) {
+            // A leader that has exited keeps its number until the process is waited for.
+            return require(id == self.id, Errno::ESRCH);
+        }
         if crew.exit.is_some() || crew.members.is_empty() {
             return Ok(());
         }
-        match signal {
-            Signal::KILL if target.is_none_or(|id| crew.members.contains_key(&id)) => {
+        if signal == Signal::CONT {
+            crew.resume(self);
+        } else if SignalSet::STOPPING.contains(signal) {
+            crew.discard(Signal::CONT.into());
+        }
+
+        let accepts = |thread: &Thread| !thread.blocked().contains(signal);
+        let named_accepts = accepts(crew.members.get(&id).map_or(&crew.leader, |member| &member.thread));
+        let some_accepts = || match aim {
+            Aim::Only(_) => named_accepts,
+            Aim::Rather(_) => crew.members.values().any(|member| accepts(&member.thread)),
+        };
+        let effect = crew.actions.lock().get(signal).effect(signal);
+        match effect {
+            // A blocked signal is kept even if it is ignored: the action may change before it is unblocked.
+            Effect::Ignore if named_accepts => return Ok(()),
+            // The end is settled now, so that nothing which the process does next can change its status.
+            Effect::Terminate if signal == Signal::KILL || (crew.stop.is_none() && some_accepts()) => {
                 self.end(kernel, crew, Status::Killed(signal));
                 return Ok(());
             }
-            Signal::CONT => crew.resume(self),
-            _ if SignalSet::STOPPING.contains(signal) => crew.discard(Signal::CONT.into()),
             _ => {}
         }
-
-        // A blocked signal is kept even if it is ignored: the action may change before it is unblocked.
-        let receiver = target.and_then(|id| crew.members.get(&id)).map_or(&crew.leader, |member| &member.thread);
-        if !receiver.blocked().contains(signal) && crew.actions.lock().get(signal).effect(signal) == Effect::Ignore {
-            return Ok(());
-        }
         let limit = self.limits.soft(linux::RLIMIT_SIGPENDING);
-        match target.map(|id| crew.members.get_mut(&id)) {
-            None => {
-                crew.pending.push(info, limit)?;
-                crew.dispatch(kernel, signal.into());
+        if let (Aim::Only(_), Some(member)) = (aim, crew.members.get_mut(&id)) {
+            member.pending.push(info, limit)?;
+            if named_accepts || member.awaited.contains(signal) {
+                member.thread.alert(kernel);
             }
-            Some(Some(member)) => {
-                member.pending.push(info, limit)?;
-                if !(member.thread.blocked() & !member.awaited).contains(signal) {
-                    member.thread.alert(kernel);
-                }
-            }
-            Some(None) => {}
+        } else {
+            crew.pending.push(info, limit)?;
+            crew.dispatch_from(kernel, signal.into(), id);
         }
         self.signal_arrived.wake(Events::READABLE);
         Ok(())
@@ -120,7 +153,7 @@ impl Process {
 impl Kernel {
     /// Sends a standard signal from the kernel to each process in a group.
     pub fn signal_group(&self, group: Pid, signal: Signal) {
-        self.processes.group(group).iter().for_each(|process| process.notify(self, signal));
+        self.processes.each(Some(group), |process| process.notify(self, signal));
     }
 }
 

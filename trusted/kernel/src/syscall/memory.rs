@@ -20,9 +20,9 @@ syscall_table! {
     __NR_msync => full(sys_msync),
     __NR_mincore => full(sys_mincore),
     __NR_mlock => full(|task: &Task, start: usize, length: usize| sys_mlock2(task, start, length, 0)),
-    __NR_mlock2 => partial(sys_mlock2, "Pages are locked as they come in, as with `MLOCK_ONFAULT`."),
+    __NR_mlock2 => partial(sys_mlock2, "`MLOCK_ONFAULT` brings the pages in at once."),
     __NR_munlock => full(sys_munlock),
-    __NR_mlockall => partial(sys_mlockall, "Pages are locked as they come in, as with `MCL_ONFAULT`."),
+    __NR_mlockall => partial(sys_mlockall, "`MCL_ONFAULT` brings the pages in at once."),
     __NR_munlockall => full(|task: &Task| task.memory.lock_all(Some(false), false).map(|()| 0)),
 }
 
@@ -153,6 +153,6 @@ fn sys_mlockall(task: &Task, flags: u32) -> SysResult {
     let when = flags & !linux::MCL_ONFAULT;
     require(when != 0 && when & !(linux::MCL_CURRENT | linux::MCL_FUTURE) == 0, Errno::EINVAL)?;
     let now = when & linux::MCL_CURRENT != 0;
-    check_lock_limit(task, if now { task.memory.size() } else { 1 }, 0..usize::MAX)?;
+    check_lock_limit(task, if now { task.memory.sizes().total } else { 1 }, 0..usize::MAX)?;
     task.memory.lock_all(now.then_some(true), when & linux::MCL_FUTURE != 0).map(|()| 0)
 }

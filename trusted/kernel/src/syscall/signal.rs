@@ -130,7 +130,7 @@ pub(super) fn signal_process(
     raw: Option<&RawSigInfo>,
 ) -> SysResult {
     let info = compose(task, (process, thread), signal, linux::SI_USER.cast_signed(), raw)?;
-    info.map_or(Ok(()), |info| process.send(task.kernel, info)).map(|()| 0)
+    info.map_or(Ok(()), |info| process.send_by_way_of(task.kernel, thread.id, info)).map(|()| 0)
 }
 
 fn signal_thread(
@@ -148,17 +148,22 @@ fn signal_thread(
 }
 
 fn sys_kill(task: &Task, id: i32, signal: u32) -> SysResult {
-    let processes = &task.kernel.processes;
-    let targets = match id {
+    let group = match id {
         1.. => {
             return task.target(id).and_then(|(process, thread)| signal_process(task, &process, &thread, signal, None));
         }
-        0 => processes.group(task.process.group()),
-        -1 => processes.all().into_iter().filter(|process| process.id != task.process.id).collect(),
-        _ => processes.group(id.unsigned_abs()),
+        0 => Some(task.process.group()),
+        -1 => None,
+        _ => Some(id.unsigned_abs()),
     };
-    let results = targets.iter().map(|process| signal_process(task, process, &process.leader(), signal, None));
-    match results.reduce(Result::or) {
+    let mut outcome: Option<SysResult> = None;
+    task.kernel.processes.each(group, |process| {
+        if group.is_some() || process.id != task.process.id {
+            let result = signal_process(task, process, &process.leader(), signal, None);
+            outcome = Some(outcome.map_or(result, |earlier| earlier.or(result)));
+        }
+    });
+    match outcome {
         Some(Err(Errno::EPERM)) if id == -1 => Ok(0),
         result => result.unwrap_or(Err(Errno::ESRCH)),
     }

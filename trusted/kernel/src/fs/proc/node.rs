@@ -52,7 +52,7 @@ impl ProcNode {
         let (uid, gid) = owner.map_or((0, 0), |owner| (owner.user.effective, owner.group.effective));
         // Programs count their threads by the links of this folder.
         let folders = match self.content {
-            Content::Threads => self.subject.find(task).map_or(0, |(process, _)| process.thread_count()),
+            Content::Threads => self.subject.find(task).map_or(0, |(process, _)| process.crew.lock().thread_count()),
             _ => 0,
         };
         let now = task.kernel.host.now(Clock::RealtimeCoarse).into();

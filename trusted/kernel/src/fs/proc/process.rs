@@ -3,6 +3,7 @@
 use core::ops::Range;
 
 use super::Content::{Descriptors, Folder, Link, Secret, Setting, Text, Threads};
+use super::file::TextFile;
 use super::{Row, Subject, escape, maps, status};
 use crate::fs::{Jump, Target};
 use crate::memory::Image;
@@ -69,7 +70,9 @@ fn descriptor(task: &Task, subject: Subject) -> Result<Vec<u8>> {
     let file = files.get(subject.fd).map_err(|_| Errno::ENOENT)?;
     let flags = file.flags() | if files.close_on_exec(subject.fd)? { linux::O_CLOEXEC } else { 0 };
     let (mount, inode) = (file.location().map_or(0, |location| location.mount.id), file.stat(task)?.inode);
-    let position = file.seek(task, 0, linux::SEEK_CUR).unwrap_or(0);
+    // A file of /proc may be in the middle of this very read, with its offset locked.
+    let position =
+        if file.downcast::<TextFile>().is_some() { 0 } else { file.seek(task, 0, linux::SEEK_CUR).unwrap_or(0) };
     Ok(format!("pos:\t{position}\nflags:\t0{flags:o}\nmnt_id:\t{mount}\nino:\t{inode}\n").into())
 }
 

@@ -3,7 +3,7 @@
 use cloister_hostcall::system::Usage;
 
 use super::{Subject, line};
-use crate::memory::{Image, Region, Role, Traits};
+use crate::memory::{Image, Memory, Sizes};
 use crate::prelude::*;
 use crate::process::{Change, INIT_PID, Ids, Process, Settings, Thread, ticks};
 use crate::signal::SignalSet;
@@ -19,7 +19,8 @@ struct Snapshot {
     signals: [SignalSet; 5],
     exit_word: u32,
     usage: Usage,
-    regions: Vec<Region>,
+    sizes: Sizes,
+    heap: usize,
     image: Arc<Image>,
 }
 
@@ -35,22 +36,17 @@ impl Snapshot {
             Some(_) if thread.is_asleep() => "S (sleeping)",
             Some(_) => "R (running)",
         };
-        let threads = crew.members.len() + usize::from(!crew.members.contains_key(&process.id));
+        let threads = crew.thread_count();
         let (own, actions) = (member.map(|member| member.pending.set()).unwrap_or_default(), crew.actions.lock());
         let signals = [own, crew.pending.set(), thread.blocked(), actions.ignored(), actions.caught()];
         let exit_word = crew.change.filter(|_| crew.is_zombie()).map_or(0, Change::word);
         drop(actions);
         drop(crew);
         let usage = if subject.whole { process.usage(task.kernel) } else { thread.usage(task.kernel) };
-        let (regions, image) =
-            thread.resources().map(|it| (it.memory.regions(), it.memory.image())).unwrap_or_default();
+        let describe = |memory: &Memory| (memory.sizes(), memory.heap_start(), memory.image());
+        let (sizes, heap, image) = thread.resources().map(|it| describe(&it.memory)).unwrap_or_default();
         let settings = thread.settings.lock().clone();
-        Ok(Self { process, thread, settings, state, threads, signals, exit_word, usage, regions, image })
-    }
-
-    /// The bytes in the regions that pass `test`.
-    fn size(&self, test: impl Fn(&Region) -> bool) -> usize {
-        self.regions.iter().filter(|region| test(region)).map(|region| region.range.len()).sum()
+        Ok(Self { process, thread, settings, state, threads, signals, exit_word, usage, sizes, heap, image })
     }
 
     /// The host tells only the peak of what is in memory, and only to the process itself.
@@ -67,11 +63,7 @@ pub fn stat(task: &Task, subject: Subject) -> Result<Vec<u8>> {
     let (terminal, foreground) = task.kernel.terminals.describe(process).map_or((0, -1), |(device, group)| {
         (device.minor & 0xff | device.major << 8 | (device.minor & !0xff) << 12, group.cast_signed())
     });
-    let heap = it
-        .regions
-        .iter()
-        .find(|region| region.role == Role::Heap && image.stack != 0)
-        .map_or(0, |heap| heap.range.start);
+    let heap = if image.stack == 0 { 0 } else { it.heap };
     let [pending, _, blocked, ignored, caught] = it.signals.map(|set| set.0 & 0x7fff_ffff);
     let groups = [
         format!(
@@ -84,7 +76,7 @@ pub fn stat(task: &Task, subject: Subject) -> Result<Vec<u8>> {
         format!("{} {} {} {}", usage.minor_faults, children.minor_faults, usage.major_faults, children.major_faults),
         format!("{} {} {} {}", ticks(usage.user), ticks(usage.system), ticks(children.user), ticks(children.system)),
         format!("{} {} {} 0 {}", 20 + it.settings.nice, it.settings.nice, it.threads, ticks(process.started)),
-        format!("{} {} {}", it.size(|_| true), it.resident_pages(), process.limits.soft(linux::RLIMIT_RSS)),
+        format!("{} {} {}", it.sizes.total, it.resident_pages(), process.limits.soft(linux::RLIMIT_RSS)),
         format!("{} {} {} 0 0", image.code.start, image.code.end, image.stack),
         format!("{pending} {blocked} {ignored} {caught} 0 0 0 {} 0 0 {} 0 0 0", linux::SIGCHLD, it.settings.policy),
         format!("0 0 {heap} {} {}", image.arguments_at.start, image.arguments_at.end),
@@ -95,8 +87,7 @@ pub fn stat(task: &Task, subject: Subject) -> Result<Vec<u8>> {
 
 pub fn statm(task: &Task, subject: Subject) -> Result<Vec<u8>> {
     let it = Snapshot::take(task, subject)?;
-    let data = it.size(|region| region.is_data() || region.role == Role::Stack);
-    let [size, code, data] = [it.size(|_| true), it.image.code.len(), data].map(|bytes| bytes / PAGE_SIZE);
+    let [size, code, data] = [it.sizes.total, it.image.code.len(), it.sizes.committed].map(|bytes| bytes / PAGE_SIZE);
     line(format_args!("{size} {} 0 {code} 0 {data} 0", it.resident_pages()))
 }
 
@@ -125,12 +116,12 @@ pub fn status(task: &Task, subject: Subject) -> Result<Vec<u8>> {
     put("FDSize", format_args!("{}", resources.as_ref().map_or(0, |resources| resources.files.capacity().max(64))));
     put("Groups", format_args!("{}", who.groups.iter().map(|id| format!("{id} ")).collect::<String>()));
     let sizes = [
-        ("VmSize", it.size(|_| true)),
-        ("VmLck", it.size(|region| region.traits.contains(Traits::LOCKED))),
+        ("VmSize", it.sizes.total),
+        ("VmLck", it.sizes.locked),
         ("VmHWM", it.resident_pages().saturating_mul(PAGE_SIZE)),
         ("VmRSS", it.resident_pages().saturating_mul(PAGE_SIZE)),
-        ("VmData", it.size(Region::is_data)),
-        ("VmStk", it.size(|region| region.role == Role::Stack)),
+        ("VmData", it.sizes.data),
+        ("VmStk", it.sizes.committed - it.sizes.data),
         ("VmExe", it.image.code.len()),
     ];
     for (name, bytes) in sizes.into_iter().filter(|_| resources.is_some()) {
