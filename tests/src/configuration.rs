@@ -30,7 +30,8 @@ impl System {
     /// `cloister run` with no options.
     pub const DEFAULT: Self = Self::Cloister(&[]);
     /// Everything that must behave as Linux does. A new platform is one more entry.
-    pub const UNDER_TEST: &[Self] = &[Self::DEFAULT, Self::Cloister(&["--no-patch"])];
+    pub const UNDER_TEST: &[Self] =
+        &[Self::DEFAULT, Self::Cloister(&["--no-patch"]), Self::Cloister(&["--patch-at-once"])];
 
     /// Runs a test on Linux, which shows that the test is right, and then on each system under test.
     pub fn each(test: impl Fn(Configuration) -> Result<()>) -> Result<()> {

@@ -65,12 +65,14 @@ fn a_guest_pipe_is_no_host_pipe() -> Result<()> {
 
 fn makes_no_host_call(workload: &str) -> Result<()> {
     const ROUNDS: usize = 5000;
+    /// Enough calls that libc gets patched. A trap is a host signal.
+    const WARM_UP: usize = 4000;
     let extra_calls = |system| {
         let count = |rounds| {
             let script = format!("echo {rounds} >rounds; exec \"$0\" --role {workload} <rounds");
             host_calls(system, &script, "ready\n").map(|calls| calls.lines().count())
         };
-        anyhow::Ok(count(ROUNDS + 100)?.saturating_sub(count(100)?))
+        anyhow::Ok(count(ROUNDS + WARM_UP)?.saturating_sub(count(WARM_UP)?))
     };
     ensure!(extra_calls(System::Linux)? >= ROUNDS, "strace missed calls on Linux");
     // How often the launcher and the kernel wait for each other varies a little from run to run.

@@ -53,8 +53,19 @@ pub struct Boot {
     pub network: network::Network,
     /// Whether to log every system call.
     pub trace: bool,
-    /// Whether to patch system call sites. Without it, every call traps.
-    pub patch: bool,
+    /// When to patch system call sites.
+    pub patching: Patching,
+}
+
+/// When a file's system call sites are patched. Until then they trap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Patching {
+    /// Not at all.
+    Never,
+    /// Once its traps have cost as much as patching would.
+    WhenHot,
+    /// As it is mapped.
+    AtOnce,
 }
 
 /// The first process.

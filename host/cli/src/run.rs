@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
-use cloister_boot::Limits;
+use cloister_boot::{Limits, Patching};
 use cloister_launcher::{Access, Error, Grant, Plan, Request, Variable};
 
 const DIRECT_IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/direct.image"));
@@ -64,6 +64,9 @@ pub struct Options {
     /// Trap every system call instead of patching the program's code, which is slower
     #[arg(long)]
     no_patch: bool,
+    /// Patch all code as it is mapped, not only code that makes many system calls
+    #[arg(long, conflicts_with = "no_patch")]
+    patch_at_once: bool,
     /// What to run the kernel on
     #[arg(long, env = "CLOISTER_PLATFORM", default_value = "direct", value_parser = Platform::parse)]
     platform: Platform,
@@ -89,7 +92,11 @@ pub fn run(options: Options) -> Result<u8, Error> {
         limits: Limits { memory: options.memory, threads: options.threads },
         log_file: options.log_file,
         trace: options.trace,
-        patch: !options.no_patch,
+        patching: match (options.no_patch, options.patch_at_once) {
+            (true, _) => Patching::Never,
+            (false, true) => Patching::AtOnce,
+            (false, false) => Patching::WhenHot,
+        },
     })?;
     let status = match options.platform {
         Platform::Direct => plan.run(DIRECT_IMAGE)?,

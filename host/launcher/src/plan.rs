@@ -9,7 +9,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
 use cloister_boot::network::Network;
-use cloister_boot::{Alias, Aliases, Boot, Bytes, Content, Entry, Limits, Machine, Program};
+use cloister_boot::{Alias, Aliases, Boot, Bytes, Content, Entry, Limits, Machine, Patching, Program};
 use cloister_hostcall::Handle;
 use rustix::fs::{Mode, OFlags, open};
 
@@ -54,8 +54,8 @@ pub struct Request {
     pub log_file: Option<PathBuf>,
     /// Whether to log every system call.
     pub trace: bool,
-    /// Whether to patch system call sites.
-    pub patch: bool,
+    /// When to patch system call sites.
+    pub patching: Patching,
 }
 
 /// An application that is ready to start.
@@ -135,7 +135,7 @@ impl Plan {
             aliases,
             network: self.network.clone(),
             trace: self.request.trace,
-            patch: self.request.patch,
+            patching: self.request.patching,
         };
 
         let supervisor = Supervisor::new(control).step("take over signals")?;

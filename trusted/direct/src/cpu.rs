@@ -111,6 +111,7 @@ impl Cpu for DirectCpu {
         // runs. Guest code could overwrite the kernel: on this platform, an application is one trust domain.
         match unsafe { gate::gate_enter(self.block, registers) } {
             Cause::Syscall => Exit::Syscall,
+            Cause::TrappedSyscall => Exit::TrappedSyscall,
             Cause::ForeignSyscall => Exit::ForeignSyscall,
             // SAFETY: this thread's signal handler wrote it, and has returned.
             Cause::Fault => Exit::Fault(unsafe { *self.block.fault.get() }),

@@ -15,6 +15,7 @@ use crate::slot::Block;
 #[repr(u32)]
 pub enum Cause {
     Syscall,
+    TrappedSyscall,
     ForeignSyscall,
     /// The details are in the block.
     Fault,

@@ -101,7 +101,7 @@ extern "C" fn handle(signal: u32, info: &Info, context: &mut Context) {
     // A code of zero or less means that a process sent it, so it is no fault, whatever its number.
     let cause = match signal {
         _ if signal == WAKE_SIGNAL || info.code <= 0 => Cause::Interrupted,
-        linux::SIGSYS if info.architecture == NATIVE_CALL => Cause::Syscall,
+        linux::SIGSYS if info.architecture == NATIVE_CALL => Cause::TrappedSyscall,
         linux::SIGSYS => Cause::ForeignSyscall,
         _ => Cause::Fault,
     };

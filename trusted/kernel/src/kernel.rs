@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-use cloister_boot::{Boot, Machine, Report};
+use cloister_boot::{Boot, Machine, Patching, Report};
 use cloister_hostcall::Handle;
 use cloister_hostcall::streams::Position;
 use cloister_platform::sync::Once;
@@ -51,7 +51,7 @@ pub struct Kernel {
     pub(crate) service: Waker,
     pub(crate) control: Handle,
     pub(crate) trace: bool,
-    pub(crate) patch: bool,
+    pub(crate) patching: Patching,
     pub(crate) log: &'static Log,
     /// The pages of memory that programs may commit.
     pub(crate) memory: &'static Quota,
@@ -87,7 +87,7 @@ impl Kernel {
             service: Waker::new(platform, service),
             control: boot.control,
             trace: boot.trace,
-            patch: boot.patch,
+            patching: boot.patching,
             log,
             memory,
             threads: Quota::from_option(log, "--threads", boot.limits.threads.map(u64::from)),

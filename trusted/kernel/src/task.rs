@@ -167,6 +167,11 @@ impl Task {
             self.thread.crossings.count();
             match exit {
                 Exit::Syscall => self.system_call(),
+                Exit::TrappedSyscall => {
+                    let address = self.registers.get_mut().rip;
+                    self.memory.note_trap(self, address);
+                    self.system_call();
+                }
                 Exit::ForeignSyscall => self.registers.get_mut().rax = Errno::ENOSYS.to_register(),
                 Exit::Fault(fault) => self.handle_fault(fault),
                 Exit::Interrupted => {}

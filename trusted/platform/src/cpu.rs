@@ -80,6 +80,8 @@ pub struct CpuFault {
 pub enum Exit {
     /// A system call. `rip` is past the instruction.
     Syscall,
+    /// The same, from an instruction that could have used [`GATE_JUMP`] for much less.
+    TrappedSyscall,
     /// A system call of another architecture, such as `int 0x80`.
     ForeignSyscall,
     /// An exception.

@@ -6,7 +6,7 @@ use cloister_platform::Protection;
 use object::LittleEndian as Le;
 use object::elf::{self, FileHeader64, ProgramHeader64};
 
-use crate::memory::{page_down, page_up};
+use crate::memory::{Read, page_down, page_up};
 use crate::prelude::*;
 
 /// The size of one program header.
@@ -61,9 +61,6 @@ pub struct Elf {
     pub interpreter: Option<Vec<u8>>,
     pub executable_stack: bool,
 }
-
-/// Reads from an offset and gives the count, which is short only at the end of the file.
-pub type Read<'a> = &'a dyn Fn(u64, &mut [u8]) -> Result<usize>;
 
 fn read_exact(read: Read<'_>, size: u64, offset: u64, length: usize) -> Result<Vec<u8>, ElfError> {
     if offset > size {

@@ -5,7 +5,7 @@ use cloister_platform::{Protection, Registers};
 
 use super::elf::{HEADER_SIZE, Segment};
 use super::{Binary, Program, stack};
-use crate::memory::{Image, Mapping, Placement, Role, page_down, page_up};
+use crate::memory::{Image, Mapping, Placement, Role, STUB_DISTANCE, page_down, page_up};
 use crate::prelude::*;
 use crate::process::TICKS_PER_SECOND;
 
@@ -17,9 +17,9 @@ impl Program {
     pub fn load(self, task: &Task) -> Result<()> {
         let (memory, elf) = (&task.memory, &self.main.elf);
         let bias = self.main.map(task, Some(memory.layout.program))?;
-        // Stubs lie above the program, so the heap starts above them.
-        let regions = memory.regions();
-        let heap = regions.last().map_or(0, |last| last.range.end) + memory.layout.heap_gap;
+        // A static program makes its own system calls, so the heap leaves room for its stubs.
+        let stub_room = if self.linker.is_none() { STUB_DISTANCE } else { 0 };
+        let (heap, regions) = (bias.wrapping_add(elf.span.end) + stub_room + memory.layout.heap_gap, memory.regions());
         let code = regions.iter().find(|region| region.protection.contains(Protection::EXECUTE));
         let linker = self
             .linker

@@ -75,18 +75,16 @@ impl Memory {
             traits |= Traits::LOCKED;
         }
         let (label, object) = (mapping.label.clone(), mapping.pages.object());
-        let mut region = Region { range: range.clone(), protection, traits, role, label, object, offset, patch: None };
+        let (patch, unpatched) = (None, mapping.unpatched.clone());
+        let region = Region { range: range.clone(), protection, traits, role, label, object, offset, patch, unpatched };
         self.check_limits(state, state.regions.sizes_with(&region))?;
 
         self.unpatch_users_of_stubs(state, &range)?;
-        match mapping.text.as_ref().filter(|text| self.can_show(state, text, range.start)) {
-            Some(text) => region.patch = Some(self.show(state, mapping, text, range.start)?),
-            None => {
-                let reserve = !traits.contains(Traits::UNRESERVED);
-                self.space.map(range.clone(), protection, mapping.pages.backing(offset, shared), reserve)?;
-            }
-        }
+        let reserve = !traits.contains(Traits::UNRESERVED);
+        self.space.map(range.clone(), protection, mapping.pages.backing(offset, shared), reserve)?;
+        let code = mapping.text.as_ref().map(|text| (region.clone(), text));
         state.regions.insert(region);
+        code.map_or(Ok(()), |(code, text)| self.show(state, code, text))?;
         if traits.contains(Traits::LOCKED) && self.pin(range.clone(), protection, traits).is_err() {
             self.remove(state, range)?;
             return Err(Errno::EAGAIN);

@@ -4,15 +4,20 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use cloister_abi::{DeviceId, FileKind, Metadata};
+use cloister_boot::Patching;
 use cloister_hostcall::MAX_TRANSFER;
 use cloister_platform::{MemoryObject, Protection};
 
+use super::text_cache::Unpatched;
 use super::{FileLabel, Pages, Region, Role, Text, Traits};
 use crate::file::OpenFile;
 use crate::prelude::*;
 
 /// What the labels of anonymous shared memory give as their file system. No mounted one has this number.
 const SHARED_ZEROS: DeviceId = DeviceId { major: 0, minor: 0xf_fffc };
+
+/// Reads a file from an offset and gives the count, which is short only at the end.
+pub type Read<'a> = &'a dyn Fn(u64, &mut [u8]) -> Result<usize>;
 
 /// A mapping that has yet to be given an address.
 pub struct Mapping {
@@ -29,13 +34,24 @@ pub struct Mapping {
     pub(super) label: Option<Arc<FileLabel>>,
     /// Patched code to show in place of `pages`, if there is room for its stubs.
     pub(super) text: Option<Arc<Text>>,
+    pub(super) unpatched: Option<Arc<Unpatched>>,
 }
 
 impl Mapping {
     /// Private pages of zeros.
     pub fn zeros(length: usize, protection: Protection) -> Self {
         let (traits, role) = (Traits::empty(), Role::Plain);
-        Self { length, protection, traits, role, pages: Pages::Zero, offset: 0, label: None, text: None }
+        Self {
+            length,
+            protection,
+            traits,
+            role,
+            pages: Pages::Zero,
+            offset: 0,
+            label: None,
+            text: None,
+            unpatched: None,
+        }
     }
 
     /// Pages of zeros that a child shares.
@@ -94,6 +110,8 @@ impl Mapping {
             pages => (pages?, !shared || file.writable()),
         };
         let metadata = file.stat(task)?;
+        let read = |offset, buffer: &mut [u8]| file.read_at(task, offset, buffer);
+        let is_copied = matches!(pages, Pages::HostFile(_)) && !task.memory.space.maps_host_files();
         let pages = match pages {
             Pages::Zero if shared => {
                 let mut zeros = Self::shared_zeros(task.kernel, length, protection)?;
@@ -101,29 +119,36 @@ impl Mapping {
                 return Ok(zeros);
             }
             Pages::Zero => return Ok(Self::zeros(length, protection)),
-            Pages::HostFile(_) if !task.memory.space.maps_host_files() => {
+            Pages::HostFile(_) if is_copied => {
                 // A copy could not carry stores back.
                 require(!(shared && may_write), Errno::ENODEV)?;
-                Pages::Object(copy_of(task, file, &metadata, offset, length)?)
+                Pages::Object(copy_of(task, &read, &metadata, offset, length)?)
             }
             pages => pages,
         };
 
         let is_code = !shared && protection.contains(Protection::EXECUTE) && !protection.contains(Protection::WRITE);
         let patchable = is_code && metadata.kind() == FileKind::Regular && task.memory.state.lock().patching;
-        let text = patchable.then(|| task.kernel.texts.get(task, file, &metadata, (offset, length))).flatten();
+        let (text, unpatched) = match patchable.then(|| task.kernel.texts.get(task.kernel, &metadata, (offset, length)))
+        {
+            // Patching reads the headers, which a copy of this part lacks.
+            Some(code) if is_copied || task.kernel.patching == Patching::AtOnce || code.outcome().is_some() => {
+                (code.patch(task, &read), None)
+            }
+            code => (None, code.map(|code| code.defer(&pages))),
+        };
         let label = FileLabel::of_file(file.path(task), &metadata, shared.then(|| file.clone()));
         let mut traits = Traits::empty();
         traits.set(Traits::SHARED, shared);
         traits.set(Traits::NEVER_WRITABLE, !may_write);
-        Ok(Self { traits, pages, offset, label: Some(label), text, ..Self::zeros(length, protection) })
+        Ok(Self { traits, pages, offset, label: Some(label), text, unpatched, ..Self::zeros(length, protection) })
     }
 }
 
 /// An object as long as the file, with the part that is to be mapped filled in.
 fn copy_of(
     task: &Task,
-    file: &OpenFile,
+    file: Read<'_>,
     metadata: &Metadata,
     offset: u64,
     length: usize,
@@ -138,7 +163,7 @@ fn copy_of(
 /// Shows `store` part of a file, piece by piece, with the count before each. It stops short at the end of the file.
 pub(super) fn copy_from_file(
     task: &Task,
-    file: &OpenFile,
+    file: Read<'_>,
     (offset, length): (u64, usize),
     mut store: impl FnMut(usize, &mut [u8]) -> Result<()>,
 ) -> Result<()> {
@@ -146,7 +171,7 @@ pub(super) fn copy_from_file(
     const PIECE: usize = MAX_TRANSFER / 4;
     (0..length).step_by(PIECE).try_for_each(|done| {
         task.with_scratch(PIECE.min(length - done), |buffer| {
-            let count = file.read_at(task, offset + done as u64, buffer)?;
+            let count = file(offset + done as u64, buffer)?;
             store(done, &mut buffer[..count])
         })
     })

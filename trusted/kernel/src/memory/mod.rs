@@ -9,22 +9,26 @@ mod layout;
 mod map;
 mod mapping;
 mod pages;
+mod patch;
 mod regions;
 mod remap;
 mod text;
+mod text_cache;
 mod user;
 
 use core::ops::{Deref, Range};
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::SeqCst;
 
+use cloister_boot::Patching;
 use cloister_platform::{AddressSpace, Advice, Cpu, ThreadBody, ThreadId};
-pub use layout::{Layout, Placement};
-pub use mapping::Mapping;
+pub use layout::{Layout, Placement, STUB_DISTANCE};
+pub use mapping::{Mapping, Read};
 pub use pages::Pages;
 use regions::Regions;
 pub use regions::{FileLabel, Region, Role, Sizes, Traits};
-pub use text::{Text, TextCache};
+pub use text::Text;
+pub use text_cache::TextCache;
 pub use user::UserPtr;
 
 use crate::aio;
@@ -140,7 +144,7 @@ impl Memory {
         let state = State {
             regions: Regions::new(&layout),
             heap: 0..0,
-            patching: kernel.patch && space.has_gate(),
+            patching: kernel.patching != Patching::Never && space.has_gate(),
             locks_future: false,
             dumpable: true,
             uses_barriers: false,

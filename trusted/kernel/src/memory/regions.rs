@@ -7,7 +7,8 @@ use cloister_platform::{MemoryObject, Protection};
 
 use super::gaps::Gaps;
 use super::layout::{LOW_ZONE, Layout, STACK_GUARD};
-use super::text::Patch;
+use super::patch::Patch;
+use super::text_cache::Unpatched;
 use crate::file::OpenFile;
 use crate::prelude::*;
 use crate::quota::Share;
@@ -103,6 +104,8 @@ pub struct Region {
     pub offset: u64,
     /// The patched code that it shows in place of the file's, or whose stubs it holds.
     pub(super) patch: Option<Patch>,
+    /// The code that it shows as the file has it, while that may still be patched.
+    pub(super) unpatched: Option<Arc<Unpatched>>,
 }
 
 impl Region {
@@ -146,6 +149,7 @@ impl Region {
             && (self.protection, self.traits, self.role) == (next.protection, next.traits, next.role)
             && same(&self.label, &next.label)
             && same(&self.object, &next.object)
+            && same(&self.unpatched, &next.unpatched)
             && self.patch == next.patch
             && (self.is_anonymous() || self.offset_of(self.range.end) == next.offset)
     }

@@ -130,7 +130,7 @@ impl Application {
             limits: Default::default(),
             aliases: Default::default(),
             trace: false,
-            patch: true,
+            patching: cloister_boot::Patching::WhenHot,
         }
     }
 }

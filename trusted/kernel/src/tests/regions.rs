@@ -228,7 +228,7 @@ fn check(guest: &Guest, application: Application, seed: u64) {
         let change = model.random.usize(..changes.len());
         model.step = step;
         outcomes.insert((change, changes[change](&mut model)));
-        model.compare(&memory.regions(), memory.size());
+        model.compare(&memory.regions(), memory.sizes().total);
     }
     assert_eq!(outcomes.len(), 2 * changes.len(), "seed {seed} missed an outcome: {outcomes:?}");
 }
