@@ -25,9 +25,9 @@ static void *fork_and_await(UNUSED void *unused) {
     sigemptyset(&set);
     sigaddset(&set, SIGCHLD);
     pthread_sigmask(SIG_BLOCK, &set, NULL);
-    pid_t child = SPAWN(await_state(getppid(), getppid(), 'S'));
+    pid_t forker = gettid(), child = SPAWN(await_state(getppid(), forker, 'S'));
+    EXPECT(sigwaitinfo(&set, NULL), SIGCHLD);
     EXITS(child, 0);
-    EXPECT(sigtimedwait(&set, NULL, &(struct timespec){0}), SIGCHLD);
     return NULL;
 }
 
