@@ -21,11 +21,25 @@ const WRK: Package = ("wrk", "/usr/bin/wrk");
 const RECIPES: &[(&str, &[Package])] = &[
     ("apache", &[("apache2-bin", "/usr/sbin/apache2"), CURL, WRK]),
     ("curl", &[CURL, ("openssl", "/usr/bin/openssl")]),
+    ("go", &[("golang-go", "go")]),
+    ("java", &[("default-jdk-headless", "javac")]),
     ("lighttpd", &[("lighttpd", "/usr/sbin/lighttpd"), CURL, WRK]),
     ("memcached", &[("memcached", "/usr/bin/memcached")]),
     ("nginx", &[("nginx", "/usr/sbin/nginx"), CURL, WRK]),
+    ("node", &[("nodejs", "node")]),
     ("postgresql", &[("postgresql", "/usr/bin/pg_ctlcluster")]),
+    ("python", &[("python3-numpy", "/usr/lib/python3/dist-packages/numpy"), ("mypy", "/usr/bin/mypy")]),
+    ("r", &[("r-base-core", "Rscript"), ("r-cran-lintr", "/usr/lib/R/site-library/lintr")]),
     ("redis", &[("redis-server", "/usr/bin/redis-server")]),
+];
+
+/// The linters of the recipes' programs. They need the runtimes, which `cargo xtask test` does not install.
+const LINTS: &[(&str, &str)] = &[
+    ("go", "go vet examples/go/shout.go"),
+    ("java", "javac -Xlint:all -Werror -d target/examples examples/java/Words.java"),
+    ("node", "node --check examples/node/primes.js"),
+    ("python", "/usr/bin/mypy --strict --cache-dir target/examples examples/python"),
+    ("r", "Rscript -e quit(status=length(print(lintr::lint_dir('examples/r'))))"),
 ];
 
 /// Tests one recipe, or all of them.
@@ -41,6 +55,10 @@ pub fn run(options: &Options) -> Result<()> {
         );
     }
     packages::install(needed())?;
+
+    for (_, line) in LINTS.iter().filter(|(recipe, _)| chosen.iter().any(|(name, _)| name == recipe)) {
+        execute(&mut command(line))?;
+    }
 
     let mut test =
         command("cargo test --locked --package cloister-tests --no-fail-fast --test servers --test runtimes");

@@ -84,6 +84,7 @@ static void *vdso_function(const char *name) {
         if (segment->p_type == PT_LOAD) bias = base + segment->p_offset - segment->p_vaddr;
         if (segment->p_type == PT_DYNAMIC) entry = (void *)(base + segment->p_offset);
     }
+    if (!entry) return NULL;
     void *tables[DT_NUM] = {0};
     Elf64_Verdef *version = NULL;
     Elf64_Half *versions = NULL;
