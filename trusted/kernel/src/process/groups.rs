@@ -15,7 +15,8 @@ impl Tree {
             Some(parent) => parent.group() != group && parent.session() == member.session(),
             None => member.id == FIRST_PID,
         };
-        !self.group(group).any(|member| has_keeper(member) && !member.crew.lock().is_zombie())
+        // When a whole group is killed its oldest members end first, so a search from there would pass every zombie.
+        !self.group(group).rev().any(|member| has_keeper(member) && !member.crew.lock().is_zombie())
     }
 
     /// Call when the tie between `parent` and `child` has ended. If that orphaned a group with a stopped member, nobody
@@ -24,8 +25,8 @@ impl Tree {
         let group = child.group();
         if parent.group() != group
             && parent.session() == child.session()
-            && self.group(group).any(|member| member.crew.lock().is_stopped())
             && self.is_orphaned(group)
+            && self.group(group).any(|member| member.crew.lock().is_stopped())
         {
             for signal in [Signal::HUP, Signal::CONT] {
                 self.group(group).for_each(|member| member.notify(kernel, signal));

@@ -29,7 +29,7 @@ pub(super) struct Node {
 pub(super) struct Memberships(BTreeMap<Pid, BTreeSet<Pid>>);
 
 impl Memberships {
-    pub fn of(&self, set: Pid) -> impl Iterator<Item = Pid> {
+    pub fn of(&self, set: Pid) -> impl DoubleEndedIterator<Item = Pid> {
         self.0.get(&set).into_iter().flatten().copied()
     }
 
@@ -67,7 +67,7 @@ impl Tree {
         self.nodes.get(&id).map(|node| &node.process)
     }
 
-    pub fn group(&self, group: Pid) -> impl Iterator<Item = &Arc<Process>> {
+    pub fn group(&self, group: Pid) -> impl DoubleEndedIterator<Item = &Arc<Process>> {
         self.groups.of(group).filter_map(|id| self.process(id))
     }
 
