@@ -2,6 +2,7 @@
 
 mod report;
 mod rows;
+mod scale;
 mod workbench;
 
 use anyhow::{Result, ensure};
@@ -19,6 +20,9 @@ pub struct Options {
     /// How many times to measure each row on each system
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
+    /// Measure how time and memory grow with ten times the processes, descriptors and so on
+    #[arg(long)]
+    scaling: bool,
     /// Print JSON instead of a table
     #[arg(long)]
     json: bool,
@@ -26,11 +30,14 @@ pub struct Options {
 
 /// Prints the figures. A row that cannot be measured is an error, but a missed goal is not: the machine may be busy.
 pub fn run(options: &Options) -> Result<()> {
+    if options.scaling {
+        return scale::run(options);
+    }
     let filter = options.filter.as_deref().unwrap_or_default();
     let rows: Vec<_> = ROWS.iter().filter(|row| row.name.contains(filter)).collect();
     ensure!(!rows.is_empty(), "no row's name contains `{filter}`; run with no filter to see them all");
 
-    let workbench = Workbench::build()?;
+    let workbench = Workbench::build("micro")?;
     let lines: Vec<_> = rows.into_iter().map(|row| measure(&workbench, row, options.rounds)).collect();
     let machine = report::machine()?;
     if options.json {

@@ -86,12 +86,17 @@ pub fn table(lines: &[Line]) -> String {
     columns.push(column("Goal", lines, |line| {
         Some(format!("{:.1}, {}", line.row.goal?, if line.meets_goal()? { "met" } else { "missed" }))
     }));
+    join(&columns)
+}
+
+/// Sets columns side by side.
+pub fn join(columns: &[Vec<String>]) -> String {
     let text = |index: usize| columns.iter().map(|column| format!("| {} ", column[index])).collect::<String>() + "|";
-    (0..lines.len() + 2).map(text).collect::<Vec<_>>().join("\n")
+    (0..columns[0].len()).map(text).collect::<Vec<_>>().join("\n")
 }
 
 /// A heading, a rule and a text for each line, all of one width.
-fn column(heading: &str, lines: &[Line], text: impl Fn(&Line) -> Option<String>) -> Vec<String> {
+pub fn column<L>(heading: &str, lines: &[L], text: impl Fn(&L) -> Option<String>) -> Vec<String> {
     let mut texts = vec![heading.to_owned()];
     texts.extend(lines.iter().map(|line| text(line).unwrap_or_default()));
     let width = texts.iter().map(|text| text.chars().count()).max().unwrap_or_default();

@@ -20,21 +20,21 @@ const LIMIT: Duration = Duration::from_secs(20);
 /// The same for every system. Cargo's `LD_LIBRARY_PATH`, which Cloister would drop, would slow only Linux.
 const ENVIRONMENT: [(&str, &str); 3] = [("PATH", "/usr/bin:/bin"), ("LANG", "C.UTF-8"), ("HOME", "/nonexistent")];
 
-/// A release build of Cloister, and a folder that holds `micro`.
+/// A release build of Cloister, and a folder that holds one of the programs in `bench`.
 pub struct Workbench {
     cloister: String,
     folder: TempDir,
 }
 
 impl Workbench {
-    pub fn build() -> Result<Self> {
+    pub fn build(program: &str) -> Result<Self> {
         let cloister = build_release()?;
 
         // Beside the build, and so on a disk, which /tmp may not be.
         let folder =
             tempfile::Builder::new().prefix("bench").tempdir_in(std::path::Path::new(&cloister).with_file_name(""))?;
-        let mut gcc = command("gcc -std=gnu11 -O2 -Wall -Wextra -Werror -pthread bench/micro.c -o");
-        execute(gcc.arg(folder.path().join("micro")))?;
+        let mut gcc = command(&format!("gcc -std=gnu11 -O2 -Wall -Wextra -Werror -pthread bench/{program}.c -o"));
+        execute(gcc.arg(folder.path().join(program)))?;
         Ok(Self { cloister, folder })
     }
 
@@ -63,12 +63,18 @@ impl Workbench {
         Ok(median(&times))
     }
 
-    /// Returns how long a command took, and what it printed.
-    fn run(&self, system: System, words: &[&str]) -> Result<(Duration, String)> {
-        let words = [&system.prefix(&self.cloister), words].concat();
-        let mut output = tempfile::tempfile()?;
+    /// A command that has `wrapper` run `words` on `system`, in the folder.
+    pub fn command(&self, wrapper: &[&str], system: System, words: &[&str]) -> Command {
+        let words = [wrapper, &system.prefix(&self.cloister), words].concat();
         let mut command = Command::new(self.folder.path().join(words[0]));
         command.args(&words[1..]).current_dir(&self.folder).env_clear().envs(ENVIRONMENT);
+        command
+    }
+
+    /// Returns how long a command took, and what it printed.
+    fn run(&self, system: System, words: &[&str]) -> Result<(Duration, String)> {
+        let mut output = tempfile::tempfile()?;
+        let mut command = self.command(&[], system, words);
         command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output.try_clone()?);
 
         // A wrapper such as `timeout` would add the same cost to both sides of a ratio, and so flatter it.
