@@ -21,6 +21,8 @@ CASE(a_fatal_signal_settles_the_status_as_it_is_sent) {
 }
 
 static void *fork_and_await(UNUSED void *unused) {
+    // While it runs, the leader could take the signal and ignore it.
+    await_state(getpid(), getpid(), 'S');
     sigset_t set;
     sigemptyset(&set);
     sigaddset(&set, SIGCHLD);
