@@ -1,5 +1,6 @@
 #!/bin/bash
 # Pipelines, subshells, substitutions, redirections, jobs and traps.
+# shellcheck disable=SC2005,SC2030,SC2031,SC2116,SC2234 # Needless subshells are what this tests.
 set -euo pipefail
 
 test "$(seq 10000 | sort -rn | sed -n 1p)" = 10000
@@ -56,4 +57,4 @@ read -r -t 0.01 <>silent || echo "the read timed out with $?"
 echo 'echo a script with no interpreter line' >bare
 chmod +x bare
 ./bare
-trap 'echo done' EXIT
+trap 'echo "done"' EXIT

@@ -36,7 +36,7 @@ seq 20 | xargs -P 4 -n 1 expr 2 '*' | sort -n | paste -sd ' '
 install -D -m 750 tree/sparse installed/file
 rmdir tree 2>&1 || test $? = 1
 cat tree missing 2>&1 || test $? = 1
-env echo full 2>&1 >/dev/full || test $? = 1
+{ env echo full >/dev/full; } 2>&1 || test $? = 1
 timeout 0.05 sleep 1000 || test $? = 124
 id
 uname -sm
@@ -46,4 +46,4 @@ df . >/dev/null
 du -s --apparent-size tree/sparse
 rm -r tree moved installed part.*
 test -z "$(ls -A)"
-echo done
+echo "done"

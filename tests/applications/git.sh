@@ -35,4 +35,4 @@ git commit -qam fourth
 git push -q
 test "$(git -C ../bare rev-list --count main)" = 5
 git log --topo-order --format='%H %s'
-echo done
+echo "done"

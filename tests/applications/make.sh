@@ -35,4 +35,4 @@ touch -d 2001-01-01 ./*
 echo 'not C' >part1.c
 make -s -j4 2>errors || echo "a broken build gives $?"
 grep -q 'part1.c:1:1: error' errors
-echo done
+echo "done"

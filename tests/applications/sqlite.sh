@@ -14,15 +14,16 @@ for mode in delete wal; do
     grep -o 'database is locked' refusal
 
     sql 'create table counter(n)' 'insert into counter values (0)'
-    for writer in 1 2 3; do
-        for i in $(seq 10); do echo 'update counter set n = n + 1;'; done | sql &
+    for _ in 1 2 3; do
+        for _ in $(seq 10); do echo 'update counter set n = n + 1;'; done | sql &
     done
     wait
     test "$(sql 'select n from counter')" = 30
 
     # A writer dies with part of its transaction on disk.
+    # shellcheck disable=SC2016 # The shell that SQLite starts expands it.
     (sql 'pragma cache_size = 2' 'begin' 'update t set n = 0' '.shell kill -KILL $PPID' || test $? = 137) 2>/dev/null
     test "$(sql 'select sum(n) from t')" = 50005000
     test "$(sql vacuum 'pragma integrity_check')" = ok
 done
-echo done
+echo "done"

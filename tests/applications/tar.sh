@@ -24,4 +24,4 @@ test out/tree/hard -ef out/tree/numbers
 xz -d archive.tar.xz
 tar --sort=name -C out -cf - tree | cmp - archive.tar
 sha256sum archive.tar
-echo done
+echo "done"

@@ -47,7 +47,7 @@ static inline int run_watched(void (*attempt)(void), long patience) {
         for (int fd = 0; fd < 3; fd++) MUST(dup2(nothing, fd));
         attempt();
     });
-    int status;
+    int status = 0;
     for (long seen = 0, idle = 0; MUST(waitpid(child, &status, WNOHANG | __WALL)) == 0; nap()) {
         idle = seen > 0 && seen == *progress ? idle + 1 : 0;
         seen = *progress;

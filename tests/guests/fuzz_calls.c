@@ -81,7 +81,8 @@ static bool tame(long number, uint64_t *arguments) {
 // A process or thread that the call starts exits at once, without touching the stack that it may share with us.
 static void call(long number, const uint64_t *arguments) {
     long forks = number == SYS_fork || number == SYS_vfork || number == SYS_clone || number == SYS_clone3;
-    register uint64_t r10 asm("r10") = arguments[3], r8 asm("r8") = arguments[4], r9 asm("r9") = arguments[5];
+    uint64_t fourth = arguments[3], fifth = arguments[4], sixth = arguments[5];
+    register uint64_t r10 asm("r10") = fourth, r8 asm("r8") = fifth, r9 asm("r9") = sixth;
     asm volatile("syscall; test %%rax, %%rax; jnz 1f; test %%rbx, %%rbx; jz 1f; mov $60, %%eax; syscall; 1:"
                  : "+a"(number)
                  : "b"(forks), "D"(arguments[0]), "S"(arguments[1]), "d"(arguments[2]), "r"(r10), "r"(r8), "r"(r9)

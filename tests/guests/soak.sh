@@ -9,8 +9,9 @@ lane() {
     for ((index = $1; index < ${#programs[@]}; index += 3)); do
         # The programs take turns in the private /tmp and on the host.
         folder=$(mktemp -d -p "$( (((index + round) % 2)) && echo /tmp || echo "$PWD")")
-        (cd "$folder" && TEST_FOLDER=$folder exec timeout -s KILL 600 "${programs[index]}") < /dev/null > "$folder.log" 2>&1 ||
-            { echo "${programs[index]}: status $?" && grep -a FAIL "$folder.log" || tail -n 5 "$folder.log"; } >> /tmp/failures
+        if ! (cd "$folder" && TEST_FOLDER=$folder exec timeout -s KILL 600 "${programs[index]}") </dev/null &>"$folder.log"; then
+            { echo "${programs[index]} failed"; grep -a FAIL "$folder.log" || tail -n 5 "$folder.log"; } >>/tmp/failures
+        fi
         chmod -R u+rwx "$folder"
         rm -rf "$folder" "$folder.log"
     done

@@ -17,13 +17,13 @@ use cloister_boot::STATUS_FAILED;
 #[derive(Parser)]
 #[command(name = "cloister", version, after_help = "Example:\n  cloister run -- python3 app.py")]
 enum Command {
-    Run(run::Options),
+    Run(Box<run::Options>),
     Doctor(doctor::Options),
 }
 
 fn main() -> ExitCode {
     ExitCode::from(match Command::try_parse() {
-        Ok(Command::Run(options)) => run::run(options).unwrap_or_else(|error| {
+        Ok(Command::Run(options)) => run::run(*options).unwrap_or_else(|error| {
             say(&error);
             error.status()
         }),

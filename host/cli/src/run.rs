@@ -182,7 +182,7 @@ mod tests {
 
     fn parse(line: &str) -> Options {
         match crate::Command::try_parse_from(line.split(' ')).unwrap() {
-            crate::Command::Run(options) => options,
+            crate::Command::Run(options) => *options,
             crate::Command::Doctor(_) => panic!("not a run"),
         }
     }

@@ -52,6 +52,7 @@ CASE(one_long_string) {
     string[LONGEST_STRING - 1] = 'x';
     FAILS(execv(test_program, ROLE_ARGV(count, string)), E2BIG);
     FAILS(execve(test_program, ROLE_ARGV(count), (char *[]){string, NULL}), E2BIG);
+    free(string);
 }
 
 static int exec_with_copies(char *string, int copies) {

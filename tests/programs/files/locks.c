@@ -82,7 +82,8 @@ static void count_up(bool whole) {
 CASE(waiters_take_turns) {
     int fd = new_file("file"), count;
     for (int whole = 0; whole < 2; whole++) {
-        pid_t children[] = {SPAWN(count_up(whole)), SPAWN(count_up(whole)), SPAWN(count_up(whole))};
+        pid_t children[3];
+        for (int i = 0; i < 3; i++) children[i] = SPAWN(count_up(whole));
         for (size_t index = 0; index < COUNT(children); index++) EXITS(children[index], 0);
     }
     MUST(read(fd, &count, sizeof count));

@@ -113,7 +113,7 @@ CASE(a_replaced_name_is_never_missing) {
         touch("next");
         MUST(rename("next", "file"));
     });
-    int status;
+    int status = -1;
     while (MUST(waitpid(writer, &status, WNOHANG)) == 0) {
         stat_of("file");
         MUST(close(MUST(open("file", O_RDONLY))));

@@ -40,7 +40,8 @@ CASE(dontfork) {
 CASE(wipeonfork) {
     char *pages = lettered_pages(2);
     OK(madvise(pages, PAGE, MADV_WIPEONFORK));
-    EXITS(SPAWN(CHECK(pages[0] == 0 && pages[PAGE] == 'b'); pages[0] = 1; EXITS(SPAWN(_exit(pages[0])), 0)), 0);
+    pid_t child = SPAWN(CHECK(pages[0] == 0 && pages[PAGE] == 'b'); pages[0] = 1; EXITS(SPAWN(_exit(pages[0])), 0));
+    EXITS(child, 0);
     OK(madvise(pages, PAGE, MADV_KEEPONFORK));
     EXITS(SPAWN(_exit(pages[0])), 'a');
     FAILS(madvise(shared_page(), PAGE, MADV_WIPEONFORK), EINVAL);

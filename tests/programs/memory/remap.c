@@ -71,7 +71,9 @@ CASE(errors) {
 CASE(realloc_keeps_growing) {
     char *block = NULL;
     for (int bits = 12; bits <= 27; bits++) {
-        REQUIRE(block = realloc(block, 1L << bits));
+        char *grown = realloc(block, 1L << bits);
+        REQUIRE(grown);
+        block = grown;
         block[(1L << bits) - 1] = bits;
     }
     for (int bits = 12; bits <= 27; bits++) REQUIRE(block[(1L << bits) - 1] == bits);

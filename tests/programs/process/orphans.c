@@ -31,7 +31,8 @@ CASE(a_subreaper_adopts) {
 CASE(a_subreaper_adopts_zombies) {
     MUST(prctl(PR_SET_CHILD_SUBREAPER, 1));
     siginfo_t info;
-    EXITS(SPAWN(MUST(waitid(P_PID, SPAWN(_exit(7)), &info, WEXITED | WNOWAIT))), 0);
+    pid_t parent = SPAWN(pid_t orphan = SPAWN(_exit(7)); MUST(waitid(P_PID, orphan, &info, WEXITED | WNOWAIT)));
+    EXITS(parent, 0);
     CHECK(waitid(P_ALL, 0, &info, WEXITED | WNOHANG) == 0 && info.si_status == 7);
 }
 

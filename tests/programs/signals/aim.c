@@ -84,13 +84,13 @@ static void *outermost;
 static volatile int traces, whole_traces;
 
 static void trace_back(UNUSED int number, UNUSED siginfo_t *info, UNUSED void *context) {
-    void *frames[64];
+    void *frames[64] = {0};
     whole_traces += frames[backtrace(frames, 64) - 1] == outermost;
     traces++;
 }
 
 CASE(a_handler_can_unwind_through_the_clock) {
-    void *frames[64];
+    void *frames[64] = {0};
     outermost = frames[backtrace(frames, 64) - 1];
     on_signal(SIGALRM, trace_back, 0);
     MUST(setitimer(ITIMER_REAL, &(struct itimerval){{0, 1000}, {0, 1000}}, NULL));

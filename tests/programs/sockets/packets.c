@@ -146,5 +146,6 @@ CASE(timestamps) {
     } control;
     OK(recvmsg(pair.b, &((struct msghdr){.msg_control = &control, .msg_controllen = sizeof control}), 0));
     CHECK(control.header.cmsg_type == SCM_TIMESTAMP && control.header.cmsg_len == sizeof control);
+    // cppcheck-suppress syntaxError ; it does not know this macro, which takes an operator
     CHECK(!timercmp(&control.time, &before, <) && !timercmp(&control.time, &after, >));
 }

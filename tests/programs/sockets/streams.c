@@ -184,7 +184,7 @@ static void *write_ones(void *unused) {
 }
 
 static void *add_up(void *unused UNUSED) {
-    char bytes[1777];
+    char bytes[1777] = {0};
     long sum = 0;
     for (long count; (count = MUST(read(shared.b, bytes, sizeof bytes)));)
         while (count--) sum += bytes[count];

@@ -65,7 +65,7 @@ CASE(a_blocking_write_goes_on_to_the_end) {
     pid_t child = SPAWN(REQUIRE(write(p.out, big, sizeof big) == sizeof big));
     close(p.out);
     size_t total = 0;
-    char piece[5000];
+    char piece[5000] = {0};
     for (ssize_t count; (count = MUST(read(p.in, piece, sizeof piece))); total += count)
         REQUIRE(!memcmp(piece, big + total, count));
     EXPECT(total, sizeof big);

@@ -62,6 +62,7 @@ pub struct Segments {
 
 /// An exception that guest code raised, in Linux's terms.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
 pub struct CpuFault {
     /// The signal that Linux sends for it.
     pub signal: u32,

@@ -5,10 +5,11 @@ use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
 use cloister_abi::{FileKind, Metadata};
+use cloister_platform::sync::Once;
 
 use super::File;
 use super::owner::Signaller;
-use crate::fs::{Location, locks};
+use crate::fs::{HostFile, Location, locks};
 use crate::poll::Memberships;
 use crate::prelude::*;
 
@@ -26,6 +27,8 @@ pub struct OpenFile {
     location: Option<Location>,
     flags: AtomicU32,
     offset: Mutex<u64>,
+    /// Where its locks are recorded, if it has no location and has been locked.
+    pub lock_home: Once<locks::Home>,
 }
 
 impl OpenFile {
@@ -42,6 +45,7 @@ impl OpenFile {
     /// A file of any kind, with or without a path.
     pub fn boxed(location: Option<Location>, inner: Box<dyn File>, flags: u32) -> Arc<Self> {
         Arc::new(Self {
+            lock_home: Once::new(),
             memberships: Memberships::default(),
             signaller: Signaller::default(),
             inner,
@@ -116,8 +120,9 @@ impl OpenFile {
     /// The attributes.
     pub fn stat(&self, task: &Task) -> Result<Metadata> {
         match &self.location {
-            Some(location) => location.stat(task),
-            None => self.inner.stat(task),
+            // A granted file's name can come to mean another file while this one is open.
+            Some(location) if self.downcast::<HostFile>().is_none() => location.stat(task),
+            _ => self.inner.stat(task),
         }
     }
 

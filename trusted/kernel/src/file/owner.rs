@@ -2,7 +2,7 @@
 
 use super::{Fd, Notifier, OpenFile};
 use crate::prelude::*;
-use crate::process::Pid;
+use crate::process::{Ids, Pid, Process};
 use crate::signal::{SigInfo, Signal};
 use crate::wait::{Listener, Subscriber, Subscription};
 
@@ -20,6 +20,8 @@ pub enum Owner {
 #[derive(Clone, Copy)]
 struct Target {
     owner: Owner,
+    /// The user who chose the owner, and whose right to signal it counts.
+    chooser: Ids,
     /// The signal that replaces a plain `SIGIO`.
     signal: Option<Signal>,
 }
@@ -36,7 +38,7 @@ struct Settings {
 impl Signaller {
     fn with<T>(&self, action: impl FnOnce(&mut Settings) -> T) -> T {
         action(self.0.lock().get_or_insert_with(|| {
-            let target = Target { owner: Owner::Thread(0), signal: None };
+            let target = Target { owner: Owner::Thread(0), chooser: Ids::all(0), signal: None };
             Box::new(Settings { target: Arc::new(Mutex::new(target)), places: Vec::new() })
         }))
     }
@@ -50,7 +52,7 @@ struct Sender {
 
 impl Listener for Sender {
     fn notify(&self, events: Events) {
-        let (kernel, Target { owner, signal }) = (self.kernel, *self.target.lock());
+        let (kernel, Target { owner, chooser, signal }) = (self.kernel, *self.target.lock());
         let (code, band) = if events.contains(Events::IN) {
             (linux::POLL_IN, Events::READABLE)
         } else {
@@ -63,7 +65,9 @@ impl Listener for Sender {
             Owner::Process(id) => (kernel.processes.process(id).into_iter().collect(), None),
             Owner::Group(id) => (kernel.processes.group(id), None),
         };
-        for process in processes {
+        let may_signal =
+            |process: &Arc<Process>| chooser.effective == 0 || chooser.may_signal(process.leader().credentials().user);
+        for process in Vec::into_iter(processes).filter(may_signal) {
             let send = |info| match thread {
                 Some(thread) => process.send_to_thread(kernel, thread, info),
                 None => process.send(kernel, info),
@@ -81,8 +85,11 @@ impl OpenFile {
     }
 
     /// Says who gets the signals.
-    pub fn set_owner(&self, owner: Owner) {
-        self.signaller.with(|settings| settings.target.lock().owner = owner);
+    pub fn set_owner(&self, task: &Task, owner: Owner) {
+        self.signaller.with(|settings| {
+            let mut target = settings.target.lock();
+            (target.owner, target.chooser) = (owner, task.credentials().user);
+        });
     }
 
     /// The signal that replaces a plain `SIGIO`.

@@ -49,6 +49,7 @@ impl Target {
         match self {
             Self::Location(location) => {
                 location.require_writable()?;
+                let _same_file = location.hold(task)?;
                 steps()?.try_for_each(|step| location.apply(task, step))?;
                 let event = match update {
                     Update::Times(_, modified) if is(modified, linux::UTIME_OMIT) => linux::IN_ACCESS,

@@ -16,7 +16,7 @@ impl Anchor {
     fn new(task: &Task, location: Location) -> Result<Self> {
         require(location.entry.is_folder(), Errno::ENOTDIR)?;
         location.check(task, Access::EXECUTE)?;
-        Ok(Self { _hold: location.entry.node.hold(location.at(task))?, location })
+        Ok(Self { _hold: location.hold(task)?, location })
     }
 }
 

@@ -35,13 +35,14 @@ use core::sync::atomic::{AtomicU32, AtomicU64};
 
 pub use self::proc::process_of_folder;
 pub use attributes::{allocate, resize};
-use cloister_abi::DeviceId;
+use cloister_abi::{DeviceId, Metadata};
 use cloister_boot::Machine;
 use cloister_hostcall::system::Clock;
 use cloister_platform::Platform;
 pub use context::{FsContext, enter_folder};
 pub use entry::Entry;
 pub use folder::list;
+pub use host::HostFile;
 pub use host::Inherited;
 pub use mount::{Location, Mount};
 pub use names::{create, link, remove_file, remove_folder, rename};
@@ -133,6 +134,11 @@ impl Vfs {
     /// A device number for a new file system in the kernel.
     pub fn new_device(&self) -> DeviceId {
         DeviceId { major: 0, minor: self.next_minor.fetch_add(1, Relaxed) }
+    }
+
+    /// Whether a file could change with no change to its times, as a store through a shared mapping allows.
+    pub fn may_change_unseen(&self, file: &Metadata) -> bool {
+        is_own_device(file.device) || self.tables.usage.has_writer(file.into())
     }
 
     /// The mounts, parents first.

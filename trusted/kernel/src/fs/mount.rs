@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use cloister_abi::{FileKind, FsStat, Metadata};
 
 use super::entry::Link;
-use super::{At, Caching, Entry, FileSystem, Found, Tables, Vfs};
+use super::{At, Caching, Entry, FileSystem, Found, Hold, Tables, Vfs};
 use crate::file::OpenFile;
 use crate::prelude::*;
 
@@ -77,6 +77,11 @@ impl Location {
     /// What a call of this file's node needs.
     pub fn at<'a>(&'a self, task: &'a Task) -> At<'a> {
         At { task, entry: &self.entry }
+    }
+
+    /// Keeps this meaning the same file, whatever happens to its name, so that what was checked is what is used.
+    pub(super) fn hold(&self, task: &Task) -> Result<Hold> {
+        self.entry.node.hold(self.at(task))
     }
 
     /// The file's attributes.

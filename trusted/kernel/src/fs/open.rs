@@ -63,20 +63,26 @@ impl How {
 
 /// A file opened with `O_PATH`.
 struct Bookmark {
-    target: Target,
+    location: Location,
     _hold: Hold,
 }
 
 impl File for Bookmark {
     fn stat(&self, task: &Task) -> Result<Metadata> {
-        self.target.stat(task)
+        self.location.stat(task)
+    }
+}
+
+/// The same for a file with no path. A reference to that would keep it open, and could start a chain of any length.
+struct Likeness(Metadata, String);
+
+impl File for Likeness {
+    fn stat(&self, _: &Task) -> Result<Metadata> {
+        Ok(self.0)
     }
 
     fn describe(&self) -> String {
-        match &self.target {
-            Target::File(file) => file.inner().describe(),
-            Target::Location(_) => String::new(),
-        }
+        self.1.clone()
     }
 }
 
@@ -100,10 +106,11 @@ pub fn open(task: &Task, path: Path<'_>, how: How) -> Result<Arc<OpenFile>> {
 fn bookmark(task: &Task, target: Target, how: How) -> Result<Arc<OpenFile>> {
     let is_folder = matches!(&target, Target::Location(location) if location.entry.is_folder());
     require(is_folder || !how.has(linux::O_DIRECTORY), Errno::ENOTDIR)?;
-    let Target::Location(location) = target.clone() else {
-        return Ok(OpenFile::new(Bookmark { target, _hold: None }, how.flags));
+    let location = match target {
+        Target::Location(location) => location,
+        Target::File(file) => return Ok(OpenFile::new(Likeness(file.stat(task)?, file.inner().describe()), how.flags)),
     };
-    let file = Bookmark { target, _hold: location.entry.node.hold(location.at(task))? };
+    let file = Bookmark { _hold: location.hold(task)?, location: location.clone() };
     Ok(OpenFile::at(location, Box::new(file), how.flags))
 }
 

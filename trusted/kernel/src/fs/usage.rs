@@ -69,6 +69,11 @@ impl Usage {
         }
     }
 
+    /// Whether a guest has the file open for writing, or has it mapped so.
+    pub fn has_writer(&self, file: FileId) -> bool {
+        self.counts.lock().get(&file).is_some_and(|&count| count > 0)
+    }
+
     /// Calls `wait` with a test of whether a guest has the FIFO open for writing, or has had since the call began.
     pub fn await_writer<T>(&self, fifo: FileId, wait: impl FnOnce(&dyn Fn() -> bool) -> T) -> T {
         let arrivals = |change: isize| {

@@ -2,9 +2,8 @@
 
 use cloister_abi::{FileKind, Metadata};
 
-use super::host::HostFile;
 use super::{Access, Caching, Jump, Location, MAX_NAME, Mount};
-use crate::file::{Fd, File, OpenFile};
+use crate::file::{Fd, OpenFile};
 use crate::prelude::*;
 use crate::process::Credentials;
 
@@ -139,9 +138,7 @@ impl<'a> Path<'a> {
             return describe(task, &self.origin(task)?);
         }
         let file = task.files().get(self.folder)?;
-        // A granted file's name can come to mean another file while this one is open.
-        let metadata = file.downcast::<HostFile>().map_or_else(|| file.stat(task), |file| file.stat(task))?;
-        Ok((metadata, file.location().map(|location| location.mount)))
+        Ok((file.stat(task)?, file.location().map(|location| location.mount)))
     }
 
     /// Calls `action` with the folder that holds the last component, and that component.

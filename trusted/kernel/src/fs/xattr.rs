@@ -45,6 +45,7 @@ pub fn list(task: &Task, file: &Location) -> Result<Vec<u8>> {
 /// Sets an attribute, with the flags of `setxattr`, or with `None` removes it.
 pub fn set(task: &Task, file: &Location, name: &[u8], value: Option<&[u8]>, flags: u32) -> Result<()> {
     file.require_writable()?;
+    let _same_file = file.hold(task)?;
     check(task, file, name, Access::WRITE)?;
     file.entry.node.set_attribute(file.at(task), name, value, flags)?;
     // An access control list sets the permission bits too.

@@ -12,7 +12,6 @@ use cloister_hostcall::system::Clock;
 
 use super::mapping::Read;
 use super::{Pages, Text};
-use crate::fs::is_own_device;
 use crate::prelude::*;
 
 /// How many mappings the cache remembers, and how many bytes of patched code.
@@ -138,16 +137,17 @@ impl TextCache {
     pub(super) fn get(&self, kernel: &Kernel, metadata: &Metadata, part: (u64, usize)) -> Arc<Code> {
         let &Metadata { device, inode, size, modified, changed, .. } = metadata;
         let key = Key { file: (device, inode), size, times: (modified, changed), part };
+        let is_settled = changed < kernel.host.now(Clock::Realtime).saturating_sub(SETTLING_TIME).into()
+            && !kernel.vfs.may_change_unseen(metadata);
         let entries = &mut *self.0.lock();
         entries.uses += 1;
-        if let Some((code, last_use)) = entries.known.get_mut(&key) {
+        if let Some((code, last_use)) = entries.known.get_mut(&key).filter(|_| is_settled) {
             *last_use = entries.uses;
             return code.clone();
         }
         let (traps, outcome, unpatched) = Default::default();
         let code = Arc::new(Code { key, traps, outcome, unpatched });
-        // A store through a shared mapping of a file in memory changes no part of the key.
-        if changed < kernel.host.now(Clock::Realtime).saturating_sub(SETTLING_TIME).into() && !is_own_device(device) {
+        if is_settled {
             entries.known.insert(key, (code.clone(), entries.uses));
             entries.trim();
         }

@@ -28,6 +28,11 @@ impl Ids {
         [self.real, self.effective, self.saved].contains(&id)
     }
 
+    /// Whether this user may signal a thread of `other`'s, with no capability.
+    pub fn may_signal(&self, other: Self) -> bool {
+        [self.real, self.effective].iter().any(|&id| id == other.real || id == other.saved)
+    }
+
     /// The result of `setresuid` or `setresgid`.
     pub fn with_each(self, [real, effective, saved]: [Option<u32>; 3], privileged: bool) -> Result<Self> {
         require(privileged || [real, effective, saved].into_iter().flatten().all(|id| self.holds(id)), Errno::EPERM)?;

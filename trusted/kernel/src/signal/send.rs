@@ -189,7 +189,7 @@ impl Task {
             return Ok(());
         }
         let (own, other) = (self.credentials(), target.credentials().user);
-        let same_user = [own.user.real, own.user.effective].iter().any(|&id| id == other.real || id == other.saved);
+        let same_user = own.user.may_signal(other);
         let job_control = signal == Some(Signal::CONT) && process.session() == self.process.session();
         require(same_user || job_control || own.capable(linux::CAP_KILL), Errno::EPERM)
     }

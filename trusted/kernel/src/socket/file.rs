@@ -51,7 +51,7 @@ impl File for Socket {
     fn ioctl(&self, task: &Task, file: &OpenFile, request: u32, argument: usize) -> SysResult {
         let value = UserPtr::<i32>::new(argument);
         match request {
-            ioctl::FIOSETOWN | ioctl::SIOCSPGRP => file.set_owner(find_owner(task, task.memory.read(value)?)?),
+            ioctl::FIOSETOWN | ioctl::SIOCSPGRP => file.set_owner(task, find_owner(task, task.memory.read(value)?)?),
             ioctl::FIOGETOWN | ioctl::SIOCGPGRP => match file.owner() {
                 Owner::Thread(id) | Owner::Process(id) => task.memory.write(value, &id.cast_signed())?,
                 Owner::Group(id) => task.memory.write(value, &id.cast_signed().wrapping_neg())?,

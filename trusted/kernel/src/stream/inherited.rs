@@ -40,11 +40,12 @@ impl File for InheritedFile {
 
     fn write(&self, transfer: &mut Transfer<'_>, source: &mut Source<'_>) -> SysResult {
         let task = transfer.task;
-        if transfer.append && self.flags & linux::O_APPEND == 0 {
+        if transfer.append && !transfer.positional && self.flags & linux::O_APPEND == 0 {
             self.seek(task, 0, 0, linux::SEEK_END)?;
         }
-        source
-            .drain(task, |done, bytes| task.kernel.host.write(self.handle.get(), self.position(transfer, done), bytes))
+        let position =
+            |done| if transfer.append && transfer.positional { Position::End } else { self.position(transfer, done) };
+        source.drain(task, |done, bytes| task.kernel.host.write(self.handle.get(), position(done), bytes))
     }
 
     fn seekable(&self) -> bool {

@@ -25,12 +25,14 @@ pub(super) struct State {
     pub ring: Ring,
     pub readers: Ends,
     pub writers: Ends,
+    /// Whether `splice` is writing the first bytes elsewhere, so that no one else may take them.
+    pub lent: bool,
 }
 
 impl State {
     /// Whether there is anything to read, or else the end has come. Fails if a reader must wait.
     pub fn has_input(&self) -> Result<bool> {
-        require(!self.ring.is_empty() || self.writers.open == 0, Errno::EAGAIN)?;
+        require(!self.lent && (!self.ring.is_empty() || self.writers.open == 0), Errno::EAGAIN)?;
         Ok(!self.ring.is_empty())
     }
 }

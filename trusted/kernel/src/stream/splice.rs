@@ -133,10 +133,20 @@ fn out_of_pipe(task: &Task, input: &Pipe, to: Side<'_>, length: usize) -> Result
     if state.has_input() != Ok(true) {
         return Attempt::of(state.has_input().map(|_| 0), Attempt::NoInput);
     }
+    let bytes = peek(&state.ring, length);
+    // Writing to a socket can close the descriptors that were sent on it, and one may be for an end of this pipe.
+    state.lent = true;
+    drop(state);
+    let result = to.file.write(task, &mut Source::kernel(&bytes), to.without_waiting());
+    let mut state = input.state.lock();
     let was_full = state.ring.is_full();
-    let result = to.file.write(task, &mut Source::kernel(&peek(&state.ring, length)), to.without_waiting());
     state.ring.consume(result.unwrap_or(0));
+    state.lent = false;
+    let turned_away = !state.ring.is_empty() || state.writers.open == 0;
     input.finish_read(state, was_full);
+    if turned_away {
+        input.queue.wake(Events::READABLE);
+    }
     Attempt::of(result, Attempt::NoRoom)
 }
 

@@ -1,13 +1,11 @@
 //! POSIX record locks, open file description locks and `flock`. They hold among guests, and the host does not see them.
-//!
-//! A file that is not in the tree cannot be opened twice, so locks on one are granted and not recorded.
 
 mod table;
 
 pub(super) use table::Locks;
 use table::{Lock, Mode, Owner};
 
-use super::MAX_SIZE;
+use super::{FileId, MAX_SIZE};
 use crate::file::OpenFile;
 use crate::prelude::*;
 
@@ -60,16 +58,34 @@ fn address(file: &OpenFile) -> usize {
     core::ptr::from_ref(file).addr()
 }
 
-fn set(task: &Task, file: &OpenFile, request: Lock, wait: bool) -> SysResult {
-    if let Some(location) = file.location() {
-        location.mount.tables.locks.set(task, location.entry.id, request, wait)?;
+/// The table that records a file's locks, and the file's identity in it.
+#[derive(Clone, Copy)]
+pub struct Home(&'static Locks, FileId);
+
+impl Home {
+    /// There is none for a file with no path that has never been locked.
+    fn known(file: &OpenFile) -> Option<Self> {
+        let in_tree = file.location().map(|location| Self(&location.mount.tables.locks, location.entry.id));
+        in_tree.or_else(|| file.lock_home.get().copied())
     }
-    Ok(0)
+
+    fn of(task: &Task, file: &OpenFile) -> Result<Self> {
+        if let Some(home) = Self::known(file) {
+            return Ok(home);
+        }
+        let home = Self(&task.kernel.vfs.tables.locks, FileId::from(&file.stat(task)?));
+        Ok(*file.lock_home.call_once(|| home))
+    }
+}
+
+fn set(task: &Task, file: &OpenFile, request: Lock, wait: bool) -> SysResult {
+    let Home(locks, id) = Home::of(task, file)?;
+    locks.set(task, id, request, wait).map(|()| 0)
 }
 
 fn release(file: &OpenFile, chosen: impl Fn(&Lock) -> bool) {
-    if let Some(location) = file.location().filter(|_| !file.is_path()) {
-        location.mount.tables.locks.release(location.entry.id, chosen);
+    if let Some(Home(locks, id)) = Home::known(file).filter(|_| !file.is_path()) {
+        locks.release(id, chosen);
     }
 }
 
@@ -94,7 +110,8 @@ pub fn fcntl(task: &Task, file: &Arc<OpenFile>, command: u32, argument: usize) -
     if !asks {
         return set(task, file, request, matches!(command, linux::F_SETLKW | linux::F_OFD_SETLKW));
     }
-    let blocker = file.location().and_then(|location| location.mount.tables.locks.blocker(location.entry.id, &request));
+    let Home(locks, id) = Home::of(task, file)?;
+    let blocker = locks.blocker(id, &request);
     flock.set_mode(blocker.map_or(Mode::Unlocked, |lock| lock.mode));
     if let Some(Lock { start, end, process, .. }) = blocker {
         let length = if end == FOREVER { 0 } else { end - start };

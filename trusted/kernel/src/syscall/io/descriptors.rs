@@ -101,7 +101,7 @@ fn set_owner(task: &Task, file: &OpenFile, owner: Owner) -> SysResult {
     let (Owner::Thread(id) | Owner::Process(id) | Owner::Group(id)) = owner;
     let processes = &task.kernel.processes;
     require(id == 0 || processes.thread(id).is_some() || !processes.group(id).is_empty(), Errno::ESRCH)?;
-    file.set_owner(owner);
+    file.set_owner(task, owner);
     Ok(0)
 }
 
