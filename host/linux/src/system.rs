@@ -1,5 +1,6 @@
 //! The calls about the machine as a whole.
 
+use alloc::format;
 use core::mem::MaybeUninit;
 use core::sync::atomic::AtomicU16;
 use core::sync::atomic::Ordering::SeqCst;
@@ -9,10 +10,11 @@ use cloister_abi::linux::general as linux;
 use cloister_abi::{Errno, Timespec, Timeval};
 use cloister_hostcall::system::{Account, Clock, System, ThreadId, Usage, Watched};
 use cloister_hostcall::{Reply, Untrusted};
+use rustix::fs::{Mode, OFlags};
 use rustix::time::ClockId;
 
 use crate::park::sleeper;
-use crate::{LinuxHost, raw};
+use crate::{LinuxHost, errno, raw};
 
 /// The application's exit status, once it is below 256.
 static STATUS: AtomicU16 = AtomicU16::new(u16::MAX);
@@ -75,8 +77,19 @@ fn usage(account: Account) -> Result<Usage, Errno> {
             // Reading the clock brings the thread's account up to date.
             total(thread, THREAD_CLOCK).and_then(|_| own_usage(linux::RUSAGE_THREAD))
         }
-        Account::Thread(_) => total(thread, THREAD_CLOCK),
+        // A thread's clock can be read only from its own process.
+        Account::Thread(_) => total(thread, THREAD_CLOCK).or_else(|_: Errno| scheduled_time(process, thread)),
     }
+}
+
+/// A thread's time as of the scheduler's last look, which is the first number in its `schedstat`.
+fn scheduled_time(process: u32, thread: u32) -> Result<Usage, Errno> {
+    let path = format!("/proc/{process}/task/{thread}/schedstat");
+    let file = rustix::fs::open(path.as_str(), OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).map_err(errno)?;
+    let mut text = [0; 64];
+    let length = rustix::io::read(file, &mut text).map_err(errno)?;
+    let first = str::from_utf8(&text[..length]).ok().and_then(|text| text.split(' ').next()?.parse().ok());
+    Ok(Usage { user: Duration::from_nanos(first.ok_or(Errno::EIO)?), ..Usage::default() })
 }
 
 fn read_clock(id: u32) -> Result<Duration, Errno> {

@@ -1,5 +1,6 @@
 // Files that are in no folder, under the calls that were made for those that are.
 #include "test.h"
+#include <sys/eventfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
@@ -65,4 +66,12 @@ CASE(input_signals_need_the_right_to_signal) {
         signal(SIGIO, SIG_IGN);
         signal(SIGIO, SIG_DFL);
     }
+}
+
+CASE(splice_refuses_what_holds_no_bytes) {
+    int ends[2], counter = MUST(eventfd(0, 0));
+    MUST(pipe(ends));
+    FAILS(splice(MUST(open(".", O_RDONLY)), NULL, ends[1], NULL, 8, 0), EINVAL);
+    FAILS(splice(counter, NULL, ends[1], NULL, 8, 0), EINVAL);
+    FAILS(splice(ends[0], NULL, counter, NULL, 8, 0), EINVAL);
 }

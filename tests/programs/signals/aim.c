@@ -98,3 +98,14 @@ CASE(a_handler_can_unwind_through_the_clock) {
     BLOCK(SIGALRM);
     CHECK(whole_traces == traces);
 }
+
+CASE(a_timer_on_a_threads_own_time_fires) {
+    BLOCK(SIGUSR1);
+    timer_t timer;
+    struct sigevent event = {.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGUSR1};
+    MUST(timer_create(CLOCK_THREAD_CPUTIME_ID, &event, &timer));
+    MUST(timer_settime(timer, 0, &(struct itimerspec){.it_value = {0, 20000000}}, NULL));
+    while (!is_pending(SIGUSR1)) {}
+    struct timespec used;
+    CHECK(clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used) == 0 && (used.tv_sec > 0 || used.tv_nsec >= 20000000));
+}

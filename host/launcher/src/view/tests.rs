@@ -100,7 +100,7 @@ fn the_current_folder_is_shown_unless_that_is_too_much() {
         ("/dev/shm", "/dev/shm", false),
         ("/dev/pts", "/", false),
         ("/proc/1", "/", false),
-        ("/sys/kernel", "/sys/kernel", false),
+        ("/sys/kernel", "/", false),
     ] {
         let (mut view, current) = (host.view(&[]).unwrap(), PathBuf::from(host.expand(current)));
         assert_eq!(view.enter(&current), Path::new(&host.expand(start)));

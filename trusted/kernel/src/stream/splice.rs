@@ -3,6 +3,7 @@
 //! A pipe's lock is held over a write to the other file, which does not wait. Of two pipes, the one at the lower
 //! address is locked first.
 
+use cloister_abi::FileKind;
 use cloister_hostcall::MAX_TRANSFER;
 
 use super::pipe::{Pipe, PipeEnd};
@@ -54,12 +55,21 @@ pub fn splice(task: &Task, from: Side<'_>, to: Side<'_>, length: usize, nonblock
             persist(task, from, to, nonblocking, || between_pipes(input, output, length, true))
         }
         (Some(input), None) => {
-            require(to.file.flags() & linux::O_APPEND == 0, Errno::EINVAL)?;
+            require(to.file.flags() & linux::O_APPEND == 0 && can_splice(task, to.file)?, Errno::EINVAL)?;
             persist(task, from, to, nonblocking, || out_of_pipe(task, input, to, length))
         }
-        (None, Some(output)) => persist(task, from, to, nonblocking, || into_pipe(task, from, output, length)),
+        (None, Some(output)) => {
+            require(can_splice(task, from.file)?, Errno::EINVAL)?;
+            persist(task, from, to, nonblocking, || into_pipe(task, from, output, length))
+        }
         (None, None) => Err(Errno::EINVAL),
     }
+}
+
+/// Folders and objects with no type, such as event descriptors, hold no run of bytes.
+fn can_splice(task: &Task, file: &OpenFile) -> Result<bool> {
+    let kind = file.location().map_or_else(|| file.stat(task).map(|it| it.kind()), |it| Ok(it.entry.kind))?;
+    Ok(!matches!(kind, FileKind::Directory | FileKind::Anonymous))
 }
 
 /// Copies up to `length` bytes from one pipe to another, and leaves them in the first.

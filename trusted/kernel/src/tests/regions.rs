@@ -168,9 +168,8 @@ impl Model<'_> {
     fn store(&mut self) -> bool {
         let (index, mark) = (self.range().start, self.random.u8(1..));
         let above = (index..PAGES).find_map(|at| Some((at, self.pages[at]?)));
-        // The program's data lies just below the model, and so within any stack's guard.
         let below = self.pages[..index].iter().flatten().last();
-        let harmless = below.is_some_and(|page| page.protection == PROT_NONE || page.kind == Kind::Stack);
+        let harmless = below.is_none_or(|page| page.protection == PROT_NONE || page.kind == Kind::Stack);
         let stack = above.filter(|&(at, page)| at > index && page.kind == Kind::Stack && harmless);
         if let Some((at, page)) = stack {
             self.fill(index..at, Page::new(page.protection, Kind::Stack));
