@@ -18,6 +18,7 @@ cloister_tests::suite![
     standard_streams_can_be_pipes,
     standard_streams_can_be_files,
     a_closed_pipe_ends_the_writer,
+    opening_a_terminal_does_not_tie_the_program_to_it,
     only_rw_allows_changes,
     what_is_not_granted_is_invisible,
     a_grant_can_appear_elsewhere,
@@ -49,6 +50,11 @@ fn a_signal_gives_128_and_its_number() -> Result<()> {
         run(&["sh", "-c", &format!("kill -{signal} $$")])?.exits(128 + signal)?.prints("")?;
     }
     Ok(())
+}
+
+fn opening_a_terminal_does_not_tie_the_program_to_it() -> Result<()> {
+    let program = "import os; master, other = os.openpty(); os.open(os.ttyname(other), os.O_RDWR); os.close(master)";
+    run(&["/usr/bin/python3", "-c", program])?.success().map(drop)
 }
 
 fn a_mistake_of_the_users_gives_125() -> Result<()> {

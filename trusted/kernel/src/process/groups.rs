@@ -56,8 +56,7 @@ impl ProcessTable {
             require(process.session() == caller.session(), Errno::EPERM)?;
             require(process.crew.lock().programs == 0, Errno::EACCES)?;
         }
-        // The first process stands in for a job of the user's shell, which is free to lead a group.
-        require(process.session() != id || (id == FIRST_PID && group == id), Errno::EPERM)?;
+        require(process.session() != id, Errno::EPERM)?;
         require(group == id || tree.group(group).any(|member| member.session() == caller.session()), Errno::EPERM)?;
         tree.move_to_group(&process, group);
         Ok(())

@@ -127,6 +127,8 @@ impl ProcessTable {
         let init = stand_in_for_init(kernel, process.limits.duplicate());
         let mut tree = self.tree.lock();
         tree.init = Some(init);
+        // Like a job of the user's shell, it leads its group and not its session.
+        process.session.store(INIT_PID, Relaxed);
         tree.last_id = process.id;
         tree.insert(process, (INIT_PID, INIT_PID), Some(Signal::CHLD));
     }

@@ -42,7 +42,7 @@ impl Terminals {
         };
         let terminal = self.host_terminal(task, handle, device)?;
         self.registry.lock().users = Some(terminal.jobs.clone());
-        self.acquire(task, &terminal, false)
+        self.assign(task, &terminal, false)
     }
 
     /// Makes a file of a handle to the host's terminal `device`.

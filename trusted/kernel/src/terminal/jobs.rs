@@ -109,8 +109,13 @@ impl Terminals {
     /// Makes `terminal` the controlling terminal of the session that the task leads. With `steal`, another session may
     /// lose it.
     pub(super) fn acquire(&self, task: &Task, terminal: &Terminal, steal: bool) -> Result<()> {
+        require(task.process.session() == task.process.id, Errno::EPERM)?;
+        self.assign(task, terminal, steal)
+    }
+
+    /// The same for the task's session, whoever leads it.
+    pub(super) fn assign(&self, task: &Task, terminal: &Terminal, steal: bool) -> Result<()> {
         let (session, mut registry) = (task.process.session(), self.registry.lock());
-        require(session == task.process.id, Errno::EPERM)?;
         let holder = terminal.jobs.session();
         if holder == Some(session) {
             return Ok(());
@@ -157,7 +162,7 @@ impl Terminals {
     pub fn host_signal(&self, kernel: &Kernel, signal: Signal) {
         let foreground = self.registry.lock().users.as_ref().and_then(|jobs| jobs.foreground());
         let first = kernel.processes.process(FIRST_PID).map_or(FIRST_PID, |process| process.group());
-        // A hang-up is for the session's leader too.
+        // The user's shell would pass a hang-up on to its job.
         if signal == Signal::HUP && foreground.is_some_and(|group| group != first) {
             kernel.signal_group(first, signal);
         }
