@@ -117,7 +117,8 @@ fn measure(
     let program = scratch.install(&compile::guest("workloads", env!("CARGO_TARGET_TMPDIR"))?, "workloads")?;
     let mut running = configuration.command(&scratch, program)?.args(["--role", workload]).start()?;
     running.allow(Duration::from_secs(900));
-    running.send(&format!("{}\n", rounds / 20))?;
+    // Enough rounds to fill the caches and have libc patched, which happens once.
+    running.send(&format!("{}\n", rounds / 5))?;
     running.expect("ready\n")?;
     let before = Footprint::of(running.pid())?;
     running.send(&format!("{rounds}\n"))?;
