@@ -109,3 +109,19 @@ CASE(a_timer_on_a_threads_own_time_fires) {
     struct timespec used;
     CHECK(clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used) == 0 && (used.tv_sec > 0 || used.tv_nsec >= 20000000));
 }
+
+CASE(a_timers_overruns_count_even_if_its_signal_is_ignored) {
+    sigset_t before;
+    MUST(sigprocmask(SIG_BLOCK, NULL, &before));
+    BLOCK(SIGCONT);
+    timer_t timer;
+    MUST(timer_create(CLOCK_MONOTONIC, &(struct sigevent){.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGCONT}, &timer));
+    struct timespec now;
+    MUST(clock_gettime(CLOCK_MONOTONIC, &now));
+    // It was first due five and a half periods ago.
+    struct itimerspec setting = {.it_interval = {2, 0}, .it_value = {now.tv_sec - 11, now.tv_nsec}};
+    MUST(timer_settime(timer, TIMER_ABSTIME, &setting, NULL));
+    while (!is_pending(SIGCONT)) sched_yield();
+    MUST(sigprocmask(SIG_SETMASK, &before, NULL));
+    CHECK(timer_getoverrun(timer) >= 5);
+}

@@ -31,6 +31,7 @@ impl InterruptedCall {
 enum Step {
     Done,
     Leave,
+    Ignore(SigInfo),
     Stop(Signal),
     StayStopped,
     Handle(SigInfo, Action),
@@ -43,6 +44,7 @@ impl Task {
             match self.next_step() {
                 Step::Done => break,
                 Step::Leave => return self.depart(Departure::Exit(0)),
+                Step::Ignore(info) => _ = self.process.timers.signal_taken(info),
                 Step::Stop(signal) => self.begin_stop(signal),
                 Step::StayStopped => self.stay_stopped(),
                 Step::Handle(info, action) => self.handle(self.process.timers.signal_taken(info), &action, call.take()),
@@ -56,30 +58,31 @@ impl Task {
 
     fn next_step(&self) -> Step {
         let crew = &mut *self.process.crew.lock();
-        loop {
-            if crew.must_leave(&self.thread) {
-                return Step::Leave;
+        if crew.must_leave(&self.thread) {
+            return Step::Leave;
+        }
+        if crew.stop.is_some() {
+            return Step::StayStopped;
+        }
+        let taken = crew.take(self, !self.thread.blocked());
+        crew.review(&self.thread);
+        let Some(info) = taken else { return Step::Done };
+        let action = crew.actions.lock().get(info.signal);
+        match action.effect(info.signal) {
+            Effect::Ignore => Step::Ignore(info),
+            Effect::Terminate => {
+                self.process.end(self.kernel, crew, Status::Killed(info.signal));
+                Step::Leave
             }
-            if crew.stop.is_some() {
-                return Step::StayStopped;
+            Effect::Stop => {
+                crew.stop_is_cancelled = false;
+                Step::Stop(info.signal)
             }
-            let taken = crew.take(self, !self.thread.blocked());
-            crew.review(&self.thread);
-            let Some(info) = taken else { return Step::Done };
-            let action = crew.actions.lock().get(info.signal);
-            match action.effect(info.signal) {
-                Effect::Ignore => {}
-                Effect::Terminate => self.process.end(self.kernel, crew, Status::Killed(info.signal)),
-                Effect::Stop => {
-                    crew.stop_is_cancelled = false;
-                    return Step::Stop(info.signal);
+            Effect::Handle => {
+                if action.has(linux::SA_RESETHAND) {
+                    crew.actions.lock().reset(info.signal);
                 }
-                Effect::Handle => {
-                    if action.has(linux::SA_RESETHAND) {
-                        crew.actions.lock().reset(info.signal);
-                    }
-                    return Step::Handle(info, action);
-                }
+                Step::Handle(info, action)
             }
         }
     }
