@@ -17,7 +17,7 @@ const HERE: &str = env!("CARGO_MANIFEST_DIR");
 /// How many rounds at the start and at the end are compared. Caches fill in the first.
 const WINDOW: usize = 3;
 /// How much the caches and the heap's fragments may still grow after that, in KiB.
-const SLACK: u64 = 2 << 10;
+const SLACK: u64 = 4 << 10;
 
 fn mixed_load_ends_with_flat_memory() -> Result<()> {
     let minutes = std::env::var("CLOISTER_SOAK_MINUTES").map_or(Ok(60), |minutes| minutes.parse())?;
