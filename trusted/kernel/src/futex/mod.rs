@@ -27,10 +27,8 @@ pub const ANY: u32 = linux::FUTEX_BITSET_MATCH_ANY;
 enum Key {
     /// An address in the table's own address space.
     Private(usize),
-    /// An offset in a file.
+    /// An offset in what a region's label names. Every shared region has one.
     File(DeviceId, u64, u64),
-    /// An offset in the memory object at this kernel address.
-    Object(usize, u64),
 }
 
 /// What a waiter waits for.
@@ -128,8 +126,7 @@ impl Task {
         self.memory.check_bounds(address, size_of::<u32>())?;
         let key_in = |region: &Region| {
             let offset = region.offset_of(address);
-            let file = region.label.as_ref().map(|label| Key::File(label.device, label.inode, offset));
-            let key = file.or(region.object.as_ref().map(|object| Key::Object(Arc::as_ptr(object).addr(), offset)));
+            let key = region.label.as_ref().map(|label| Key::File(label.device, label.inode, offset));
             Some(key.filter(|_| region.traits.contains(Traits::SHARED)))
         };
         let shared_key = if private {
