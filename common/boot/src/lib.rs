@@ -35,6 +35,8 @@ pub struct Boot {
     /// The file tree, parents before children. The root is an empty file system in memory, read-only once it is
     /// built, and the kernel makes the folders that lead to each entry.
     pub tree: Vec<Entry>,
+    /// The signed files that its trusted entries come from.
+    pub signed: Vec<Signed>,
     /// The host's standard input, output and error, where they are open.
     pub stdio: [Option<Handle>; 3],
     /// The launcher's controlling terminal, if it has one.
@@ -114,6 +116,13 @@ pub enum Content {
         /// Whether the program may change it.
         writable: bool,
     },
+    /// A folder, file or link as it was signed. The host is asked only for contents, by their path in the tree.
+    Trusted {
+        /// Which of [`Boot::signed`] describes it.
+        signed: usize,
+        /// What that file's statement says about it.
+        node: cloister_signed::Node,
+    },
     /// A new, writable file system in memory, with mode 1777.
     Memory,
     /// The devices, for `/dev`.
@@ -128,6 +137,17 @@ pub enum Content {
     Folder,
     /// A symbolic link with this target.
     Link(Bytes),
+}
+
+/// A signed file whose statement has been checked. The kernel checks whatever it reads of the rest.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Signed {
+    /// The file, open for reading.
+    pub file: Handle,
+    /// What the user calls it.
+    pub name: Bytes,
+    /// Where its heap starts.
+    pub heap_start: u64,
 }
 
 /// Facts about the machine that programs ask for. None is relied on for safety.

@@ -116,6 +116,12 @@ host_calls! {
         #[risk(Unsafe)]
         fn open(&self, place: Place<'_>, flags: u32, mode: u32) -> Reply<(Handle, Metadata)>;
 
+        /// Opens the host's copy of the trusted file that has this absolute path in the application's tree, for reading,
+        /// and reads its attributes. It never waits for a FIFO's other end. All that is read from it is checked against
+        /// the signed file.
+        #[risk(Safe)]
+        fn open_trusted(&self, path: &[u8]) -> Reply<(Handle, Metadata)>;
+
         /// Fills `buffer` with the names in an open folder, each after a [`ListedName`], and returns how many bytes that
         /// took: none at the end. It starts at `from`, or where the last call stopped. The form of each name is
         /// checked, but the host can hide or invent names.

@@ -179,6 +179,15 @@ impl Files for LinuxHost {
         reply(|| open(place, flags, mode))
     }
 
+    fn open_trusted(&self, path: &[u8]) -> Reply<(Handle, Metadata)> {
+        reply(|| {
+            let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOCTTY | OFlags::NONBLOCK;
+            let file = fs::openat(CWD, path, flags, Mode::empty())?;
+            let metadata = metadata(file.as_fd(), b"")?;
+            Ok((Handle(file.into_raw_fd().cast_unsigned()), metadata))
+        })
+    }
+
     fn list(&self, folder: Handle, from: Option<u64>, buffer: &mut [u8]) -> Reply<usize> {
         reply(|| list(descriptor(folder), from, buffer))
     }

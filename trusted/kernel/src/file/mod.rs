@@ -119,6 +119,11 @@ pub trait File: Any + Send + Sync {
         Err(Errno::ENODEV)
     }
 
+    /// Whether all that it gives is checked against a signed file.
+    fn is_trusted(&self) -> bool {
+        false
+    }
+
     /// Makes what was written durable.
     fn sync(&self, _task: &Task, _data_only: bool) -> Result<()> {
         Err(Errno::EINVAL)

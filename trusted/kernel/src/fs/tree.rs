@@ -34,6 +34,7 @@ fn add(task: &Task, entry: &cloister_boot::Entry) -> Result<()> {
         Content::Host { folder, file, writable } => {
             (host::new(&vfs.handles, task.kernel.host.own(*folder), file.as_deref())?, *writable)
         }
+        Content::Trusted { .. } => return Err(Errno::ENOSYS),
         Content::Text(text) => (tmp::with_text(task, text)?, false),
         Content::Memory => (memory(0o1777), true),
         Content::Devices => (memory(0o755), true),

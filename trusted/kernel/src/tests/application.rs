@@ -122,6 +122,7 @@ impl Application {
             network: Default::default(),
             program,
             tree: tree.map(|(path, content)| Entry { path: path.into(), content }).into(),
+            signed: Vec::new(),
             stdio: self.stdio.map(Some),
             terminal: None,
             control: self.host.new_stream(),

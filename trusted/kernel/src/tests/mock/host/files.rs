@@ -170,6 +170,15 @@ impl Files for MockHost {
         })
     }
 
+    /// The host keeps a trusted file under the last name of its path, in the first folder.
+    fn open_trusted(&self, path: &[u8]) -> Reply<(Handle, Metadata)> {
+        self.reply("open_trusted", |state| {
+            let name = path.rsplit(|&byte| byte == b'/').next().unwrap();
+            let node = *state.nodes[0].names.get(name).ok_or(Errno::ENOENT)?;
+            Ok((state.hand_out(node, linux::O_RDONLY), state.nodes[node].metadata))
+        })
+    }
+
     fn list(&self, folder: Handle, from: Option<u64>, buffer: &mut [u8]) -> Reply<usize> {
         assert!(buffer.len() <= MAX_LISTING);
         self.reply("list", |state| {
