@@ -7,6 +7,7 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use cloister_boot::{Limits, Patching};
 use cloister_launcher::{Access, Error, Grant, Plan, Request, Variable};
+use cloister_manifest::{parse_hostname, parse_memory};
 
 const DIRECT_IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/direct.image"));
 
@@ -107,15 +108,6 @@ pub fn run(options: Options) -> Result<u8, Error> {
         crate::say(format_args!("the files in {folder} are hidden by default; if the program needs them, add --ro ."));
     }
     Ok(status)
-}
-
-fn parse_hostname(name: &str) -> Result<String, &'static str> {
-    (1..=64).contains(&name.len()).then(|| name.into()).ok_or("a host name has from 1 to 64 bytes")
-}
-
-fn parse_memory(text: &str) -> Result<u64, &'static str> {
-    let size = parse_size::Config::new().with_binary().parse_size(text).ok();
-    size.filter(|&size| size >= 1 << 20).ok_or("give a size of at least 1M, such as 512M or 4G")
 }
 
 #[derive(Clone, Copy)]

@@ -36,13 +36,8 @@ pub enum Error {
         path: OsString,
     },
     /// `--user` names no one.
-    #[error("{name:?} is not in the program's {file}; check --user, or give a number")]
-    UnknownName {
-        /// The user or group.
-        name: String,
-        /// Where it was looked for.
-        file: &'static str,
-    },
+    #[error("{0}; check --user, or give a number")]
+    UnknownName(#[from] cloister_manifest::UnknownName),
     /// The log file cannot be opened.
     #[error("cannot write to {}: {source}; check --log-file", path.display())]
     Log {
@@ -78,7 +73,7 @@ impl Error {
         match self {
             Self::NotFound { .. } => STATUS_NOT_FOUND,
             Self::Grant { .. }
-            | Self::UnknownName { .. }
+            | Self::UnknownName(_)
             | Self::Log { .. }
             | Self::Lookup { .. }
             | Self::Unsupported { .. }

@@ -14,7 +14,6 @@ pub mod probe;
 mod spawn;
 mod supervise;
 mod sys;
-mod user;
 mod view;
 
 pub use cloister_boot::network::Listen;

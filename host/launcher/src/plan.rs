@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use cloister_boot::network::Network;
 use cloister_boot::{Alias, Aliases, Boot, Bytes, Content, Entry, Limits, Machine, Patching, Program};
 use cloister_hostcall::Handle;
+use cloister_manifest::User;
 use rustix::fs::{Mode, OFlags, open};
 
 use crate::environment::{self, Environment};
@@ -18,7 +19,6 @@ use crate::error::Step;
 use crate::install::Finder;
 use crate::spawn::Child;
 use crate::supervise::Supervisor;
-use crate::user::User;
 use crate::view::{Node, View};
 use crate::{Access, Error, Grant, NetworkRequest, Variable, inherited, probe};
 

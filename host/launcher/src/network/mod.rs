@@ -1,13 +1,12 @@
 //! From the network flags to the grants that the kernel checks, and the files that let the program find its peers.
 
-mod flags;
 mod interfaces;
 
 use std::net::ToSocketAddrs;
 
 use cloister_boot::network::{Connect, Grants, Listen, Network, Subnet};
-use flags::Host;
-pub use flags::{Destination, parse_listen};
+use cloister_manifest::Host;
+pub use cloister_manifest::{Destination, parse_listen};
 
 use crate::Error;
 use crate::error::Step;

@@ -11,7 +11,7 @@ use std::ops::Bound;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-pub(crate) use walk::Trail;
+use cloister_manifest::walk::Trail;
 use walk::Unshown;
 
 use crate::{Access, Error, Grant};

@@ -157,7 +157,7 @@ fn bad_grants_are_refused_by_name() {
         (&["ro .:relative"], "GUEST in HOST:GUEST starts with /"),
         (&["rw /dev/null"], "neither a folder nor a regular file; check --rw"),
         (&["ro @/file:/"], "cannot be the root"),
-        (&["ro @", "ro .:@/loop"], "Too many levels"),
+        (&["ro @", "ro .:@/loop"], "too many links"),
     ] {
         let message = host.view(flags).unwrap_err().to_string();
         assert!(message.contains(words), "{message}");

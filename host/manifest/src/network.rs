@@ -1,19 +1,29 @@
-//! The values of `--listen` and `--connect`.
+//! The values of `listen` and `connect`, and of the flags of those names.
 
-use std::net::IpAddr;
+use std::fmt;
+use std::net::{IpAddr, SocketAddr};
 
-use cloister_boot::network::{Listen, Subnet};
+pub use cloister_boot::network::Listen;
+use cloister_boot::network::Subnet;
+use serde::{Serialize, Serializer};
 
-/// The value of one `--connect`. A name has not been looked up.
+use crate::values::FromText;
+
+/// What the program may connect to.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Destination {
-    pub(super) host: Host,
-    pub(super) port: u16,
+    /// The peers.
+    pub host: Host,
+    /// Their port.
+    pub port: u16,
 }
 
+/// The peers of a [`Destination`].
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Host {
+pub enum Host {
+    /// A name, which has not been looked up.
     Name(String),
+    /// One address, or a range.
     Addresses(Subnet),
 }
 
@@ -41,6 +51,47 @@ impl Destination {
         };
         Ok(Self { host, port })
     }
+}
+
+impl fmt::Display for Destination {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let port = self.port;
+        match self.host {
+            Host::Name(ref name) => write!(out, "{name}:{port}"),
+            Host::Addresses(one) if one == Subnet::single(one.address) && !one.address.is_unspecified() => {
+                SocketAddr::new(one.address, port).fmt(out)
+            }
+            Host::Addresses(Subnet { address: IpAddr::V4(address), prefix }) => {
+                write!(out, "{address}/{prefix}:{port}")
+            }
+            Host::Addresses(Subnet { address, prefix }) => write!(out, "[{address}/{prefix}]:{port}"),
+        }
+    }
+}
+
+impl Serialize for Destination {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl FromText for Destination {
+    fn from_text(text: &str) -> Result<Self, &'static str> {
+        Self::parse(text)
+    }
+}
+
+impl FromText for Listen {
+    fn from_text(text: &str) -> Result<Self, &'static str> {
+        parse_listen(text)
+    }
+}
+
+pub(crate) fn write_listen<S: Serializer>(list: &[Listen], to: S) -> Result<S::Ok, S::Error> {
+    to.collect_seq(list.iter().map(|&Listen { address, port }| match address {
+        Some(address) => SocketAddr::new(address, port).to_string(),
+        None => port.to_string(),
+    }))
 }
 
 const BAD_RANGE: &str = "a range is an address and the length of its prefix, such as 10.0.0.0/8 or [fd00::/8]";

@@ -1,15 +1,25 @@
-//! Who `--user` names, by the program's own /etc/passwd and /etc/group.
+//! Who `user` or `--user` names, by the program's own /etc/passwd and /etc/group.
 //!
 //! The C library cannot be asked: with `--rootfs` those are not the host's files.
 
-use crate::Error;
+/// A user or group that has no record.
+#[derive(Debug, thiserror::Error)]
+#[error("{name:?} is not in the program's {file}")]
+pub struct UnknownName {
+    name: String,
+    file: &'static str,
+}
 
 /// A user to run as.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct User {
+pub struct User {
+    /// The user's number.
     pub uid: u32,
+    /// The main group.
     pub gid: u32,
+    /// Every group, the main one first.
     pub groups: Vec<u32>,
+    /// The home folder, if the user has a record.
     pub home: Option<String>,
 }
 
@@ -32,9 +42,9 @@ fn id(text: &str) -> Option<u32> {
 
 impl User {
     /// Looks up `USER[:GROUP]`. A number needs no record, and then stands for the group too.
-    pub fn look_up(text: &str, users: &str, groups: &str) -> Result<Self, Error> {
+    pub fn look_up(text: &str, users: &str, groups: &str) -> Result<Self, UnknownName> {
         let (name, group) = text.split_once(':').map_or((text, None), |(name, group)| (name, Some(group)));
-        let unknown = |name: &str, file| Error::UnknownName { name: name.into(), file };
+        let unknown = |name: &str, file| UnknownName { name: name.into(), file };
         let record = find(users, name);
         let uid = id(record.as_ref().map_or(name, |record| record[2])).ok_or_else(|| unknown(name, "/etc/passwd"))?;
         let gid = match group {

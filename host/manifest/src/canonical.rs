@@ -1,0 +1,178 @@
+//! Settles everything in a manifest that depends on the host: where its links lead, and who its user is.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use crate::walk::{Trail, walk};
+use crate::{Access, Error, Files, Manifest, Mount, Node, Tree, User};
+
+/// The kernel's own folders. They hide what a host folder has at their paths.
+const PRIVATE: [&str; 6] = ["/dev", "/dev/shm", "/proc", "/sys", "/tmp", "/var/tmp"];
+
+impl Manifest {
+    /// The same manifest, in a form that means the same on any host.
+    ///
+    /// No path in `files` holds a link, and the links on the way to them are listed. The lists are sorted, and hold
+    /// nothing that another entry covers. The user is a number.
+    pub fn canonical(&self) -> Result<Self, Error> {
+        let mut builder = Builder::of(&self.files)?;
+        let mut manifest = self.clone();
+        if let Some(name) = &self.user {
+            let user = User::look_up(name, &builder.text_of("/etc/passwd"), &builder.text_of("/etc/group"))?;
+            manifest.user = Some(format!("{}:{}", user.uid, user.gid));
+            let groups: BTreeSet<_> = user.groups.iter().chain(&self.groups).copied().collect();
+            manifest.groups = groups.into_iter().filter(|&group| group != user.gid).collect();
+            manifest.environment.set.entry("HOME".into()).or_insert(user.home.unwrap_or("/".into()));
+        }
+        if let Some(folder) = &mut manifest.workdir {
+            let trail = builder.follow_on_host(folder).map_err(refuse(folder, "workdir"))?;
+            builder.keep_links(&trail, Access::ReadOnly);
+            *folder = trail.end;
+        }
+        manifest.files = builder.finish().into_files();
+        Ok(manifest)
+    }
+}
+
+#[derive(Default)]
+struct Builder {
+    tree: Tree,
+    /// The links that only the way to an unchecked file needs.
+    optional_links: BTreeSet<PathBuf>,
+}
+
+impl Builder {
+    /// The order in which entries are listed does not matter.
+    fn of(files: &Files) -> Result<Self, Error> {
+        let mut builder = Self::default();
+        for (path, target) in &files.links {
+            let add = |builder: &mut Self| {
+                let (folder, name) = path.parent().zip(path.file_name()).ok_or(io::Error::other("it has no name"))?;
+                builder.insert(builder.follow(folder)?.end.join(name), Node::Link(target.clone()))
+            };
+            add(&mut builder).map_err(refuse(path, "files.links"))?;
+        }
+
+        // What stays where the host has it brings the host's links, which the other guest paths may lead through.
+        let moved: BTreeSet<_> = files.mounts().filter_map(|(mount, _)| mount.guest.as_deref()).collect();
+        let mut placed = Vec::new();
+        for (Mount { host, guest }, access) in files.mounts() {
+            if guest.is_some() || host.ancestors().any(|above| moved.contains(above)) {
+                placed.push((guest.as_ref().unwrap_or(host), Some((host, access))));
+            } else {
+                let trail = builder.follow_on_host(host);
+                trail.and_then(|trail| builder.mount(host, &trail, access)).map_err(refuse(host, access.key()))?;
+            }
+        }
+        placed.extend(files.memory.iter().map(|path| (path, None)));
+        placed.sort_by_key(|&(guest, _)| guest);
+        for (guest, source) in placed {
+            let trail = builder.follow(guest);
+            match source {
+                Some((host, access)) => {
+                    trail.and_then(|trail| builder.mount(host, &trail, access)).map_err(refuse(host, access.key()))?;
+                }
+                None => trail
+                    .and_then(|trail| builder.insert(trail.end, Node::Memory))
+                    .map_err(refuse(guest, "files.memory"))?,
+            }
+        }
+        Ok(builder)
+    }
+
+    fn mount(&mut self, host: &Path, guest: &Trail, access: Access) -> io::Result<()> {
+        let host = host.canonicalize()?;
+        let kind = fs::metadata(&host)?.file_type();
+        if !kind.is_dir() && !kind.is_file() {
+            return Err(io::Error::other("it is neither a folder nor a regular file"));
+        }
+        if kind.is_file() && guest.end.parent().is_none() {
+            return Err(io::Error::other("a file cannot be the root folder"));
+        }
+        self.keep_links(guest, access);
+        self.insert(guest.end.clone(), Node::Host(host, access))
+    }
+
+    fn insert(&mut self, path: PathBuf, node: Node) -> io::Result<()> {
+        if path.parent().is_none() && node == Node::Memory {
+            return Err(io::Error::other("it is the root folder"));
+        }
+        let key = match self.tree.0.entry(path.clone()).or_insert_with(|| node.clone()) {
+            first if *first == node => return Ok(()),
+            Node::Host(_, access) => access.key(),
+            Node::Link(_) => "files.links",
+            Node::Memory => "files.memory",
+        };
+        Err(io::Error::other(format!("`{key}` already puts something else at {path:?}")))
+    }
+
+    fn keep_links(&mut self, trail: &Trail, access: Access) {
+        for link in &trail.links {
+            if !self.tree.0.contains_key(&link.path) {
+                self.tree.0.insert(link.path.clone(), Node::Link(link.target.clone()));
+                self.optional_links.insert(link.path.clone());
+            }
+            if access == Access::Trusted {
+                self.optional_links.remove(&link.path);
+            }
+        }
+    }
+
+    /// Follows `path` through the tree as it stands.
+    fn follow(&self, path: &Path) -> io::Result<Trail> {
+        walk(path, |step| self.link_at(step, None))
+    }
+
+    /// Follows `path` through the tree, and through the host where the tree has nothing.
+    fn follow_on_host(&self, path: &Path) -> io::Result<Trail> {
+        walk(path, |step| self.link_at(step, Some(step)))
+    }
+
+    fn link_at(&self, path: &Path, unlisted: Option<&Path>) -> Option<PathBuf> {
+        match self.tree.get(path) {
+            Some(Node::Link(target)) => Some(target.clone()),
+            Some(_) => None,
+            None => fs::read_link(host_path(&self.tree, path).as_ref().map(|(host, _)| &**host).or(unlisted)?).ok(),
+        }
+    }
+
+    /// The text of the program's file at `path`, or nothing.
+    fn text_of(&self, path: &str) -> String {
+        let host = self.follow(path.as_ref()).ok().and_then(|trail| host_path(&self.tree, &trail.end));
+        let bytes = host.filter(|(host, _)| host.is_file()).and_then(|(host, _)| fs::read(host).ok());
+        String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned()
+    }
+
+    /// The tree without the nodes that a folder above them already shows.
+    fn finish(self) -> Tree {
+        let mut tree = Tree::default();
+        for (path, node) in self.tree.0 {
+            let is_covered = host_path(&tree, &path).is_some_and(|(shown, above)| match &node {
+                Node::Host(host, access) => (host, *access) == (&shown, above),
+                // The host could change a link in an unchecked folder, and so lead the program past a trusted file.
+                Node::Link(target) => {
+                    (above == Access::Trusted || self.optional_links.contains(&path))
+                        && fs::read_link(shown).is_ok_and(|shown| shown == *target)
+                }
+                Node::Memory => false,
+            });
+            if !is_covered {
+                tree.0.insert(path, node);
+            }
+        }
+        tree
+    }
+}
+
+/// [`Tree::host_path`], unless one of the kernel's own folders is in the way.
+fn host_path(tree: &Tree, path: &Path) -> Option<(PathBuf, Access)> {
+    let mut unlisted = path.ancestors().take_while(|step| tree.get(step).is_none());
+    let is_hidden = unlisted.any(|step| PRIVATE.iter().any(|private| step == Path::new(private)));
+    tree.host_path(path).filter(|_| !is_hidden)
+}
+
+fn refuse(path: &Path, key: &'static str) -> impl FnOnce(io::Error) -> Error + use<> {
+    let path = path.to_path_buf();
+    move |source| Error::Path { path, key, source }
+}

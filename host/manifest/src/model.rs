@@ -1,0 +1,200 @@
+//! The keys. Their comments are the descriptions in the JSON Schema.
+
+use std::collections::BTreeMap;
+use std::num::NonZeroU32;
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::{Destination, Listen, Mount, Signer, network, values};
+
+/// The newest version of the format, and the one that is written.
+pub const VERSION: u32 = 1;
+
+/// What an application runs, sees and may do. A relative path starts at the manifest's folder.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+#[schemars(title = "Cloister manifest")]
+#[schemars(extend("oneOf" = [{ "required": ["program"] }, { "required": ["name"], "not": { "required": ["program"] } }]))]
+pub struct Manifest {
+    /// The version of this format.
+    #[schemars(range(min = 1, max = VERSION))]
+    pub version: u32,
+    /// The name of a library or an application. A library has no program.
+    #[schemars(length(min = 1))]
+    pub name: Option<String>,
+    /// The path of the program to run.
+    #[serde(default, deserialize_with = "values::program")]
+    pub program: Option<PathBuf>,
+    /// The arguments after the program's name.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub arguments: Vec<String>,
+    /// Whether the command line may add arguments once the manifest is signed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub more_arguments: bool,
+    /// The folder that the program starts in. By default that is the manifest's folder.
+    #[serde(default, deserialize_with = "values::some")]
+    pub workdir: Option<PathBuf>,
+    /// Who the program runs as: `USER[:GROUP]`, by name or number. By default that is whoever starts it.
+    #[schemars(length(min = 1))]
+    pub user: Option<String>,
+    /// More groups for the user, by number.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(inner(range(max = u32::MAX - 1)))]
+    pub groups: Vec<u32>,
+    /// The name of the machine. By default that is the host's.
+    #[serde(default, deserialize_with = "values::hostname")]
+    #[schemars(length(min = 1))]
+    pub hostname: Option<String>,
+    /// A number to raise with each fix for security, so that older releases can be refused.
+    #[serde(default, skip_serializing_if = "is_default")]
+    #[schemars(range(max = u32::MAX))]
+    pub security_version: u32,
+    /// The program's variables.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub environment: Environment,
+    /// The program's file tree.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub files: Files,
+    /// What the program may do on the host's network.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub network: Network,
+    /// What the application as a whole may use.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub limits: Limits,
+    /// What may be executed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub code: Code,
+    /// Files that are trusted by their publisher's signature.
+    #[serde(default, rename = "library", skip_serializing_if = "is_default")]
+    pub libraries: Vec<Library>,
+}
+
+impl Default for Manifest {
+    fn default() -> Self {
+        Self {
+            version: VERSION,
+            name: None,
+            program: None,
+            arguments: Vec::new(),
+            more_arguments: false,
+            workdir: None,
+            user: None,
+            groups: Vec::new(),
+            hostname: None,
+            security_version: 0,
+            environment: Environment::default(),
+            files: Files::default(),
+            network: Network::default(),
+            limits: Limits::default(),
+            code: Code::default(),
+            libraries: Vec::new(),
+        }
+    }
+}
+
+/// `[environment]`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Environment {
+    /// Variables and their values.
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "values::variables")]
+    pub set: BTreeMap<String, String>,
+    /// Variables to take from the host, where it has them. They replace those in `set`.
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "values::variable_names")]
+    pub pass: Vec<String>,
+}
+
+/// `[files]`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "kebab-case", deny_unknown_fields)]
+pub struct Files {
+    /// Read-only files and folders that signing hashes, and that are then checked as they are used.
+    #[serde(skip_serializing_if = "is_default")]
+    pub trusted: Vec<Mount>,
+    /// Files and folders that the program may read. They are not checked.
+    #[serde(skip_serializing_if = "is_default")]
+    pub read_only: Vec<Mount>,
+    /// Files and folders that the program may read and change. They are not checked.
+    #[serde(skip_serializing_if = "is_default")]
+    pub writable: Vec<Mount>,
+    /// Where to put private, writable folders in memory, besides /tmp, /var/tmp and /dev/shm.
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "values::list")]
+    pub memory: Vec<PathBuf>,
+    /// Symbolic links to make, and their targets. Those on the way to a listed path are made anyway.
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "values::links")]
+    pub links: BTreeMap<PathBuf, PathBuf>,
+}
+
+/// `[network]`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Network {
+    /// Where others may reach the program: `[ADDR:]PORT`, on loopback unless ADDR is given.
+    #[serde(
+        skip_serializing_if = "is_default",
+        serialize_with = "network::write_listen",
+        deserialize_with = "values::list"
+    )]
+    #[schemars(with = "Vec<String>")]
+    pub listen: Vec<Listen>,
+    /// What the program may reach: `HOST:PORT`, where HOST is a name, an address or a range.
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "values::list")]
+    #[schemars(with = "Vec<String>")]
+    pub connect: Vec<Destination>,
+    /// Whether it may use all of the network.
+    #[serde(skip_serializing_if = "is_default")]
+    pub all: bool,
+}
+
+/// `[limits]`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    /// The memory of all processes together, such as "512M" or "4G".
+    #[serde(skip_serializing_if = "is_default", with = "values::memory")]
+    #[schemars(with = "String")]
+    pub memory: Option<u64>,
+    /// The threads of all processes together.
+    #[schemars(range(max = u32::MAX))]
+    pub threads: Option<NonZeroU32>,
+}
+
+/// `[code]`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Code {
+    /// Whether memory that the program wrote, or a file that is not trusted, may be executed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub generate: bool,
+    /// The programs that `execve` may start, besides `program`. A folder stands for all that is in it.
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "values::list")]
+    pub programs: Vec<PathBuf>,
+}
+
+/// A library that its publisher signed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+pub struct Library {
+    /// The name in the library's own manifest.
+    #[schemars(length(min = 1))]
+    pub name: String,
+    /// The library's signed file.
+    #[serde(deserialize_with = "values::one")]
+    pub signed: PathBuf,
+    /// The publisher's public key: a file, or its fingerprint as `sha256:HEX`.
+    #[schemars(with = "String")]
+    pub signer: Signer,
+    /// The lowest security version to accept.
+    #[serde(default)]
+    #[schemars(range(max = u32::MAX))]
+    pub lowest_version: u32,
+    /// The folder that all of the library's files must lie in.
+    #[serde(deserialize_with = "values::one")]
+    pub folder: PathBuf,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
