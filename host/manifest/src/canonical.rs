@@ -1,20 +1,21 @@
 //! Settles everything in a manifest that depends on the host: where its links lead, and who its user is.
 
 use std::collections::BTreeSet;
+use std::ops::Bound;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use crate::walk::{Trail, walk};
-use crate::{Access, Error, Files, Manifest, Mount, Node, Tree, User};
+use crate::{Access, Error, Files, Library, Manifest, Mount, Node, Tree, User};
 
 /// The kernel's own folders. They hide what a host folder has at their paths.
-const PRIVATE: [&str; 6] = ["/dev", "/dev/shm", "/proc", "/sys", "/tmp", "/var/tmp"];
+pub const PRIVATE: [&str; 6] = ["/dev", "/dev/shm", "/proc", "/sys", "/tmp", "/var/tmp"];
 
 impl Manifest {
     /// The same manifest, in a form that means the same on any host.
     ///
     /// No path in `files` holds a link, and the links on the way to them are listed. The lists are sorted, and hold
-    /// nothing that another entry covers. The user is a number.
+    /// nothing that another entry covers. The user is a number, and `code.programs` has the file behind each name.
     pub fn canonical(&self) -> Result<Self, Error> {
         let mut builder = Builder::of(&self.files)?;
         let mut manifest = self.clone();
@@ -26,10 +27,15 @@ impl Manifest {
             manifest.environment.set.entry("HOME".into()).or_insert(user.home.unwrap_or("/".into()));
         }
         if let Some(folder) = &mut manifest.workdir {
-            let trail = builder.follow_on_host(folder).map_err(refuse(folder, "workdir"))?;
-            builder.keep_links(&trail, Access::ReadOnly);
-            *folder = trail.end;
+            *folder = builder.reach(folder, Access::ReadOnly).map_err(refuse(folder, "workdir"))?;
         }
+        for Library { folder, .. } in &mut manifest.libraries {
+            *folder = builder.reach(folder, Access::Trusted).map_err(refuse(folder, "library.folder"))?;
+        }
+        let programs = self.program.iter().map(|path| (path, "program"));
+        let programs = programs.chain(self.code.programs.iter().map(|path| (path, "code.programs")));
+        let programs = programs.map(|(path, key)| builder.reach_program(path).map_err(refuse(path, key)));
+        manifest.code.programs = Vec::from_iter(programs.collect::<Result<BTreeSet<_>, _>>()?);
         manifest.files = builder.finish().into_files();
         Ok(manifest)
     }
@@ -119,6 +125,21 @@ impl Builder {
         }
     }
 
+    /// Where `path` leads on the host, with the links on the way kept.
+    fn reach(&mut self, path: &Path, access: Access) -> io::Result<PathBuf> {
+        let trail = self.follow_on_host(path)?;
+        self.keep_links(&trail, access);
+        Ok(trail.end)
+    }
+
+    /// The same for a program that is shown. Another may be made later, and the host's file of its name is not it.
+    fn reach_program(&mut self, path: &Path) -> io::Result<PathBuf> {
+        match host_path(&self.tree, &self.follow_on_host(path)?.end) {
+            Some((_, access)) => self.reach(path, access),
+            None => Ok(self.follow(path)?.end),
+        }
+    }
+
     /// Follows `path` through the tree as it stands.
     fn follow(&self, path: &Path) -> io::Result<Trail> {
         walk(path, |step| self.link_at(step, None))
@@ -130,10 +151,11 @@ impl Builder {
     }
 
     fn link_at(&self, path: &Path, unlisted: Option<&Path>) -> Option<PathBuf> {
-        match self.tree.get(path) {
-            Some(Node::Link(target)) => Some(target.clone()),
-            Some(_) => None,
-            None => fs::read_link(host_path(&self.tree, path).as_ref().map(|(host, _)| &**host).or(unlisted)?).ok(),
+        match self.tree.0.range::<Path, _>((Bound::Included(path), Bound::Unbounded)).next() {
+            Some((next, Node::Link(target))) if next == path => Some(target.clone()),
+            // Something else is here, or below here, which makes this a folder.
+            Some((next, _)) if next.starts_with(path) => None,
+            _ => fs::read_link(host_path(&self.tree, path).as_ref().map(|(host, _)| &**host).or(unlisted)?).ok(),
         }
     }
 
