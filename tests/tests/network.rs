@@ -180,7 +180,7 @@ fn a_host_server_is_out_of_reach_until_it_is_granted() -> Result<()> {
     for flags in ["", "--listen 2041", "--connect 127.0.0.4:2042", "--connect 127.0.0.0/30:2041"] {
         run(flags, "call 127.0.0.4 2041")?.prints("ECONNREFUSED\n")?.complains("add --connect 127.0.0.4:2041\n")?;
     }
-    run("--connect 127.0.0.4:2041", "call ::1 2041")?.complains("add --connect [::1]:2041\n").map(drop)
+    run("--connect 127.0.0.4:2041", "call ::1 2041")?.complains("add --connect '[::1]:2041'\n").map(drop)
 }
 
 fn a_datagram_leaves_only_with_a_grant() -> Result<()> {

@@ -7,6 +7,7 @@
 
 extern crate alloc;
 
+pub mod journal;
 pub mod network;
 
 use alloc::vec::Vec;
@@ -45,6 +46,10 @@ pub struct Boot {
     pub control: Handle,
     /// Where Cloister's own words go.
     pub log: Handle,
+    /// An empty file, for the kernel's [`journal`].
+    pub journal: Handle,
+    /// Whether the journal should hold what the application uses.
+    pub record: bool,
     /// What the program is told about the machine.
     pub machine: Machine,
     /// What the application as a whole may use.

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use cloister_boot::{Limits, Patching};
-use cloister_launcher::{Access, Error, Grant, Plan, Request, Variable};
+use cloister_launcher::{Access, Error, Grant, Plan, Remedy, Request, Variable};
 use cloister_manifest::{parse_hostname, parse_memory};
 
 const DIRECT_IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/direct.image"));
@@ -93,21 +93,20 @@ pub fn run(options: Options) -> Result<u8, Error> {
         limits: Limits { memory: options.memory, threads: options.threads },
         log_file: options.log_file,
         trace: options.trace,
+        record: false,
         patching: match (options.no_patch, options.patch_at_once) {
             (true, _) => Patching::Never,
             (false, true) => Patching::AtOnce,
             (false, false) => Patching::WhenHot,
         },
     })?;
-    let status = match options.platform {
+    let ending = match options.platform {
         Platform::Direct => plan.run(DIRECT_IMAGE)?,
     };
-    // Higher statuses mean a signal, which a missing file does not explain.
-    if let (1..=127, Some(folder)) = (status, plan.hidden_folder()) {
-        let folder = folder.display();
-        crate::say(format_args!("the files in {folder} are hidden by default; if the program needs them, add --ro ."));
+    if ending.status != 0 {
+        plan.explain(&ending.journal, Remedy::Flags).into_iter().for_each(crate::say);
     }
-    Ok(status)
+    Ok(ending.status)
 }
 
 #[derive(Clone, Copy)]

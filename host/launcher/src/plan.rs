@@ -8,6 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
+use cloister_boot::journal::Journal;
 use cloister_boot::network::Network;
 use cloister_boot::{Alias, Aliases, Boot, Bytes, Content, Entry, Limits, Machine, Patching, Program};
 use cloister_hostcall::Handle;
@@ -17,6 +18,7 @@ use rustix::fs::{Mode, OFlags, open};
 use crate::environment::{self, Environment};
 use crate::error::Step;
 use crate::install::Finder;
+use crate::journal::{self, Ending, Explainer, Remedy};
 use crate::spawn::Child;
 use crate::supervise::Supervisor;
 use crate::view::{Node, View};
@@ -54,6 +56,8 @@ pub struct Request {
     pub log_file: Option<PathBuf>,
     /// Whether to log every system call.
     pub trace: bool,
+    /// Whether the journal should hold what the application uses.
+    pub record: bool,
     /// When to patch system call sites.
     pub patching: Patching,
 }
@@ -98,23 +102,30 @@ impl Plan {
         }
         let environment = environment::build(&inherited, &request.variables);
 
-        let search_path = environment.get(OsStr::new("PATH")).map_or(DEFAULT_SEARCH_PATH.as_ref(), OsString::as_os_str);
+        let search_path = search_path(&environment);
         let path = Finder { view: &mut view, current: &folder, search_path }.install(&request.program)?;
         let network = request.network.resolve(&mut view)?;
         Ok(Self { request, view, network, environment, user, path, current, folder })
     }
 
+    /// A line for each thing in `journal` that the user could allow.
+    pub fn explain(&self, journal: &Journal, remedy: Remedy) -> Vec<String> {
+        let search_path = search_path(&self.environment);
+        let hidden_folder = self.hidden_folder().filter(|_| remedy == Remedy::Flags);
+        Explainer { view: &self.view, search_path, hidden_folder }.explain(&journal.denials, remedy)
+    }
+
     /// The current folder, if the program starts in it and does not see the files in it.
-    pub fn hidden_folder(&self) -> Option<&Path> {
+    fn hidden_folder(&self) -> Option<&Path> {
         let starts_there = self.request.root.is_none() && self.request.folder.is_none();
         (starts_there && self.view.host_path(&self.current).is_none()).then_some(&self.current)
     }
 
-    /// Runs the application on the `direct` kernel `image`, and returns its exit status.
+    /// Runs the application on the `direct` kernel `image` until it ends.
     ///
     /// This takes the process over: its signals, limits, children, standard input and standard output. It must have no
     /// other thread, and should exit afterwards.
-    pub fn run(&self, image: &[u8]) -> Result<u8, Error> {
+    pub fn run(&self, image: &[u8]) -> Result<Ending, Error> {
         probe::require_direct()?;
         let mut program = self.program().step("read this process's settings")?;
         let aliases = self.user.as_ref().map(|user| become_user(&mut program, user)).unwrap_or_default();
@@ -123,6 +134,7 @@ impl Plan {
         kernel_control.set_nonblocking(true).step("make the control socket")?;
         let terminal = open("/dev/tty", OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty());
         let cpuinfo = open("/proc/cpuinfo", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
+        let (journal, kernel_journal) = journal::create().step("make the journal")?;
         let boot = Boot {
             signed: Vec::new(),
             program,
@@ -131,6 +143,8 @@ impl Plan {
             terminal: terminal.ok().map(|terminal| child.give(terminal)),
             control: child.give(kernel_control.into()),
             log: child.give(self.log()?),
+            journal: child.give(kernel_journal.into()),
+            record: self.request.record,
             machine: self.machine(cpuinfo.ok().map(|cpuinfo| child.give(cpuinfo)))?,
             limits: self.request.limits,
             aliases,
@@ -143,7 +157,8 @@ impl Plan {
         let kernel = child.start(image, &boot).step("start the kernel")?;
         let status = supervisor.watch(kernel).step("wait for the kernel")?;
         let code = status.exit_status().and_then(|code| u8::try_from(code).ok());
-        code.ok_or_else(|| Error::Killed(status.terminating_signal().unwrap_or_default()))
+        let status = code.ok_or_else(|| Error::Killed(status.terminating_signal().unwrap_or_default()))?;
+        Ok(Ending { status, journal: journal::read(journal) })
     }
 
     fn log(&self) -> Result<OwnedFd, Error> {
@@ -170,6 +185,10 @@ impl Plan {
             ..inherited::process()?
         })
     }
+}
+
+fn search_path(environment: &Environment) -> &OsStr {
+    environment.get(OsStr::new("PATH")).map_or(DEFAULT_SEARCH_PATH.as_ref(), OsString::as_os_str)
 }
 
 /// Makes `program` run as `user`. Root can own the host's files as anyone; an ordinary user's must pass for `user`'s.

@@ -12,6 +12,7 @@ use crate::fs::Vfs;
 use crate::futex::FutexTable;
 use crate::host::Host;
 use crate::ipc::Ipc;
+use crate::journal::Journal;
 use crate::log::Log;
 use crate::memory::{Text, TextCache};
 use crate::prelude::*;
@@ -53,6 +54,7 @@ pub struct Kernel {
     pub(crate) trace: bool,
     pub(crate) patching: Patching,
     pub(crate) log: &'static Log,
+    pub(crate) journal: &'static Journal,
     /// The pages of memory that programs may commit.
     pub(crate) memory: &'static Quota,
     /// The threads that may exist.
@@ -68,6 +70,7 @@ impl Kernel {
         // As on Linux, files in memory may take half of it, unless the user has set one limit for everything.
         let files =
             boot.limits.memory.map_or_else(|| Quota::new(boot.machine.memory / 2 / PAGE_SIZE as u64), |_| memory);
+        let journal = Journal::new(boot.journal, boot.record);
         Ok(Box::leak(Box::new(Self {
             platform,
             host,
@@ -80,7 +83,7 @@ impl Kernel {
             texts: TextCache::default(),
             vdso: Arc::new(crate::exec::build_vdso(platform)?),
             vfs: Vfs::new(platform, host, &boot.machine, files),
-            network: crate::socket::inet::Network::new(&boot.network),
+            network: crate::socket::inet::Network::new(&boot.network, journal),
             timers: Timers::default(),
             terminals: Terminals::default(),
             unix: unix::Namespace::default(),
@@ -89,6 +92,7 @@ impl Kernel {
             trace: boot.trace,
             patching: boot.patching,
             log,
+            journal,
             memory,
             threads: Quota::from_option(log, "--threads", boot.limits.threads.map(u64::from)),
         })))

@@ -19,6 +19,7 @@ mod fs;
 mod futex;
 mod host;
 mod ipc;
+mod journal;
 mod kernel;
 mod log;
 mod memory;

@@ -4,6 +4,7 @@ mod interfaces;
 
 use std::net::ToSocketAddrs;
 
+use cloister_boot::journal::DNS_PORT;
 use cloister_boot::network::{Connect, Grants, Listen, Network, Subnet};
 use cloister_manifest::Host;
 pub use cloister_manifest::{Destination, parse_listen};
@@ -12,7 +13,6 @@ use crate::Error;
 use crate::error::Step;
 use crate::view::View;
 
-const DNS_PORT: u16 = 53;
 const HOSTS: &str = "/etc/hosts";
 /// The list of name servers. It is often a link to somewhere that is not shown, such as /run.
 const NAME_SERVERS: &str = "/etc/resolv.conf";

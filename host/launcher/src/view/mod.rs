@@ -183,6 +183,20 @@ impl View {
         }
     }
 
+    /// Whether the program finds something of the host's or of the launcher's making at `path`.
+    pub fn has(&self, path: &Path) -> bool {
+        self.walk(path, Unshown::Absent).is_ok_and(|Trail { end, .. }| {
+            let mut from_here = self.nodes.range::<Path, _>((Bound::Included(&*end), Bound::Unbounded));
+            from_here.next().is_some_and(|(next, _)| next.starts_with(&end))
+                || self.host_path(&end).is_some_and(|host| host.exists())
+        })
+    }
+
+    /// The innermost file system that holds `path`, unless that is the empty root.
+    pub fn holder(&self, path: &Path) -> Option<&Node> {
+        self.mount(path).map(|(_, node)| node)
+    }
+
     /// Whether `path` is something that only a grant may show.
     pub fn is_too_much(&self, path: &Path) -> bool {
         let holds_a_home = self.home.iter().any(|home| home.starts_with(path))

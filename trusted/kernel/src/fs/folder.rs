@@ -1,6 +1,7 @@
 //! Open folders.
 
 use cloister_abi::{FileKind, Metadata};
+use cloister_boot::journal::{Manner, Purpose};
 
 use super::host::HostFolder;
 use super::{Listed, Location, Visitor, notify};
@@ -77,6 +78,12 @@ pub fn list(task: &Task, file: &OpenFile, room: usize, visit: &mut Visitor<'_>) 
         (Some(folder), _) => folder.list(task, from, room, &mut advancing)?,
         (_, Some(folder)) => folder.list(task, from, &mut advancing)?,
         (None, None) => return Err(Errno::ENOTDIR),
+    }
+    if from == 0 {
+        location.record(task, Manner::Listed);
+        if location.mount.may_hide_files() {
+            location.deny(task, b"", Purpose::List);
+        }
     }
     notify::happened(location, linux::IN_ACCESS);
     Ok(())

@@ -22,6 +22,7 @@ pub mod notify;
 mod open;
 mod permission;
 mod proc;
+mod record;
 mod regular;
 pub mod seals;
 mod tmp;

@@ -1,6 +1,7 @@
 //! Adding, removing and moving names. The order of the checks is Linux's, since programs can tell.
 
 use cloister_abi::{FileKind, Metadata};
+use cloister_boot::journal::{Manner, Purpose};
 
 use super::walk::Last;
 use super::{Access, Location, Move, New, Path, notify};
@@ -16,10 +17,14 @@ fn find(task: &Task, folder: &Location, last: Last<'_>) -> Result<Option<(Locati
 
 /// Calls `action` with the folder and name of a path that must not exist yet, in a writable mount.
 fn add_name(task: &Task, path: Path<'_>, folder: bool, action: impl Fn(&Location, &[u8]) -> Result<()>) -> Result<()> {
-    path.in_parent(task, |parent, last| {
+    path.in_parent(task, if folder { Purpose::CreateFolder } else { Purpose::Create }, |parent, last| {
         require(last.is_name(), Errno::EEXIST)?;
         let _changes = parent.entry.changes.lock();
-        require(find(task, parent, last)?.is_none(), Errno::EEXIST)?;
+        if let Some((file, _)) = find(task, parent, last)? {
+            // A program that makes sure of a folder in this way needs it to be there.
+            file.record(task, Manner::Found);
+            return Err(Errno::EEXIST);
+        }
         require(folder || !last.slash, Errno::ENOENT)?;
         parent.require_writable()?;
         action(parent, last.name)
@@ -76,7 +81,7 @@ fn remove(task: &Task, parent: &Location, last: Last<'_>, folder: bool) -> Resul
 
 /// Removes the name of anything but a folder.
 pub fn remove_file(task: &Task, path: Path<'_>) -> Result<()> {
-    path.in_parent(task, |parent, last| {
+    path.in_parent(task, Purpose::Remove, |parent, last| {
         require(last.is_name(), Errno::EISDIR)?;
         remove(task, parent, last, false)
     })
@@ -84,7 +89,7 @@ pub fn remove_file(task: &Task, path: Path<'_>) -> Result<()> {
 
 /// Removes an empty folder.
 pub fn remove_folder(task: &Task, path: Path<'_>) -> Result<()> {
-    path.in_parent(task, |parent, last| match last.name {
+    path.in_parent(task, Purpose::Remove, |parent, last| match last.name {
         b"" => Err(Errno::EBUSY),
         b"." => Err(Errno::EINVAL),
         b".." => Err(Errno::ENOTEMPTY),
@@ -95,8 +100,8 @@ pub fn remove_folder(task: &Task, path: Path<'_>) -> Result<()> {
 /// Moves a name, with the flags of `renameat2`.
 pub fn rename(task: &Task, from: Path<'_>, to: Path<'_>, flags: u32) -> Result<()> {
     require(matches!(flags, 0 | linux::RENAME_NOREPLACE | linux::RENAME_EXCHANGE), Errno::EINVAL)?;
-    from.in_parent(task, |old_folder, old| {
-        to.in_parent(task, |new_folder, new| {
+    from.in_parent(task, Purpose::Remove, |old_folder, old| {
+        to.in_parent(task, Purpose::Create, |new_folder, new| {
             require(old_folder.shares_mount(new_folder), Errno::EXDEV)?;
             require(old.is_name(), Errno::EBUSY)?;
             require(new.is_name(), if flags == linux::RENAME_NOREPLACE { Errno::EEXIST } else { Errno::EBUSY })?;

@@ -1,6 +1,7 @@
 //! Opening files.
 
 use cloister_abi::{FileKind, Metadata};
+use cloister_boot::journal::{Manner, Purpose};
 
 use super::entry::Link;
 use super::folder::Folder;
@@ -40,6 +41,14 @@ impl How {
             _ => Access::READ | Access::WRITE,
         };
         if self.has(linux::O_TRUNC) { access | Access::WRITE } else { access }
+    }
+
+    fn purpose(self) -> Purpose {
+        match (self.has(linux::O_CREAT), self.access().contains(Access::WRITE)) {
+            (true, _) => Purpose::Create,
+            (false, true) => Purpose::Write,
+            (false, false) => Purpose::Read,
+        }
     }
 
     /// Fails unless `task` may open an existing file in this way.
@@ -88,7 +97,7 @@ impl File for Likeness {
 
 /// Opens or creates a file.
 pub fn open(task: &Task, path: Path<'_>, how: How) -> Result<Arc<OpenFile>> {
-    path.walk(task, |walk, start| {
+    path.walk(task, how.purpose(), |walk, start| {
         if how.has(linux::O_PATH) {
             bookmark(task, walk.resolve(start, path.text, how.follow(), false)?, how)
         } else if how.has(linux::__O_TMPFILE) {
@@ -98,7 +107,9 @@ pub fn open(task: &Task, path: Path<'_>, how: How) -> Result<Arc<OpenFile>> {
                 how,
             )
         } else {
-            open_path(walk, start, path.text, false, how)
+            let file = open_path(walk, start, path.text, false, how)?;
+            file.location().inspect(|location| location.record(task, Manner::Opened));
+            Ok(file)
         }
     })
 }

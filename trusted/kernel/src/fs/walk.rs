@@ -1,6 +1,7 @@
 //! Path resolution. It recurses once for each symbolic link, of which a path can have 40.
 
 use cloister_abi::{FileKind, Metadata};
+use cloister_boot::journal::{Manner, Purpose};
 
 use super::{Access, Caching, Jump, Location, MAX_NAME, Mount};
 use crate::file::{Fd, OpenFile};
@@ -126,13 +127,13 @@ impl<'a> Path<'a> {
         if self.text.is_empty() && self.may_be_empty {
             return action(self.origin(task)?);
         }
-        self.walk(task, |walk, start| action(walk.resolve(start, self.text, follow, false)?))
+        self.walk(task, Purpose::Read, |walk, start| action(walk.resolve(start, self.text, follow, false)?))
     }
 
     /// Finds the file's attributes, and the mount that it is in.
     pub fn stat(self, task: &Task, follow: Follow) -> Result<(Metadata, Option<&'static Mount>)> {
         if !self.text.is_empty() || !self.may_be_empty {
-            return self.walk(task, |walk, start| walk.stat(start, self.text, follow));
+            return self.walk(task, Purpose::Read, |walk, start| walk.stat(start, self.text, follow));
         }
         if self.folder == Self::WORKING_FOLDER {
             return describe(task, &self.origin(task)?);
@@ -145,9 +146,10 @@ impl<'a> Path<'a> {
     pub(super) fn in_parent<T>(
         self,
         task: &Task,
+        purpose: Purpose,
         mut action: impl FnMut(&Location, Last<'a>) -> Result<T>,
     ) -> Result<T> {
-        self.walk(task, |walk, start| {
+        self.walk(task, purpose, |walk, start| {
             let (folder, last) = walk.parent(start, self.text)?;
             action(&folder, last)
         })
@@ -161,8 +163,13 @@ impl<'a> Path<'a> {
     }
 
     /// Calls `action` with a walk and the folder to start from. If it fails in a way that an outdated name could
-    /// explain, it is called again with a walk that believes none.
-    pub(super) fn walk<T>(self, task: &Task, mut action: impl FnMut(&mut Walk, Location) -> Result<T>) -> Result<T> {
+    /// explain, it is called again with a walk that believes none. The journal is told if it fails for want of a grant.
+    pub(super) fn walk<T>(
+        self,
+        task: &Task,
+        purpose: Purpose,
+        mut action: impl FnMut(&mut Walk, Location) -> Result<T>,
+    ) -> Result<T> {
         require(!self.text.is_empty(), Errno::ENOENT)?;
         let absolute = self.text.starts_with(b"/") && !self.limits.contains(Resolve::IN_ROOT);
         let start = if absolute { task.fs().root() } else { self.origin(task)?.into_folder()? };
@@ -170,13 +177,31 @@ impl<'a> Path<'a> {
         let root = (absolute || scoped).then(|| start.clone());
         let caller = task.credentials().clone();
         let who = self.who.unwrap_or(&caller);
-        let mut walk =
-            Walk { task, who, limits: self.limits, root, links: 0, epoch: None, trusting: true, trusted: false };
+        let mut walk = Walk {
+            task,
+            who,
+            limits: self.limits,
+            root,
+            links: 0,
+            epoch: None,
+            trusting: true,
+            trusted: false,
+            mount: start.mount,
+        };
         for _ in 0..MAX_RETRIES {
             match action(&mut walk, start.clone()) {
                 Err(Errno::ESTALE) => {}
                 Err(Errno::ENOENT | Errno::ENOTDIR | Errno::EACCES | Errno::ELOOP) if walk.trusted => {}
-                result => return result,
+                result => {
+                    match result {
+                        Err(Errno::ENOENT) if walk.mount.may_hide_files() => start.deny(task, self.text, purpose),
+                        // Only now is it plain that a file which was just being looked for was to be changed.
+                        Err(Errno::EROFS) if purpose == Purpose::Read => start.deny(task, self.text, Purpose::Write),
+                        Err(Errno::EROFS) => start.deny(task, self.text, purpose),
+                        _ => {}
+                    }
+                    return result;
+                }
             }
             (walk.links, walk.trusting, walk.trusted) = (0, false, false);
         }
@@ -225,6 +250,8 @@ pub(super) struct Walk<'a> {
     /// Whether to believe recent lookups of names that others can change, and whether one was believed.
     trusting: bool,
     trusted: bool,
+    /// The mount of the folder that was last searched.
+    mount: &'static Mount,
 }
 
 impl Walk<'_> {
@@ -254,6 +281,7 @@ impl Walk<'_> {
         let mut names = path.split(|&byte| byte == b'/').filter(|name| !name.is_empty());
         let Some(mut name) = names.next() else { return Ok((folder, Last { name: b"", slash: true })) };
         loop {
+            self.mount = folder.mount;
             folder.check_as(self.task, self.who, Access::EXECUTE)?;
             let Some(next) = names.next() else { return Ok((folder, Last { name, slash: path.ends_with(b"/") })) };
             let child = self.step(&folder, name, true)?;
@@ -269,6 +297,7 @@ impl Walk<'_> {
             b".." => self.up(folder)?,
             _ => self.down(folder, name, on_the_way)?,
         };
+        next.record(self.task, Manner::Found);
         self.cross(folder, next.uncovered())
     }
 
@@ -358,6 +387,7 @@ impl Walk<'_> {
         let (folder, last) = self.parent(start, path)?;
         if !last.slash && Self::is_plain(&folder, last) {
             let metadata = folder.entry.node.stat_name(folder.at(self.task), last.name)?;
+            folder.record_name(self.task, last.name);
             if follow == Follow::No || metadata.kind() != FileKind::Symlink {
                 return Ok((metadata, Some(folder.mount)));
             }

@@ -130,9 +130,7 @@ impl Kernel {
 
     fn end_process(&self, process: &Process, status: Status) {
         if process.id == FIRST_PID {
-            if status.for_shell() != 0 {
-                self.network.explain_denials(self);
-            }
+            self.journal.close(self.host, status.for_shell());
             return self.host.exit(status.for_shell());
         }
         process.timers.exit(self);

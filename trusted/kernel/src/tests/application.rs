@@ -127,6 +127,8 @@ impl Application {
             terminal: None,
             control: self.host.new_stream(),
             log: self.host.new_stream(),
+            journal: self.host.new_stream(),
+            record: false,
             machine: Machine { processors: 2, memory: 256 << 20, handles: 1024, ..Machine::default() },
             limits: Default::default(),
             aliases: Default::default(),

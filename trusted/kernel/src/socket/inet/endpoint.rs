@@ -2,10 +2,10 @@
 
 use core::net::{IpAddr, SocketAddr};
 
+use cloister_boot::journal::{Denial, Use};
 use cloister_boot::network::Coverage;
 use cloister_hostcall::sockets::{Adjustment, Family, Transport};
 
-use super::denials::Denial;
 use super::outlet::Outlet;
 use super::ports::{Claim, Reservation};
 use super::settings::{self, Name, Settings};
@@ -146,10 +146,12 @@ impl Endpoint {
         Ok(())
     }
 
-    /// Notes it if the program chose a port that only guests can reach.
-    pub fn note_if_closed(&self) {
-        if self.chosen.port() != 0 && self.outlets.iter().all(|outlet| outlet.coverage.is_none()) {
-            self.network().denials.note(Denial::Listen(self.chosen));
+    /// Tells the journal whether the host's programs can reach the port, if the program chose it.
+    pub fn note_listening(&self) {
+        match (self.chosen.port(), self.outlets.iter().any(|outlet| outlet.coverage.is_some())) {
+            (0, _) => {}
+            (_, true) => self.network().journal.record(|| Use::Listen(self.chosen)),
+            (_, false) => self.network().journal.deny(Denial::Listen(self.chosen)),
         }
     }
 

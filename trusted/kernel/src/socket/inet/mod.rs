@@ -8,11 +8,10 @@
 //!   a socket's state
 //!     Ports::table (no reservation is dropped under it)
 //!     Listener::backlog
-//!       Connection::state, Mailbox::state, Denials
+//!       Connection::state, Mailbox::state
 //!         wait queues
 
 mod address;
-mod denials;
 mod endpoint;
 mod interfaces;
 mod network;

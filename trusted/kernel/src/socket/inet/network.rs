@@ -4,8 +4,8 @@ use core::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use cloister_boot::network::{Grants, Interface, Subnet};
 
-use super::denials::Denials;
 use super::ports::Ports;
+use crate::journal::Journal;
 use crate::prelude::*;
 use crate::socket::net::net_device_flags::{IFF_LOOPBACK, IFF_LOWER_UP, IFF_RUNNING, IFF_UP};
 
@@ -21,7 +21,7 @@ pub struct Network {
     /// `lo`, and then those of the host's that the application is told of.
     pub interfaces: Vec<Interface>,
     pub(super) ports: Ports,
-    pub(super) denials: Denials,
+    pub(super) journal: &'static Journal,
     /// The numbers that netlink sockets are bound to.
     pub netlink_ports: Mutex<BTreeSet<u32>>,
 }
@@ -39,7 +39,7 @@ pub(super) enum Beyond {
 
 impl Network {
     /// A network with no sockets.
-    pub fn new(network: &cloister_boot::network::Network) -> Self {
+    pub fn new(network: &cloister_boot::network::Network, journal: &'static Journal) -> Self {
         let loopback = Interface {
             index: LOOPBACK_INDEX,
             name: "lo".into(),
@@ -56,14 +56,9 @@ impl Network {
             grants: network.grants.clone(),
             interfaces: [loopback].into_iter().chain(network.interfaces.iter().cloned()).collect(),
             ports: Ports::default(),
-            denials: Denials::default(),
+            journal,
             netlink_ports: Mutex::default(),
         }
-    }
-
-    /// Tells the user which flags would have allowed what was denied.
-    pub fn explain_denials(&self, kernel: &Kernel) {
-        self.denials.take().into_iter().for_each(|denial| kernel.log(format_args!("{denial}")));
     }
 
     /// Whether `address` is one of this machine's.
@@ -94,7 +89,7 @@ mod tests {
     fn only_a_grant_leads_beyond_the_kernel() {
         let beyond = |grants: &Grants, peer: &str| {
             let network = cloister_boot::network::Network { grants: grants.clone(), interfaces: Vec::new() };
-            Network::new(&network).beyond(peer.parse().unwrap())
+            Network::new(&network, Journal::new(cloister_hostcall::Handle(0), false)).beyond(peer.parse().unwrap())
         };
         let none = Grants::default();
         let all = Grants { everything: true, ..Grants::default() };

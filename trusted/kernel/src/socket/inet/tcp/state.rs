@@ -2,6 +2,7 @@
 
 use core::net::SocketAddr;
 
+use cloister_boot::journal::{Denial, Use};
 use cloister_hostcall::sockets::{Adjustment, Attachment, Transport};
 
 use super::connection::{End, Progress};
@@ -9,7 +10,6 @@ use super::listener::Listener;
 use crate::prelude::*;
 use crate::socket::Options;
 use crate::socket::inet::address::plain;
-use crate::socket::inet::denials::Denial;
 use crate::socket::inet::endpoint::Endpoint;
 use crate::socket::inet::network::Beyond;
 use crate::socket::inet::outlet::{Outlet, Rota};
@@ -64,7 +64,7 @@ impl State {
         let (host, step) = (self.endpoint.host(), Attachment::Listen(backlog.try_into().unwrap_or(u16::MAX)));
         let result = self.active_outlets().try_for_each(|outlet| host.attach(outlet.handle(), step));
         match result {
-            Ok(()) => self.endpoint.note_if_closed(),
+            Ok(()) => self.endpoint.note_listening(),
             Err(_) => self.disconnect(),
         }
         self.queue.wake_all();
@@ -135,10 +135,11 @@ impl State {
         let source = self.endpoint.source_for(peer);
         let listener = match (network.find(Transport::Tcp, source, peer), network.beyond(peer)) {
             (Some(Receiver::Listener(listener)), _) => {
-                network.denials.met_at(peer.port());
+                network.journal.met_at(peer.port());
                 Some(listener)
             }
             (_, Beyond::Granted) => {
+                network.journal.record(|| Use::Connect(peer));
                 if !was_bound {
                     self.endpoint.release();
                 }
@@ -148,7 +149,7 @@ impl State {
                 return started;
             }
             (_, beyond) => {
-                network.denials.note(Denial::reaching(peer));
+                network.journal.deny(Denial::reaching(peer));
                 if let Beyond::Denied(error) = beyond {
                     return Err(error);
                 }

@@ -84,7 +84,7 @@ impl Protocol for Udp {
     fn bind(&self, task: &Task, address: &[u8]) -> Result<()> {
         let mut state = self.state.lock();
         state.endpoint.bind(task, address)?;
-        state.endpoint.note_if_closed();
+        state.endpoint.note_listening();
         state.publish();
         Ok(())
     }

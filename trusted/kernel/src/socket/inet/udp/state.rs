@@ -2,6 +2,7 @@
 
 use core::net::SocketAddr;
 
+use cloister_boot::journal::{DNS_PORT, Denial, Use};
 use cloister_hostcall::sockets::{Envelope, Manner, Question, Transport};
 
 use super::callers::Callers;
@@ -10,7 +11,6 @@ use crate::file::Sink;
 use crate::host::MAX_DATAGRAM;
 use crate::prelude::*;
 use crate::socket::inet::address::{plain, written_in};
-use crate::socket::inet::denials::{DNS_PORT, Denial};
 use crate::socket::inet::endpoint::Endpoint;
 use crate::socket::inet::network::{Beyond, LOOPBACK_INDEX};
 use crate::socket::inet::outlet::Rota;
@@ -57,15 +57,19 @@ impl State {
         self.mailbox.queue.wake_all();
     }
 
-    /// A denial is noted unless this `may_be_probe`: `getaddrinfo` connects only to see which addresses have a route.
+    /// The journal is told unless this `may_be_probe`: `getaddrinfo` connects only to see which addresses have a route.
     fn route(&mut self, peer: SocketAddr, may_be_probe: bool) -> Result<Route> {
         let network = self.endpoint.network();
         if let Some(Receiver::Mailbox(mailbox)) = network.find(Transport::Udp, self.endpoint.source_for(peer), peer) {
             return Ok(Route::Guest(mailbox));
         }
+        let is_meant = !may_be_probe || peer.port() == DNS_PORT;
         let route = match (self.callers.outlet_of(peer), network.beyond(peer)) {
             (Some(index), _) => return Ok(Route::Host(index)),
             (None, Beyond::Granted) => {
+                if is_meant {
+                    network.journal.record(|| Use::Connect(peer));
+                }
                 let count = self.endpoint.outlets.len();
                 let index = self.endpoint.outlet_for(peer.ip())?;
                 if index == count {
@@ -76,8 +80,8 @@ impl State {
             (None, Beyond::Closed) => Ok(Route::Closed),
             (None, Beyond::Denied(error)) => Err(error),
         };
-        if !may_be_probe || peer.port() == DNS_PORT {
-            network.denials.note(Denial::reaching(peer));
+        if is_meant {
+            network.journal.deny(Denial::reaching(peer));
         }
         route
     }
@@ -155,7 +159,7 @@ impl State {
             let usual = |name| settings.get(name).and_then(|value| u8::try_from(value).ok());
             let (hops, class) = (envelope.hops.or_else(|| usual(hops)), envelope.class.or_else(|| usual(class)));
             mailbox.deliver(source, Envelope { local: Some((peer.ip(), LOOPBACK_INDEX)), hops, class }, bytes);
-            self.endpoint.network().denials.met_at(peer.port());
+            self.endpoint.network().journal.met_at(peer.port());
         } else if is_connected || settings.flag(errors) {
             self.error = Some(Errno::ECONNREFUSED);
             self.mailbox.queue.wake(Events::ERR);

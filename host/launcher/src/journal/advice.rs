@@ -1,0 +1,111 @@
+//! The words for a denial, and for the flag or key that would lift it.
+
+use std::ffi::{OsStr, OsString};
+use std::fmt::Write;
+use std::net::SocketAddr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use crate::Access;
+
+/// How the user can allow more.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Remedy {
+    /// With flags.
+    Flags,
+    /// With a manifest's keys.
+    Keys,
+    /// With a manifest's keys, and then a new signature.
+    SignedKeys,
+}
+
+/// What the program lacked.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Need {
+    /// A grant of the host's `host` at `guest`.
+    Grant {
+        access: Access,
+        host: PathBuf,
+        guest: PathBuf,
+    },
+    /// A folder in memory.
+    Memory(PathBuf),
+    Connect(SocketAddr),
+    Lookup,
+    /// A value for `--listen`.
+    Listen(String),
+    Program(PathBuf),
+    Code(Option<PathBuf>),
+}
+
+impl Need {
+    /// One line for the user, in which nothing that the program chose can act on a terminal or a shell.
+    pub fn advice(&self, remedy: Remedy) -> String {
+        let add = |flag: &str, key: &str, value: &OsStr| match remedy {
+            Remedy::Flags => format!("add {flag} {}", quoted(value)),
+            Remedy::Keys | Remedy::SignedKeys => format!("add {} to {key}", toml_string(value)),
+        };
+        let (fault, cure) = match self {
+            Self::Grant { access, host, guest } => {
+                let mut value = OsString::from(host);
+                if host != guest {
+                    value.extend([":".as_ref(), guest.as_os_str()]);
+                }
+                match access {
+                    Access::Read => (format!("see {}", quoted(guest)), add("--ro", "files.trusted", &value)),
+                    Access::Write => (format!("change {}", quoted(guest)), add("--rw", "files.writable", &value)),
+                }
+            }
+            Self::Memory(path) => (format!("make {}", quoted(path)), add("--tmpfs", "files.memory", path.as_ref())),
+            Self::Connect(peer) => {
+                (format!("reach {peer}"), add("--connect", "network.connect", peer.to_string().as_ref()))
+            }
+            Self::Lookup if remedy == Remedy::Flags => {
+                ("look up names".into(), "add --connect NAME:PORT or --net".into())
+            }
+            Self::Lookup => ("look up names".into(), "add \"NAME:PORT\" to network.connect".into()),
+            Self::Listen(local) => {
+                (format!("be reached from the host at {local}"), add("--listen", "network.listen", local.as_ref()))
+            }
+            // Only a manifest limits programs and code.
+            Self::Program(path) => {
+                (format!("start {}", quoted(path)), format!("add {} to code.programs", toml_string(path.as_ref())))
+            }
+            Self::Code(Some(path)) => (
+                format!("run the code in {}", quoted(path)),
+                "list it in files.trusted, or set code.generate = true".into(),
+            ),
+            Self::Code(None) => ("run code that it generated".into(), "set code.generate = true".into()),
+        };
+        let afterwards = if remedy == Remedy::SignedKeys { " and sign the manifest again" } else { "" };
+        format!("the program may not {fault}; to allow it, {cure}{afterwards}")
+    }
+}
+
+/// Whether a terminal shows `letter` as itself.
+fn is_printable(letter: char) -> bool {
+    "'\"\\".contains(letter) || letter.escape_debug().len() == 1
+}
+
+/// `text` as one word for a shell, with no control character in it.
+pub fn quoted(text: impl AsRef<OsStr>) -> String {
+    let is_plain = |letter: char| letter.is_alphanumeric() || "%+,-./:=@_".contains(letter);
+    match text.as_ref().to_str().filter(|text| text.chars().all(is_printable)) {
+        Some(text) if !text.is_empty() && text.chars().all(is_plain) => text.into(),
+        Some(text) => format!("'{}'", text.replace('\'', r"'\''")),
+        None => format!("$'{}'", text.as_ref().as_bytes().escape_ascii()),
+    }
+}
+
+/// `text` as a TOML string, with no control character in it.
+fn toml_string(text: &OsStr) -> String {
+    let mut string = String::from('"');
+    for letter in text.to_string_lossy().chars() {
+        let _ = match letter {
+            '"' | '\\' => write!(string, "\\{letter}"),
+            _ if is_printable(letter) => write!(string, "{letter}"),
+            _ => write!(string, "\\U{:08X}", u32::from(letter)),
+        };
+    }
+    string + "\""
+}
