@@ -60,7 +60,7 @@ impl Kernel {
 fn prepare(task: &Task, boot: &Boot) -> Result<Box<Program>, (u8, String)> {
     let first = &boot.program;
     let shown = |path: &[u8]| format!("{}", String::from_utf8_lossy(path).escape_debug());
-    fs::build_tree(task, &boot.tree).map_err(|reason| (STATUS_FAILED, reason))?;
+    fs::build_tree(task, boot).map_err(|reason| (STATUS_FAILED, reason))?;
     fs::enter_folder(task, &first.folder).map_err(|error| {
         (
             STATUS_FAILED,

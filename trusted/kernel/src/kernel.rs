@@ -14,7 +14,7 @@ use crate::host::Host;
 use crate::ipc::Ipc;
 use crate::journal::Journal;
 use crate::log::Log;
-use crate::memory::{Text, TextCache};
+use crate::memory::{PageCache, Text, TextCache};
 use crate::prelude::*;
 use crate::process::ProcessTable;
 use crate::quota::Quota;
@@ -41,6 +41,7 @@ pub struct Kernel {
     /// The waiters on futexes in shared memory.
     pub(crate) futexes: FutexTable,
     pub(crate) ipc: Ipc,
+    pub(crate) pages: PageCache,
     pub(crate) texts: TextCache,
     pub(crate) vdso: Arc<Text>,
     pub(crate) vfs: Vfs,
@@ -80,6 +81,7 @@ impl Kernel {
             processes: ProcessTable::default(),
             futexes: FutexTable::default(),
             ipc: Ipc::default(),
+            pages: PageCache::new(boot.limits.memory.unwrap_or(u64::MAX).min(boot.machine.memory)),
             texts: TextCache::default(),
             vdso: Arc::new(crate::exec::build_vdso(platform)?),
             vfs: Vfs::new(platform, host, &boot.machine, files),

@@ -1,4 +1,4 @@
-//! The kernel's one thread of its own. It runs timers, and passes on the signals that reach the launcher.
+//! The kernel's one thread of its own. It runs timers, reads ahead, and passes on the signals that reach the launcher.
 
 use cloister_boot::{Notice, STATUS_FAILED};
 use cloister_hostcall::streams::Position;
@@ -15,7 +15,9 @@ impl Kernel {
     pub fn serve(&'static self, thread: ThreadId) {
         loop {
             let mut control = [Watched::new(self.control, Events::IN)];
-            self.host.park(thread, self.timers.run_due(self), &mut control);
+            let is_busy = self.pages.read_ahead();
+            let next_timer = self.timers.run_due(self);
+            self.host.park(thread, if is_busy { Some(Duration::ZERO) } else { next_timer }, &mut control);
             if Host::ready(&control[0]).is_empty() {
                 continue;
             }

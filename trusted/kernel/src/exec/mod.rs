@@ -40,6 +40,7 @@ fn explain(error: Errno) -> String {
         Errno::ENOENT | Errno::ENOTDIR => "no such file; check the path, or grant its folder with --ro".into(),
         Errno::EACCES => "permission denied; it must be a file that you can read and execute".into(),
         Errno::ELOOP => "too many links or scripts lead to it; look for a loop".into(),
+        Errno::EIO => "it cannot be read".into(),
         Errno::E2BIG => "its arguments and variables are too long; pass fewer".into(),
         other => format!("it failed with {other}"),
     }

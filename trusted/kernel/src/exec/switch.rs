@@ -64,9 +64,11 @@ fn begin(
         let mut crew = task.process.crew.lock();
         let mut status = Status::Killed(Signal::SEGV);
         if task.process.id == FIRST_PID && crew.programs == 1 {
-            task.kernel.log(format_args!(
-                "cannot run the program: its segments do not fit in memory ({error}); check the file and `ulimit -v`"
-            ));
+            let cause = match error {
+                Errno::EIO | Errno::EFAULT => "part of it or of its dynamic linker cannot be read".into(),
+                _ => format!("its segments do not fit in memory ({error}); check the file and `ulimit -v`"),
+            };
+            task.kernel.log(format_args!("cannot run the program: {cause}"));
             status = Status::Exited(cloister_boot::STATUS_CANNOT_START);
         }
         task.process.end(task.kernel, &mut crew, status);

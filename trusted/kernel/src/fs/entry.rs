@@ -2,8 +2,8 @@
 //!
 //! An entry keeps its parent alive, and not its children. The tree can be of any depth, so nothing here recurses.
 
-use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use cloister_abi::{FileKind, Metadata};
 use cloister_platform::sync::Once;
@@ -32,6 +32,8 @@ pub struct Entry {
     pub kind: FileKind,
     /// The mount that hides this name.
     pub(super) cover: Once<&'static Mount>,
+    /// Whether it is on the way to a trusted file.
+    pinned: AtomicBool,
     /// Held from before a folder's node is asked or told about a name until `children` agrees with it.
     pub(super) changes: Mutex<()>,
     link: Mutex<Link>,
@@ -49,6 +51,7 @@ impl Entry {
             id: FileId::from(&found.metadata),
             kind: found.metadata.kind(),
             cover: Once::new(),
+            pinned: AtomicBool::new(false),
             changes: Mutex::default(),
             link: Mutex::new(link),
             children: Mutex::default(),
@@ -75,6 +78,24 @@ impl Entry {
     /// Whether the file is a folder.
     pub fn is_folder(&self) -> bool {
         self.kind == FileKind::Directory
+    }
+
+    /// Keeps the name leading to this entry, whatever the host does.
+    pub(super) fn pin(&self) {
+        self.pinned.store(true, Relaxed);
+    }
+
+    /// Whether the name is never looked up again, and can be neither moved nor removed.
+    pub(super) fn is_fixed(&self) -> bool {
+        self.cover.is_completed() || self.pinned.load(Relaxed)
+    }
+
+    /// The names in this folder that mounts hide, in order.
+    pub(super) fn mount_points(&self) -> Vec<(Arc<[u8]>, Arc<Self>)> {
+        let in_use = |(name, child): (&Arc<[u8]>, &Weak<Self>)| Some((name.clone(), child.upgrade()?));
+        let mut children: Vec<_> = self.children.lock().iter().filter_map(in_use).collect();
+        children.retain(|(_, child)| child.cover.is_completed());
+        children
     }
 
     /// Whether this is `other` or lies below it.

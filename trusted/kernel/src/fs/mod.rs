@@ -27,6 +27,7 @@ mod regular;
 pub mod seals;
 mod tmp;
 mod tree;
+mod trusted;
 mod usage;
 mod walk;
 pub mod xattr;

@@ -160,7 +160,7 @@ impl Location {
 
     /// Asks the file system about a name in this folder, whatever mount hides it. The caller holds `changes`.
     pub(super) fn lookup(&self, task: &Task, name: &[u8]) -> Result<(Self, Metadata)> {
-        if let Some(hidden) = self.entry.child(name).filter(|child| child.cover.is_completed()) {
+        if let Some(hidden) = self.entry.child(name).filter(|child| child.is_fixed()) {
             let hidden = self.with(hidden);
             return hidden.clone().uncovered().stat(task).map(|metadata| (hidden, metadata));
         }

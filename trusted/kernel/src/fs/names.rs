@@ -71,7 +71,7 @@ fn remove(task: &Task, parent: &Location, last: Last<'_>, folder: bool) -> Resul
     require(folder || !last.slash, wrong_kind)?;
     parent.check_remove(task, &metadata)?;
     require(file.entry.is_folder() == folder, wrong_kind)?;
-    require(!file.entry.cover.is_completed(), Errno::EBUSY)?;
+    require(!file.entry.is_fixed(), Errno::EBUSY)?;
     parent.entry.node.remove(parent.at(task), last.name, folder)?;
     parent.entry.forget(last.name);
     file.invalidate(task);
@@ -148,7 +148,7 @@ impl Side<'_> {
         if self.is_folder() && to.is_some_and(|to| to.folder != self.folder) {
             file.check(task, Access::WRITE)?;
         }
-        require(!file.entry.cover.is_completed(), Errno::EBUSY)
+        require(!file.entry.is_fixed(), Errno::EBUSY)
     }
 }
 

@@ -1,17 +1,19 @@
 //! Building the application's tree from the launcher's list.
 
 use cloister_abi::FileKind;
-use cloister_boot::Content;
+use cloister_boot::{Boot, Content};
 
 use super::entry::Link;
-use super::{Caching, Entry, Found, Location, MAX_NAME, New, Ownership, host, proc, tmp};
+use super::trusted::Signed;
+use super::{Entry, Found, Location, MAX_NAME, New, Ownership, host, proc, tmp};
 use crate::device;
 use crate::prelude::*;
 
 /// Mounts or makes each entry, and puts `task` at the top of the result.
-pub fn build_tree(task: &Task, entries: &[cloister_boot::Entry]) -> Result<(), String> {
-    for entry in entries {
-        add(task, entry).map_err(|error| {
+pub fn build_tree(task: &Task, boot: &Boot) -> Result<(), String> {
+    let signed: Vec<_> = boot.signed.iter().map(|file| Signed::new(task.kernel, file)).collect();
+    for entry in &boot.tree {
+        add(task, entry, &signed).map_err(|error| {
             let reason = match error {
                 Errno::ENOTDIR => "a file is where a folder must be, or the reverse".into(),
                 error => format!("{error}"),
@@ -23,7 +25,7 @@ pub fn build_tree(task: &Task, entries: &[cloister_boot::Entry]) -> Result<(), S
     Ok(())
 }
 
-fn add(task: &Task, entry: &cloister_boot::Entry) -> Result<()> {
+fn add(task: &Task, entry: &cloister_boot::Entry, signed_files: &[&'static Signed]) -> Result<()> {
     let vfs = &task.kernel.vfs;
     let memory = |mode| tmp::new(vfs.memory, vfs.new_device(), mode);
     let ((system, top), writable) = match &entry.content {
@@ -34,17 +36,27 @@ fn add(task: &Task, entry: &cloister_boot::Entry) -> Result<()> {
         Content::Host { folder, file, writable } => {
             (host::new(&vfs.handles, task.kernel.host.own(*folder), file.as_deref())?, *writable)
         }
-        Content::Trusted { .. } => return Err(Errno::ENOSYS),
+        Content::Trusted { signed, node } => {
+            (signed_files.get(*signed).ok_or(Errno::EINVAL)?.mount(&entry.path, node), false)
+        }
         Content::Text(text) => (tmp::with_text(task, text)?, false),
         Content::Memory => (memory(0o1777), true),
         Content::Devices => (memory(0o755), true),
         Content::Processes => (proc::processes(task, vfs.new_device()), true),
         Content::System => (proc::system(task, vfs.new_device()), false),
     };
-    let placeholder =
-        if top.metadata.kind() == FileKind::Directory { FOLDER } else { New::plain(FileKind::Regular, 0) };
+    let placeholder = match top.metadata.kind() {
+        FileKind::Directory => FOLDER,
+        FileKind::Symlink => New { target: b".", ..New::plain(FileKind::Symlink, 0o777) },
+        _ => New::plain(FileKind::Regular, 0),
+    };
     let point = reach(task, &entry.path, placeholder)?;
     vfs.mount(point.clone(), system, top, writable)?;
+    if matches!(entry.content, Content::Trusted { .. }) {
+        // Otherwise a host could replace a folder on the way with one of its own, and the path would miss the mount.
+        let above = |here: &Location| here.above(&vfs.root).map(|(folder, _)| folder);
+        core::iter::successors(above(&point), above).for_each(|folder| folder.entry.pin());
+    }
     if matches!(entry.content, Content::Devices) {
         add_devices(task, &point.uncovered())?;
     }
@@ -83,7 +95,7 @@ fn reach_from(task: &Task, mut here: Location, path: &[u8], new: New<'_>) -> Res
 fn child(task: &Task, folder: &Location, name: &[u8], mut new: New<'_>) -> Result<Location> {
     let _changes = folder.entry.changes.lock();
     match folder.lookup(task, name) {
-        Err(Errno::ENOENT) if folder.mount.caching == Caching::Forever => {
+        Err(Errno::ENOENT) if folder.mount.system.name() == tmp::NAME => {
             // What lies in a folder that anyone may write, such as /tmp, should be as if the user had made it.
             if folder.entry.ownership().mode & linux::S_IWOTH != 0 || folder.entry.ownership().uid != 0 {
                 let who = task.credentials();

@@ -318,7 +318,7 @@ impl Walk<'_> {
         let briefly = folder.mount.caching == Caching::Briefly;
         if let Some(known) = folder.entry.child(name) {
             // The permissions of anything but a folder can change under another name, and a lookup reads them again.
-            if (!briefly && (on_the_way || known.is_folder())) || known.cover.is_completed() {
+            if (!briefly && (on_the_way || known.is_folder())) || known.is_fixed() {
                 return Ok(folder.with(known));
             }
             if on_the_way && self.trusting && known.epoch() == self.epoch() {
@@ -378,7 +378,7 @@ impl Walk<'_> {
 
     /// Whether the last component can go straight to the folder's file system: it is a name that no mount hides.
     pub fn is_plain(folder: &Location, last: Last<'_>) -> bool {
-        let hidden = || folder.entry.child(last.name).is_some_and(|child| child.cover.is_completed());
+        let hidden = || folder.entry.child(last.name).is_some_and(|child| child.is_fixed());
         last.is_name() && last.name.len() <= MAX_NAME && !hidden()
     }
 

@@ -48,14 +48,9 @@ impl Memory {
             linux::MADV_HUGEPAGE | linux::MADV_NOHUGEPAGE => {
                 self.each_part(range, |_, part| pass_on(part, Advice::Huge(advice == linux::MADV_HUGEPAGE)))
             }
-            linux::MADV_POPULATE_READ | linux::MADV_POPULATE_WRITE => self.each_part(range, |_, part| {
-                let writes = advice == linux::MADV_POPULATE_WRITE;
-                require(
-                    part.protection.contains(if writes { Protection::WRITE } else { Protection::READ }),
-                    Errno::EINVAL,
-                )?;
-                pass_on(part, Advice::Populate(writes))
-            }),
+            linux::MADV_POPULATE_READ | linux::MADV_POPULATE_WRITE => {
+                self.populate(range, advice == linux::MADV_POPULATE_WRITE)
+            }
             // Hints that change nothing a program can see. There are no core dumps to leave pages out of.
             linux::MADV_NORMAL
             | linux::MADV_RANDOM
@@ -67,6 +62,21 @@ impl Memory {
             | linux::MADV_DODUMP => self.each_part(range, |_, _| Ok(())),
             _ => Err(Errno::EINVAL),
         }
+    }
+
+    fn populate(&self, range: Range<usize>, writes: bool) -> Result<()> {
+        let mut paged = Vec::new();
+        let result = self.each_part(range, |_, part| {
+            let needed = if writes { Protection::WRITE } else { Protection::READ };
+            require(part.protection.contains(needed), Errno::EINVAL)?;
+            if part.view.is_none() {
+                return self.space.advise(part.range.clone(), Advice::Populate(writes));
+            }
+            paged.push(part.range.clone());
+            Ok(())
+        });
+        let mut pages = paged.into_iter().flat_map(|range| range.step_by(PAGE_SIZE));
+        pages.try_for_each(|page| self.load(UserPtr::new(page)).map(drop)).and(result)
     }
 
     /// How many bytes are locked outside `range`.

@@ -75,13 +75,15 @@ impl Memory {
             traits |= Traits::LOCKED;
         }
         let (label, object) = (mapping.label.clone(), mapping.pages.object());
-        let (patch, unpatched) = (None, mapping.unpatched.clone());
-        let region = Region { range: range.clone(), protection, traits, role, label, object, offset, patch, unpatched };
+        let (patch, unpatched, view) = (None, mapping.unpatched.clone(), mapping.pages.view());
+        let region =
+            Region { range: range.clone(), protection, traits, role, label, object, offset, patch, unpatched, view };
         self.check_limits(state, state.regions.sizes_with(&region))?;
 
         self.unpatch_users_of_stubs(state, &range)?;
-        let reserve = !traits.contains(Traits::UNRESERVED);
-        self.space.map(range.clone(), protection, mapping.pages.backing(offset, shared), reserve)?;
+        // Linux would not join a block that it has reserved to its neighbours again.
+        let reserve = !traits.contains(Traits::UNRESERVED) && region.view.is_none();
+        self.space.map(range.clone(), region.first_protection(), mapping.pages.backing(offset, shared), reserve)?;
         let code = mapping.text.as_ref().map(|text| (region.clone(), text));
         state.regions.insert(region);
         code.map_or(Ok(()), |(code, text)| self.show(state, code, text))?;
@@ -129,7 +131,7 @@ impl Memory {
                 require(!(writable && old.traits.contains(Traits::NEVER_WRITABLE)), Errno::EACCES)?;
                 let new = Region { protection, ..old };
                 self.check_limits(state, state.regions.sizes_with(&new))?;
-                self.space.protect(new.range.clone(), protection)?;
+                self.space.protect(new.range.clone(), new.first_protection())?;
                 state.regions.insert(new);
             }
             require(mapped == range, Errno::ENOMEM)

@@ -67,6 +67,11 @@ impl Mapping {
         Self { pages: Pages::Object(object), traits: Traits::SHARED, ..Self::zeros(length, protection) }
     }
 
+    /// Whether its pages are checked as they are touched.
+    pub fn is_paged(&self) -> bool {
+        matches!(self.pages, Pages::Paged(_))
+    }
+
     /// The same, under a name.
     pub fn labelled(self, label: Arc<FileLabel>) -> Self {
         Self { label: Some(label), ..self }
@@ -129,14 +134,15 @@ impl Mapping {
 
         let is_code = !shared && protection.contains(Protection::EXECUTE) && !protection.contains(Protection::WRITE);
         let patchable = is_code && metadata.kind() == FileKind::Regular && task.memory.state.lock().patching;
-        let (text, unpatched) = match patchable.then(|| task.kernel.texts.get(task.kernel, &metadata, (offset, length)))
-        {
-            // Patching reads the headers, which a copy of this part lacks.
-            Some(code) if is_copied || task.kernel.patching == Patching::AtOnce || code.outcome().is_some() => {
-                (code.patch(task, &read), None)
-            }
-            code => (None, code.map(|code| code.defer(&pages))),
-        };
+        let (text, unpatched) =
+            match patchable.then(|| task.kernel.texts.get(task.kernel, &metadata, &pages, (offset, length))) {
+                // Patching reads the headers, which a copy of this part lacks.
+                Some(code) if is_copied => (code.patch(task, &read), None),
+                Some(code) if task.kernel.patching == Patching::AtOnce || code.outcome().is_some() => {
+                    (code.defer(&pages).patch(task), None)
+                }
+                code => (None, code.map(|code| code.defer(&pages))),
+            };
         let label = FileLabel::of_file(file.path(task), &metadata, shared.then(|| file.clone()));
         let mut traits = Traits::empty();
         traits.set(Traits::SHARED, shared);

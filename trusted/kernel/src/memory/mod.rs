@@ -1,13 +1,14 @@
 //! Address spaces: the list of regions, and the calls that change it.
 //!
-//! [`Memory::state`] is the last lock taken, since a copy that faults takes it to grow a stack. So nothing here calls
-//! or drops a file while holding it.
+//! [`Memory::state`] is the last lock taken, but for those of [`paged`], since a copy that faults takes it. So nothing
+//! here calls or drops a file while holding it.
 
 mod advise;
 mod gaps;
 mod layout;
 mod map;
 mod mapping;
+mod paged;
 mod pages;
 mod patch;
 mod regions;
@@ -24,6 +25,7 @@ use cloister_boot::Patching;
 use cloister_platform::{AddressSpace, Advice, Cpu, ThreadBody, ThreadId};
 pub use layout::{Layout, Placement, STUB_DISTANCE};
 pub use mapping::{Mapping, Read};
+pub use paged::{Access, Need, Origin, PageCache, Paged, Paging};
 pub use pages::Pages;
 use regions::Regions;
 pub use regions::{FileLabel, Region, Role, Sizes, Traits};
@@ -82,6 +84,7 @@ struct State {
     /// Whether it has registered for the private form of `membarrier`.
     uses_barriers: bool,
     image: Arc<Image>,
+    opened: paged::Opened,
 }
 
 /// One address space.
@@ -149,6 +152,7 @@ impl Memory {
             dumpable: true,
             uses_barriers: false,
             image: Arc::default(),
+            opened: paged::Opened::default(),
         };
         Self::with_state(space, layout, limits, state, kernel.memory.nothing())
     }
@@ -241,14 +245,15 @@ impl Memory {
 
     /// Reads an aligned word in one step.
     pub fn load(&self, word: UserPtr<u32>) -> Result<u32> {
-        Ok(self.space.load(word.address())?)
+        self.with_page(word.address(), Access::Read, || self.space.load(word.address()))
     }
 
     /// Replaces an aligned word with what `change` makes of it, in one step. Returns what it held.
     pub fn update(&self, word: UserPtr<u32>, change: impl Fn(u32) -> Option<u32>) -> Result<u32> {
         let mut seen = self.load(word)?;
         while let Some(new) = change(seen) {
-            match self.space.compare_exchange(word.address(), seen, new)? {
+            let exchange = || self.space.compare_exchange(word.address(), seen, new);
+            match self.with_page(word.address(), Access::Write, exchange)? {
                 held if held == seen => break,
                 held => seen = held,
             }

@@ -2,6 +2,7 @@
 
 use cloister_platform::{Backing, MemoryObject};
 
+use super::paged::{Paged, View};
 use crate::host::OwnedHandle;
 use crate::prelude::*;
 
@@ -14,6 +15,8 @@ pub enum Pages {
     Object(Arc<dyn MemoryObject>),
     /// A host file that needs no authentication. The kernel copies it if the platform cannot map it.
     HostFile(Arc<OwnedHandle>),
+    /// A file that never changes, and whose pages are checked as they are touched.
+    Paged(Arc<Paged>),
 }
 
 impl Pages {
@@ -22,13 +25,22 @@ impl Pages {
             Self::Zero => Backing::Zero,
             Self::Object(object) => Backing::Object { object: &**object, offset, shared },
             Self::HostFile(handle) => Backing::HostFile { handle: handle.get(), offset, shared },
+            Self::Paged(file) => Backing::Object { object: &*file.object, offset, shared },
         }
     }
 
     pub(super) fn object(&self) -> Option<Arc<dyn MemoryObject>> {
         match self {
             Self::Object(object) => Some(object.clone()),
-            Self::Zero | Self::HostFile(_) => None,
+            Self::Zero | Self::HostFile(_) | Self::Paged(_) => None,
+        }
+    }
+
+    /// The view for a new mapping, if it needs one.
+    pub(super) fn view(&self) -> Option<Arc<View>> {
+        match self {
+            Self::Paged(file) => Some(Arc::new(View::new(file))),
+            Self::Zero | Self::Object(_) | Self::HostFile(_) => None,
         }
     }
 }

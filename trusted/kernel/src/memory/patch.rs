@@ -50,6 +50,7 @@ impl Memory {
                 offset,
                 patch,
                 unpatched,
+                view: None,
             });
         }
         // Other threads may be running this code. Both forms have the same instruction boundaries, and do the same.

@@ -7,6 +7,7 @@ use cloister_platform::{MemoryObject, Protection};
 
 use super::gaps::Gaps;
 use super::layout::{LOW_ZONE, Layout, STACK_GUARD};
+use super::paged::View;
 use super::patch::Patch;
 use super::text_cache::Unpatched;
 use crate::file::OpenFile;
@@ -106,6 +107,8 @@ pub struct Region {
     pub(super) patch: Option<Patch>,
     /// The code that it shows as the file has it, while that may still be patched.
     pub(super) unpatched: Option<Arc<Unpatched>>,
+    /// Its hold on a file whose pages are opened as they are touched.
+    pub(super) view: Option<Arc<View>>,
 }
 
 impl Region {
@@ -129,6 +132,11 @@ impl Region {
         self.is_committed() && !self.traits.contains(Traits::GROWS_DOWN)
     }
 
+    /// The protection that the platform gives its pages, until they are touched.
+    pub(super) fn first_protection(&self) -> Protection {
+        if self.view.is_some() { Protection::empty() } else { self.protection }
+    }
+
     /// How many of its bytes lie in `range`.
     pub(super) fn overlap(&self, range: &Range<usize>) -> usize {
         self.range.end.min(range.end).saturating_sub(self.range.start.max(range.start))
@@ -150,6 +158,7 @@ impl Region {
             && same(&self.label, &next.label)
             && same(&self.object, &next.object)
             && same(&self.unpatched, &next.unpatched)
+            && same(&self.view, &next.view)
             && self.patch == next.patch
             && (self.is_anonymous() || self.offset_of(self.range.end) == next.offset)
     }

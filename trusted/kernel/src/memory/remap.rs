@@ -78,7 +78,10 @@ impl Memory {
         if to.start != from.start {
             self.remove(state, to.clone())?;
         }
-        self.space.remap(from.clone(), to.clone())?;
+        match &region.view {
+            Some(view) => self.remap_closed((region, view), from.clone(), to.clone())?,
+            None => self.space.remap(from.clone(), to.clone())?,
+        }
         if !from.is_empty() {
             state.regions.remove(&from);
         }

@@ -99,6 +99,7 @@ impl Unpatched {
                         require(count > 0, Errno::EIO).map(|()| count)?
                     }
                     Pages::Object(object) => object.read(offset, buffer).map(|()| length)?,
+                    Pages::Paged(file) => file.read(offset, buffer).map(|()| length)?,
                     Pages::Zero => return Err(Errno::EIO),
                 };
             }
@@ -134,11 +135,12 @@ pub struct TextCache(Mutex<Entries>);
 
 impl TextCache {
     /// What is known of part of a file.
-    pub(super) fn get(&self, kernel: &Kernel, metadata: &Metadata, part: (u64, usize)) -> Arc<Code> {
+    pub(super) fn get(&self, kernel: &Kernel, metadata: &Metadata, pages: &Pages, part: (u64, usize)) -> Arc<Code> {
         let &Metadata { device, inode, size, modified, changed, .. } = metadata;
         let key = Key { file: (device, inode), size, times: (modified, changed), part };
-        let is_settled = changed < kernel.host.now(Clock::Realtime).saturating_sub(SETTLING_TIME).into()
-            && !kernel.vfs.may_change_unseen(metadata);
+        let is_settled = matches!(pages, Pages::Paged(_))
+            || (changed < kernel.host.now(Clock::Realtime).saturating_sub(SETTLING_TIME).into()
+                && !kernel.vfs.may_change_unseen(metadata));
         let entries = &mut *self.0.lock();
         entries.uses += 1;
         if let Some((code, last_use)) = entries.known.get_mut(&key).filter(|_| is_settled) {

@@ -1,8 +1,11 @@
 //! Copies to and from a program's memory. A value is copied once, then checked and used.
 
 use core::marker::PhantomData;
+use core::ops::Range;
 
-use super::Memory;
+use cloister_platform::Fault;
+
+use super::{Access, Memory, Paging};
 use crate::prelude::*;
 
 /// An address that the program gave us. It may be null, unmapped, misaligned or outside the process.
@@ -49,17 +52,52 @@ impl<T> UserPtr<T> {
 impl Memory {
     /// Copies from the program, and returns how many bytes came before the first fault.
     pub fn copy_in(&self, address: usize, buffer: &mut [u8]) -> usize {
-        match self.space.copy_in(address, buffer) {
-            done if done < buffer.len() && self.grow_stack(address + done) => self.space.copy_in(address, buffer),
-            done => done,
-        }
+        self.copy(address, buffer.len(), Access::Read, |part| {
+            self.space.copy_in(address + part.start, &mut buffer[part])
+        })
     }
 
     /// Copies to the program, and returns how many bytes came before the first fault.
     pub fn copy_out(&self, address: usize, bytes: &[u8]) -> usize {
-        match self.space.copy_out(address, bytes) {
-            done if done < bytes.len() && self.grow_stack(address + done) => self.space.copy_out(address, bytes),
-            done => done,
+        self.copy(address, bytes.len(), Access::Write, |part| self.space.copy_out(address + part.start, &bytes[part]))
+    }
+
+    /// Has `attempt` copy parts of `0..length`, and deals with the faults that a program would not notice.
+    fn copy(
+        &self,
+        address: usize,
+        length: usize,
+        access: Access,
+        mut attempt: impl FnMut(Range<usize>) -> usize,
+    ) -> usize {
+        let mut done = attempt(0..length);
+        if done < length && self.grow_stack(address + done) {
+            done += attempt(done..length);
+        }
+        // From here on it goes a page at a time, so that there is no doubt which one faulted.
+        while done < length {
+            let count = (length - done).min(PAGE_SIZE - (address + done) % PAGE_SIZE);
+            let whole = || (attempt(done..done + count) == count).then_some(()).ok_or(Fault);
+            if self.with_page(address + done, access, whole).is_err() {
+                break;
+            }
+            done += count;
+        }
+        done
+    }
+
+    /// Repeats an access to one page for as long as it faults only because that page is not open yet.
+    pub(super) fn with_page<T>(
+        &self,
+        address: usize,
+        access: Access,
+        mut attempt: impl FnMut() -> Result<T, Fault>,
+    ) -> Result<T> {
+        loop {
+            match attempt() {
+                Err(Fault) if self.page_in(address, access) == Paging::Done => {}
+                result => return Ok(result?),
+            }
         }
     }
 

@@ -3,6 +3,7 @@
 use cloister_platform::{CpuFault, Registers};
 
 use super::{Action, Effect, SigInfo, Signal, SignalSet};
+use crate::memory::{Access, Paging};
 use crate::prelude::*;
 use crate::process::Status;
 use crate::task::Departure;
@@ -106,14 +107,21 @@ impl Task {
         }
     }
 
-    /// Turns an exception into a signal, unless it only means that a stack must grow.
+    /// Turns an exception into a signal, unless it only means that a stack must grow or a page be fetched.
     pub fn handle_fault(&self, mut fault: CpuFault) {
-        let signal = Signal::new(fault.signal).unwrap_or(Signal::SEGV);
+        let mut signal = Signal::new(fault.signal).unwrap_or(Signal::SEGV);
         if signal == Signal::SEGV
             && fault.code == linux::SEGV_MAPERR.cast_signed()
             && self.memory.grow_stack(fault.address)
         {
             return;
+        }
+        if signal == Signal::SEGV && fault.code == linux::SEGV_ACCERR.cast_signed() {
+            match self.memory.page_in(fault.address, Access::of(&fault)) {
+                Paging::Done => return,
+                Paging::Failed => (signal, fault.code) = (Signal::BUS, linux::BUS_ADRERR.cast_signed()),
+                Paging::Unrelated => {}
+            }
         }
         let mut registers = self.registers.borrow_mut();
         // Single steps would never get past a patched site, since the kernel moves `rip` out of each stub.

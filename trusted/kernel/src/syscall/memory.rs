@@ -77,7 +77,8 @@ fn sys_mmap(task: &Task, address: usize, length: usize, protection: u32, flags: 
         () => Placement::Near(address),
     };
     let start = task.memory.map(&mapping, placement)?;
-    if has(linux::MAP_POPULATE) && !has(linux::MAP_NONBLOCK) {
+    // Checking all of a large file would take long, and it may not fit.
+    if has(linux::MAP_POPULATE) && !has(linux::MAP_NONBLOCK) && !mapping.is_paged() {
         let writes = !shared && protection.contains(Protection::WRITE);
         // The mapping stands even if its pages cannot be brought in.
         let _ = task.memory.advise(

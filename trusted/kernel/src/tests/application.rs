@@ -65,8 +65,15 @@ impl Application {
 
     /// Starts `script` as the first process, which is /host/first.
     pub fn start(self, script: impl Fn(&Guest, Self) + Send + Sync + 'static) {
+        self.start_with(|_| {}, script);
+    }
+
+    /// The same, once `amend` has changed what the kernel is told.
+    pub fn start_with(self, amend: impl FnOnce(&mut Boot), script: impl Fn(&Guest, Self) + Send + Sync + 'static) {
         self.install("first", move |guest| script(guest, self));
-        let kernel = Kernel::boot(self.mock, self.boot(), self.service).unwrap();
+        let mut boot = self.boot();
+        amend(&mut boot);
+        let kernel = Kernel::boot(self.mock, boot, self.service).unwrap();
         self.mock.background(move || kernel.serve(self.service));
         self.kernel.get_or_init(|| kernel);
     }
@@ -81,12 +88,13 @@ impl Application {
     pub fn with_task(self, body: impl FnOnce(&Task) + Send + 'static) -> Result<u8, &'static str> {
         let boot = self.boot();
         let kernel = Kernel::new(self.mock, &boot, self.service).unwrap();
+        let program = boot.program.clone();
         let first = move |task: Task| {
-            crate::fs::build_tree(&task, &boot.tree).unwrap();
+            crate::fs::build_tree(&task, &boot).unwrap();
             body(&task);
             kernel.host.exit(0);
         };
-        kernel.start_first(boot.program, first).unwrap();
+        kernel.start_first(program, first).unwrap();
         self.finish()
     }
 

@@ -16,6 +16,7 @@ mod network;
 mod processes;
 mod regions;
 mod signals;
+mod trusted;
 
 /// What every test uses.
 mod prelude {

@@ -22,6 +22,9 @@ use super::{At, Caching, Entry, FileSystem, Found, New, Ownership};
 use crate::file::OpenFile;
 use crate::prelude::*;
 
+/// The name of the type.
+pub const NAME: &str = "tmpfs";
+
 /// One file system.
 struct Tmp {
     budget: &'static Budget,
@@ -52,7 +55,7 @@ pub fn with_text(task: &Task, text: &[u8]) -> Result<(Arc<dyn FileSystem>, Found
 
 impl FileSystem for &'static Tmp {
     fn name(&self) -> &'static str {
-        "tmpfs"
+        NAME
     }
 
     fn caching(&self) -> Caching {

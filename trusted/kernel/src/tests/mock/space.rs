@@ -72,7 +72,8 @@ impl Table {
 
     /// Lends `work` the bytes from `address` to the end of its page.
     fn touch<T>(&mut self, address: usize, writes: bool, work: impl FnOnce(&mut [u8]) -> T) -> Result<T, CpuFault> {
-        let fault = |signal, code: u32| CpuFault { signal, code: code.cast_signed(), address, vector: 14, error: 0 };
+        let error = usize::from(writes) << 1;
+        let fault = |signal, code: u32| CpuFault { signal, code: code.cast_signed(), address, vector: 14, error };
         let (start, run) = self.run_at(address).ok_or(fault(linux::SIGSEGV, linux::SEGV_MAPERR))?;
         if !run.protection.intersects(if writes { Protection::WRITE } else { Protection::READ | Protection::WRITE }) {
             return Err(fault(linux::SIGSEGV, linux::SEGV_ACCERR));

@@ -1,0 +1,139 @@
+//! Files whose pages must be checked before a program sees them, and are fetched when it first touches them.
+//!
+//! Such a file has one memory object, which all processes map. The object starts as a hole, and is filled block by block
+//! with bytes that have been checked. An address space maps all of it with no access, and opens a block only once that
+//! is full and its [`View`] holds it. A block that no view holds may be emptied again.
+//!
+//! Locks, from first taken to last:
+//!   `Memory::state`
+//!     `View::held`
+//!       `Paged::blocks`, and those of [`PageCache`] (none is held while a file is read)
+
+mod cache;
+mod fault;
+mod view;
+
+use core::ops::Range;
+
+pub use cache::PageCache;
+use cloister_platform::MemoryObject;
+pub(super) use fault::Opened;
+pub use fault::{Access, Paging};
+pub(super) use view::View;
+
+use crate::fs::FileId;
+use crate::prelude::*;
+
+/// A fault costs as much as checking this many bytes, so a smaller block would save little.
+const MIN_BLOCK: u64 = 16 << 10;
+/// About a millisecond's work.
+const MAX_BLOCK: u64 = 1 << 20;
+/// Between those, a file has about this many blocks. So touching it at random splits its mapping into few pieces.
+const BLOCKS: u64 = 1024;
+/// How much is fetched at once. It stays in the processor's cache from the copy to the check.
+const PIECE: usize = 64 << 10;
+
+/// Why bytes are read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    /// A program waits for them, so the user should hear of a failure.
+    Now,
+    /// The program can do without them, so a failure should leave no trace.
+    Perhaps,
+}
+
+/// Where a file's bytes come from. They never change, and reading them takes no lock of an address space.
+pub trait Origin: Send + Sync {
+    /// Fills `buffer` from `offset` with bytes that have been checked. Unless it is empty, the range lies within the file.
+    fn read(&self, offset: u64, buffer: &mut [u8], need: Need) -> Result<()>;
+}
+
+#[derive(Default)]
+struct Block {
+    /// How many views hold it.
+    holders: usize,
+    is_full: bool,
+}
+
+/// The pages of one file.
+pub struct Paged {
+    kernel: &'static Kernel,
+    origin: Arc<dyn Origin>,
+    size: u64,
+    block_size: u64,
+    pub(super) object: Arc<dyn MemoryObject>,
+    /// The blocks that are full or held, by index.
+    blocks: Mutex<BTreeMap<u64, Block>>,
+}
+
+impl Paged {
+    /// The pages of the file `id`, which are new unless some are in use.
+    pub fn of(kernel: &'static Kernel, id: FileId, size: u64, origin: Arc<dyn Origin>) -> Result<Arc<Self>> {
+        kernel.pages.find_or_add(id, || {
+            let object = kernel.platform.new_object()?;
+            object.resize(size)?;
+            let block_size = (size / BLOCKS).next_power_of_two().clamp(MIN_BLOCK, MAX_BLOCK);
+            Ok(Self { kernel, origin, size, block_size, object, blocks: Mutex::default() })
+        })
+    }
+
+    /// The blocks that hold the file's bytes in `range`.
+    fn blocks_in(&self, range: Range<u64>) -> Range<u64> {
+        range.start / self.block_size..range.end.min(self.size).div_ceil(self.block_size)
+    }
+
+    /// The file's bytes that some blocks hold.
+    fn bytes_in(&self, blocks: Range<u64>) -> Range<u64> {
+        blocks.start * self.block_size..self.size.min(blocks.end * self.block_size)
+    }
+
+    fn length_of(&self, block: u64) -> u64 {
+        let bytes = self.bytes_in(block..block + 1);
+        bytes.end - bytes.start
+    }
+
+    fn is_full(&self, block: u64) -> bool {
+        self.blocks.lock().get(&block).is_some_and(|block| block.is_full)
+    }
+
+    /// Fills a block that the caller holds. Several threads may do so at once, since all store the same bytes.
+    fn fill(&self, block: u64, need: Need) -> Result<()> {
+        let (bytes, length) = (self.bytes_in(block..block + 1), self.length_of(block));
+        let mut buffer = vec![0; PIECE.min(length.widen())];
+        for offset in bytes.clone().step_by(PIECE) {
+            let piece = &mut buffer[..PIECE.min((bytes.end - offset).widen())];
+            self.origin.read(offset, piece, need)?;
+            self.object.write(offset, piece)?;
+        }
+        if !core::mem::replace(&mut self.blocks.lock().entry(block).or_default().is_full, true) {
+            self.kernel.pages.count(length);
+        }
+        Ok(())
+    }
+
+    /// Reads through the blocks, for the kernel's own use. The range lies within the file.
+    pub(super) fn read(self: &Arc<Self>, offset: u64, buffer: &mut [u8]) -> Result<()> {
+        let view = View::new(self);
+        self.blocks_in(offset..offset + buffer.len() as u64).try_for_each(|block| view.fetch(block, Need::Perhaps))?;
+        self.object.read(offset, buffer)
+    }
+
+    /// Empties the blocks that nothing holds, for as long as `is_wanted` says.
+    fn evict(&self, is_wanted: impl Fn() -> bool) {
+        self.blocks.lock().retain(|&index, block| {
+            let goes =
+                block.holders == 0 && is_wanted() && self.object.discard(self.bytes_in(index..index + 1)).is_ok();
+            if goes {
+                self.kernel.pages.uncount(self.length_of(index));
+            }
+            !goes
+        });
+    }
+}
+
+impl Drop for Paged {
+    fn drop(&mut self) {
+        let blocks = core::mem::take(self.blocks.get_mut());
+        self.kernel.pages.uncount(blocks.into_keys().map(|block| self.length_of(block)).sum());
+    }
+}
