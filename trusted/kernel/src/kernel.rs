@@ -65,7 +65,8 @@ pub struct Kernel {
 impl Kernel {
     /// A kernel with no process. It is never freed. `service` is the thread that will call [`Kernel::serve`].
     pub(crate) fn new(platform: &'static dyn Platform, boot: &Boot, service: ThreadId) -> Result<&'static Self> {
-        let host = Host::new(platform.host()).with_aliases(boot.aliases);
+        let lasting = [boot.control, boot.log].into_iter().chain(boot.machine.cpuinfo);
+        let host = Host::new(platform.host()).with_aliases(boot.aliases).with_lasting(lasting);
         let log = Log::new(host, boot.log, platform.reserve_thread()?);
         let memory = Quota::from_option(log, "--memory", boot.limits.memory.map(|bytes| bytes / PAGE_SIZE as u64));
         // As on Linux, files in memory may take half of it, unless the user has set one limit for everything.

@@ -83,7 +83,7 @@ impl Host {
     /// Opens or creates a file. Its kind is one that `flags` allows.
     pub fn open(self, place: Place<'_>, flags: u32, mode: u32) -> Result<(OwnedHandle, Metadata)> {
         self.calls.open(place, flags, mode).accept(OPEN_ERRORS, |(handle, metadata)| {
-            let handle = self.own(handle);
+            let handle = self.own_new(handle)?;
             let kind = metadata.kind();
             let expected = if flags & (linux::O_CREAT | linux::__O_TMPFILE) != 0 {
                 kind == FileKind::Regular

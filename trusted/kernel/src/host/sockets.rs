@@ -38,7 +38,7 @@ pub const MAX_DATAGRAM: usize = 0xffff;
 impl Host {
     /// Makes a socket.
     pub fn socket(self, family: Family, transport: Transport) -> Result<OwnedHandle> {
-        self.calls.socket(family, transport).accept(SOCKET_ERRORS, |socket| Some(self.own(socket)))
+        self.calls.socket(family, transport).accept(SOCKET_ERRORS, |socket| self.own_new(socket))
     }
 
     /// Binds, listens or connects. The caller has checked the grants.
@@ -50,7 +50,7 @@ impl Host {
     /// Takes a connection from a listener of `family`.
     pub fn accept(self, listener: Handle, family: Family) -> Result<(OwnedHandle, SocketAddr)> {
         self.calls.accept(listener).accept(ACCEPT_ERRORS, |(socket, peer)| {
-            Some((self.own(socket), peer)).filter(|_| Family::of(peer.ip()) == family)
+            Some((self.own_new(socket)?, peer)).filter(|_| Family::of(peer.ip()) == family)
         })
     }
 

@@ -68,7 +68,7 @@ impl Host {
 
     /// Makes an empty watch set.
     pub fn new_watch_set(self) -> Result<OwnedHandle> {
-        self.calls.watch(Watch::Create).accept(WATCH_ERRORS, |set| Some(self.own(set)))
+        self.calls.watch(Watch::Create).accept(WATCH_ERRORS, |set| self.own_new(set))
     }
 
     /// Changes the members of a watch set.

@@ -2,6 +2,7 @@
 
 use std::sync::OnceLock;
 
+use cloister_boot::network::{Grants, Network};
 use cloister_boot::{Boot, Content, Entry, Machine, Program};
 use cloister_hostcall::Handle;
 use cloister_platform::{Platform, ThreadId};
@@ -26,6 +27,8 @@ pub struct Application {
     /// The host's handles for descriptors 0 to 2.
     pub stdio: [Handle; 3],
     pub user: u32,
+    /// Whether it may use all of the host's network.
+    pub is_online: bool,
     /// The kernel's own thread.
     pub service: ThreadId,
     kernel: &'static OnceLock<&'static Kernel>,
@@ -47,6 +50,7 @@ impl Application {
             folder,
             stdio,
             user: USER,
+            is_online: false,
             service: mock.reserve_thread().unwrap(),
             kernel: Box::leak(Box::default()),
         }
@@ -127,7 +131,10 @@ impl Application {
             ("/sys", Content::System),
         ];
         Boot {
-            network: Default::default(),
+            network: Network {
+                grants: Grants { everything: self.is_online, ..Grants::default() },
+                ..Network::default()
+            },
             program,
             tree: tree.map(|(path, content)| Entry { path: path.into(), content }).into(),
             signed: Vec::new(),

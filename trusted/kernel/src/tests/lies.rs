@@ -58,7 +58,9 @@ fn without_the_checks_each_lie_gets_through() {
     host.lie("park", Lie::Events(Events::PRI));
     host.park(cloister_platform::ThreadId(0), None, &mut watched);
     assert_eq!(watched[0].ready.check(Some), Ok(Events::PRI));
-    assert_eq!(host.confess(), 6);
+    host.lie("open", Lie::Handle(stream));
+    assert_eq!(host.open(Place::from(folder), O_PATH, 0).check(Result::ok).unwrap().0, stream);
+    assert_eq!(host.confess(), 7);
 }
 
 #[test]
@@ -148,6 +150,31 @@ fn a_file_of_the_wrong_kind_or_size_is_refused() {
         assert_eq!(under(guest, "open", Lie::Attributes(|file| file.mode = S_IFDIR), create), Err(Errno::EIO));
         assert_eq!(guest.mock.host.handles(), handles);
     });
+}
+
+#[test]
+fn a_handle_that_is_in_use_is_refused_and_stays_open() {
+    run(|guest, Application { host, stdio: [_, output, _], .. }| {
+        guest.create("file", "text");
+        refused(guest, "open", Lie::Handle(output), || sys!(guest, open("file", O_RDWR)));
+        sys!(guest, write(1, "text", 4)).unwrap();
+        assert_eq!(host.drain(output), b"text");
+    });
+}
+
+#[test]
+fn a_program_does_not_go_on_after_an_ignored_exit() {
+    let application = Application::new(false);
+    application.host.lie("exit", Lie::Idle);
+    application.start(|guest, _| {
+        let _ = sys!(guest, exit_group(0));
+        guest.mock.host.end(Err("the program went on"));
+    });
+    while !application.host.take_calls().contains_key("exit") {
+        assert_eq!(application.host.outcome(Duration::from_millis(1)), None);
+    }
+    assert_eq!((application.host.outcome(Duration::from_millis(50)), application.host.confess()), (None, 1));
+    application.host.end(Ok(0));
 }
 
 #[test]

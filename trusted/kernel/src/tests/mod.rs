@@ -6,6 +6,7 @@ mod guest;
 mod mock;
 
 mod contract;
+mod every_lie;
 mod files;
 mod fuzz_calls;
 mod fuzz_elf;

@@ -107,12 +107,6 @@ impl Forgeable for Metadata {
     }
 }
 
-impl Forgeable for (Handle, Metadata) {
-    fn forge(&mut self, lie: Lie) -> bool {
-        self.1.forge(lie)
-    }
-}
-
 impl Forgeable for FsStat {
     fn forge(&mut self, lie: Lie) -> bool {
         [&mut self.block_size, &mut self.blocks, &mut self.free_blocks].into_iter().all(|field| field.forge(lie))

@@ -7,6 +7,7 @@ mod sockets;
 mod streams;
 mod system;
 
+use std::net::SocketAddr;
 use std::sync::{Condvar, PoisonError};
 use std::time::Instant;
 
@@ -26,11 +27,15 @@ pub enum Lie {
     Name(&'static [u8]),
     /// Changes the attributes that it gives.
     Attributes(fn(&mut Metadata)),
+    /// Gives this handle for something new.
+    Handle(Handle),
+    /// Gives this address for a socket or its peer.
+    Address(SocketAddr),
     /// Gives this time.
     Time(Timespec),
     /// Reports these events on every handle.
     Events(Events),
-    /// Returns at once, and does nothing: a false wake-up or a dropped unpark.
+    /// Returns at once, and does nothing: a false wake-up, or an ignored request.
     Idle,
 }
 
@@ -43,7 +48,20 @@ trait Forgeable {
 }
 
 impl Forgeable for () {}
-impl Forgeable for Handle {}
+
+impl<A: Forgeable, B: Forgeable> Forgeable for (A, B) {
+    fn forge(&mut self, lie: Lie) -> bool {
+        self.0.forge(lie) || self.1.forge(lie)
+    }
+}
+
+impl Forgeable for Handle {
+    fn forge(&mut self, lie: Lie) -> bool {
+        let Lie::Handle(handle) = lie else { return false };
+        *self = handle;
+        true
+    }
+}
 
 impl Forgeable for u64 {
     fn forge(&mut self, lie: Lie) -> bool {
@@ -75,6 +93,8 @@ struct State {
     /// Handles are never reused, so a stale one is noticed.
     open: BTreeMap<Handle, Open>,
     last_handle: u32,
+    /// The connections that wait to be accepted, by whichever listener asks first.
+    callers: usize,
     threads: BTreeMap<u32, system::Sleeper>,
     calls: BTreeMap<&'static str, usize>,
     lies: BTreeMap<&'static str, Lie>,
@@ -97,6 +117,13 @@ impl State {
     fn enter(&mut self, call: &'static str) -> Option<Lie> {
         *self.calls.entry(call).or_default() += 1;
         self.lies.get(call).copied()
+    }
+
+    /// Counts a call that has no reply, and says whether to ignore it.
+    fn ignores(&mut self, call: &'static str) -> bool {
+        let is_idle = matches!(self.enter(call), Some(Lie::Idle));
+        self.lies_told += usize::from(is_idle);
+        is_idle
     }
 }
 

@@ -1,4 +1,4 @@
-//! A network that sends everything back. A socket is a stream, and nobody ever calls a listener.
+//! A network that sends everything back. A socket is a stream.
 
 use core::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 
@@ -7,25 +7,48 @@ use cloister_hostcall::sockets::{
 };
 use cloister_hostcall::{Handle, Reply};
 
-use super::{Forgeable, Lie, MockHost};
+use super::{Forgeable, Lie, MockHost, State};
 use crate::prelude::*;
 
 /// The address of both ends of every socket.
 const ADDRESS: SocketAddr = SocketAddr::V4(SocketAddrV4::new(Ipv4Addr::LOCALHOST, 7));
 
-impl Forgeable for (Handle, SocketAddr) {}
+impl Forgeable for SocketAddr {
+    fn forge(&mut self, lie: Lie) -> bool {
+        let Lie::Address(address) = lie else { return false };
+        *self = address;
+        true
+    }
+}
 
 impl Forgeable for Received {
     fn forge(&mut self, lie: Lie) -> bool {
-        self.length.forge(lie)
+        self.length.forge(lie) || self.origin.as_mut().is_some_and(|(peer, _)| peer.forge(lie))
     }
 }
 
 impl Forgeable for Fact {
     fn forge(&mut self, lie: Lie) -> bool {
-        let Lie::Number(number) = lie else { return false };
-        *self = Self::Number(number.try_into().unwrap_or(-1));
+        *self = match lie {
+            Lie::Number(number) => Self::Number(number.try_into().unwrap_or(-1)),
+            Lie::Address(address) => Self::Address(address),
+            _ => return false,
+        };
         true
+    }
+}
+
+impl State {
+    fn new_socket(&mut self) -> Handle {
+        let node = self.new_node(linux::S_IFSOCK | 0o777);
+        self.hand_out(node, linux::O_RDWR)
+    }
+}
+
+impl MockHost {
+    /// Has one more connection wait to be accepted. No listener is told of it.
+    pub fn call_in(&self) {
+        self.state().callers += 1;
     }
 }
 
@@ -33,8 +56,7 @@ impl Sockets for MockHost {
     fn socket(&self, family: Family, _: Transport) -> Reply<Handle> {
         self.reply("socket", |state| {
             require(family == Family::V4, Errno::EAFNOSUPPORT)?;
-            let node = state.new_node(linux::S_IFSOCK | 0o777);
-            Ok(state.hand_out(node, linux::O_RDWR))
+            Ok(state.new_socket())
         })
     }
 
@@ -43,7 +65,10 @@ impl Sockets for MockHost {
     }
 
     fn accept(&self, _: Handle) -> Reply<(Handle, SocketAddr)> {
-        self.reply("accept", |_| Err(Errno::EAGAIN))
+        self.reply("accept", |state| {
+            state.callers = state.callers.checked_sub(1).ok_or(Errno::EAGAIN)?;
+            Ok((state.new_socket(), ADDRESS))
+        })
     }
 
     fn send(&self, socket: Handle, bytes: &[u8], _: Manner, _: Option<(SocketAddr, Envelope)>) -> Reply<usize> {

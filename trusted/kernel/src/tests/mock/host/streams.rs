@@ -118,7 +118,9 @@ impl Streams for MockHost {
 
     fn close(&self, handle: Handle) {
         let mut state = self.state();
-        state.enter("close");
+        if state.ignores("close") {
+            return;
+        }
         assert!(state.open.remove(&handle).is_some(), "{handle:?} is not open");
         for node in &mut state.nodes {
             node.stream.members.remove(&handle);

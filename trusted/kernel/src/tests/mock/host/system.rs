@@ -116,9 +116,7 @@ impl System for MockHost {
 
     fn unpark(&self, thread: ThreadId) {
         let mut state = self.state();
-        if let Some(Lie::Idle) = state.enter("unpark") {
-            state.lies_told += 1;
-        } else {
+        if !state.ignores("unpark") {
             state.sleeper(thread).unparked = true;
             self.changed.notify_all();
         }
@@ -139,6 +137,9 @@ impl System for MockHost {
     }
 
     fn exit(&self, status: u8) {
-        self.end(Ok(status));
+        let is_ignored = self.state().ignores("exit");
+        if !is_ignored {
+            self.end(Ok(status));
+        }
     }
 }
