@@ -32,7 +32,7 @@ impl From<Handle> for Place<'_> {
 pub enum Make<'a> {
     /// An empty folder with this mode.
     Folder(u32),
-    /// An empty regular file, a FIFO or a socket, with this mode.
+    /// An empty regular file, a FIFO, a socket or a whiteout (character device 0:0), with this mode.
     Node(FileKind, u32),
     /// A symbolic link with this target.
     Symlink(&'a [u8]),

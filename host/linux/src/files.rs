@@ -111,7 +111,7 @@ fn make(place: Place<'_>, what: Make<'_>) -> io::Result<()> {
     match what {
         Make::Folder(mode) => fs::mkdirat(folder, name, Mode::from_raw_mode(mode)),
         Make::Node(kind, mode) => match FileType::from_raw_mode(kind as u32) {
-            kind @ (FileType::RegularFile | FileType::Fifo | FileType::Socket) => {
+            kind @ (FileType::RegularFile | FileType::Fifo | FileType::Socket | FileType::CharacterDevice) => {
                 fs::mknodat(folder, name, kind, Mode::from_raw_mode(mode), 0)
             }
             _ => Err(io::Errno::PERM),

@@ -33,6 +33,9 @@ CASE(the_owner_is_bound_by_the_mode) {
     FAILS(chown("file", -1, STAFF), EPERM);
     OK(chown("file", geteuid(), getegid()));
     FAILS(mknod("device", S_IFCHR | 0666, 0x103), EPERM);
+    FAILS(mknod("device", S_IFBLK | 0666, 0), EPERM);
+    OK(mknod("whiteout", S_IFCHR | 0666, 0));
+    CHECK(S_ISCHR(stat_of("whiteout").st_mode) && stat_of("whiteout").st_rdev == 0);
     OK(ftruncate(MUST(open("closed", O_CREAT | O_WRONLY, 0)), 5));
 }
 

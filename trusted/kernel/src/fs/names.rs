@@ -35,8 +35,7 @@ fn add_name(task: &Task, path: Path<'_>, folder: bool, action: impl Fn(&Location
 pub fn create(task: &Task, path: Path<'_>, new: New<'_>) -> Result<()> {
     add_name(task, path, new.kind == FileKind::Directory, |folder, name| {
         folder.check_create(task)?;
-        let device = matches!(new.kind, FileKind::CharDevice | FileKind::BlockDevice);
-        require(!device || task.credentials().capable(linux::CAP_MKNOD), Errno::EPERM)?;
+        require(!new.is_real_device() || task.credentials().capable(linux::CAP_MKNOD), Errno::EPERM)?;
         let ownership = folder.entry.ownership().of_child(task, new.kind, new.ownership.mode);
         folder.entry.node.create(folder.at(task), name, New { ownership, ..new })?;
         notify::created(folder, name, new.kind);

@@ -87,6 +87,12 @@ pub struct New<'a> {
 }
 
 impl New<'_> {
+    /// Whether it is a device other than a whiteout. That is character device 0:0, which marks a deleted file in a layer
+    /// of an image, and which anyone may make.
+    pub fn is_real_device(&self) -> bool {
+        self.kind == FileKind::BlockDevice || self.kind == FileKind::CharDevice && self.special != DeviceId::default()
+    }
+
     /// A file that root owns, and that is neither a device nor a symbolic link.
     pub const fn plain(kind: FileKind, mode: u32) -> Self {
         Self {

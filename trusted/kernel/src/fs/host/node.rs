@@ -258,8 +258,8 @@ impl Node for HostNode {
         let what = match new.kind {
             FileKind::Directory => Make::Folder(new.ownership.mode),
             FileKind::Symlink => Make::Symlink(new.target),
-            FileKind::Regular | FileKind::Fifo | FileKind::Socket => Make::Node(new.kind, new.ownership.mode),
-            FileKind::CharDevice | FileKind::BlockDevice | FileKind::Anonymous => return Err(Errno::EPERM),
+            _ if new.is_real_device() => return Err(Errno::EPERM),
+            kind => Make::Node(kind, new.ownership.mode),
         };
         self.with_name(at.entry, name, |place| {
             self.host().make(place, what)?;
