@@ -6,6 +6,7 @@ pub mod compile;
 pub mod configuration;
 pub mod example;
 pub mod host;
+pub mod page;
 pub mod product;
 pub mod run;
 pub mod scratch;

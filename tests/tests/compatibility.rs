@@ -1,22 +1,23 @@
-//! The system call table, the page that is made from it, and the differential programs agree.
+//! The tables of calls, the pages that are made from them, and the differential programs agree.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{BufRead, BufReader};
 
 use anyhow::{Context, Result, ensure};
 use cloister_abi::syscalls;
+use cloister_hostcall::Risk;
 use cloister_tests::compile::{Linking, compile, differential_programs};
 use cloister_tests::configuration::{Configuration, System};
+use cloister_tests::page;
 use cloister_tests::run::Run;
 use cloister_tests::scratch::Scratch;
 
-cloister_tests::suite![the_page_is_current, every_call_is_made_by_a_differential_program];
-
-const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/compatibility.md");
-/// The page is written by hand up to here.
-const MARK: &str =
-    "<!-- The rest is generated: CLOISTER_UPDATE=1 cargo test -p cloister-tests --test compatibility page -->\n";
+cloister_tests::suite![
+    the_page_of_system_calls_is_current,
+    the_page_of_host_calls_is_current,
+    every_call_is_made_by_a_differential_program
+];
 
 /// What is missing from each implemented call, by name.
 fn implemented() -> Result<BTreeMap<&'static str, Option<&'static str>>> {
@@ -51,14 +52,20 @@ fn tables() -> Result<String> {
     ))
 }
 
-fn the_page_is_current() -> Result<()> {
-    let page = fs::read_to_string(PAGE)?;
-    let (introduction, found) = page.split_once(MARK).context("the page has lost its mark")?;
-    if std::env::var_os("CLOISTER_UPDATE").is_some() {
-        return Ok(fs::write(PAGE, [introduction, MARK, &tables()?].concat())?);
+fn the_page_of_system_calls_is_current() -> Result<()> {
+    page::check("compatibility", &tables()?)
+}
+
+fn the_page_of_host_calls_is_current() -> Result<()> {
+    let mut text = String::new();
+    for &risk in Risk::ALL {
+        let calls: Vec<_> = cloister_hostcall::calls().filter(|call| call.risk == risk).collect();
+        let (title, meaning) = risk.describe();
+        text += &format!("\n## {title} ({})\n\n{meaning}\n\n| Call | What it does |\n|---|---|\n", calls.len());
+        // The brackets are links in Rust's documentation.
+        text.extend(calls.iter().map(|call| format!("| `{}` |{} |\n", call.name, call.doc.replace(['[', ']'], ""))));
     }
-    ensure!(found == tables()?, "docs/compatibility.md is out of date. {MARK}");
-    Ok(())
+    page::check("host-calls", &text)
 }
 
 fn every_call_is_made_by_a_differential_program() -> Result<()> {

@@ -44,17 +44,34 @@ pub struct Handle(pub u32);
 /// The most bytes that one call moves.
 pub const MAX_TRANSFER: usize = 256 * 1024;
 
-/// What a host gains by lying in a call. The classes are those of Graphene-SGX.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Risk {
-    /// The kernel can check the reply.
-    Safe,
-    /// The kernel makes up for a wrong reply, or rejects it.
-    Benign,
-    /// The host can stall the program, and no more.
-    DenialOfService,
-    /// The program believes what the host says.
-    Unsafe,
+/// Defines [`Risk`], so that each class is described once for the code and the manual.
+macro_rules! risks {
+    ($($variant:ident = $title:literal: $meaning:literal,)*) => {
+        /// What a host gains by lying in a call. The classes are those of Graphene-SGX.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Risk {
+            $(#[doc = $meaning] $variant,)*
+        }
+
+        impl Risk {
+            /// Every class, from the least to the most that a host gains.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// Its title and its meaning.
+            pub fn describe(self) -> (&'static str, &'static str) {
+                match self {
+                    $(Self::$variant => ($title, $meaning),)*
+                }
+            }
+        }
+    };
+}
+
+risks! {
+    Safe = "Safe": "The host gains nothing by a lie.",
+    Benign = "Benign": "A lie gains the host nothing that it could not do to its own files and network afterwards.",
+    DenialOfService = "Denial of service": "The host can stall the program, and no more.",
+    Unsafe = "Unsafe": "The program believes a false reply that is well formed.",
 }
 
 /// A description of one host call.

@@ -184,7 +184,7 @@ pub struct Received {
 host_calls! {
     /// Calls on sockets. The network is the host's, so it can always read, change and drop what passes.
     pub trait Sockets {
-        /// Makes a socket.
+        /// Makes a socket. A handle that is already in use is refused.
         #[risk(Benign)]
         fn socket(&self, family: Family, transport: Transport) -> Reply<Handle>;
 

@@ -134,7 +134,7 @@ host_calls! {
         #[risk(Benign)]
         fn write(&self, handle: Handle, position: Position, bytes: &[u8]) -> Reply<usize>;
 
-        /// Releases a handle.
+        /// Releases a handle. The host can keep it open.
         #[risk(Benign)]
         fn close(&self, handle: Handle);
 

@@ -90,7 +90,7 @@ host_calls! {
         #[risk(Benign)]
         fn usage(&self, account: Account) -> Reply<Usage>;
 
-        /// Ends the application with this exit status. The kernel does nothing more if the host ignores it.
+        /// Ends the application with this exit status. If the host ignores it, the calling thread still runs no more of the program.
         #[risk(Safe)]
         fn exit(&self, status: u8);
     }
