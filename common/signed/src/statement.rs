@@ -24,9 +24,7 @@ pub const SIGNATURE: usize = 384;
 pub struct Statement {
     /// The signer's public key, as a DER SubjectPublicKeyInfo.
     pub signer: Vec<u8>,
-    /// The number that the signer raises with each security fix.
-    pub security_version: u32,
-    /// The manifest, in its canonical form.
+    /// The manifest, in its canonical form. It holds the security version.
     pub manifest: String,
     /// The trusted folders and files, and the links on the way to the manifest's paths, sorted by the bytes of `guest`.
     pub mounts: Vec<Mount>,

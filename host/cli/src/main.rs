@@ -3,8 +3,12 @@
 #![forbid(unsafe_code)]
 
 mod doctor;
+mod inspect;
+mod key;
 mod network;
+mod progress;
 mod run;
+mod sign;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -18,6 +22,10 @@ use cloister_boot::STATUS_FAILED;
 #[command(name = "cloister", version, after_help = "Example:\n  cloister run -- python3 app.py")]
 enum Command {
     Run(Box<run::Options>),
+    #[command(subcommand)]
+    Key(key::Action),
+    Sign(sign::Options),
+    Inspect(inspect::Options),
     Doctor(doctor::Options),
 }
 
@@ -27,14 +35,22 @@ fn main() -> ExitCode {
             say(&error);
             error.status()
         }),
-        Ok(Command::Doctor(options)) => doctor::run(&options).unwrap_or_else(|error| {
-            say(format_args!("cannot write the report: {error}"));
-            STATUS_FAILED
-        }),
+        Ok(Command::Key(action)) => key::run(action).map_or_else(fail, |()| 0),
+        Ok(Command::Sign(options)) => sign::run(&options).map_or_else(fail, |()| 0),
+        Ok(Command::Inspect(options)) => inspect::run(&options).unwrap_or_else(fail),
+        Ok(Command::Doctor(options)) => {
+            doctor::run(&options).unwrap_or_else(|error| fail(format_args!("cannot write the report: {error}")))
+        }
         // Clap's own status, 2, could be taken for the program's.
         Err(usage) if usage.print().is_err() || usage.use_stderr() => STATUS_FAILED,
         Err(_) => 0,
     })
+}
+
+/// Tells the user why Cloister failed, and returns the status for that.
+fn fail(error: impl Display) -> u8 {
+    say(error);
+    STATUS_FAILED
 }
 
 /// Tells the user something, if standard error still works.

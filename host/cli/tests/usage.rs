@@ -31,7 +31,14 @@ fn a_mistake_gets_its_status_and_a_message_on_standard_error() {
 
 #[test]
 fn every_help_has_an_example() {
-    for arguments in [&["--help"][..], &["run", "--help"], &["doctor", "--help"]] {
+    for arguments in [
+        &["--help"][..],
+        &["run", "--help"],
+        &["doctor", "--help"],
+        &["key", "new", "--help"],
+        &["sign", "--help"],
+        &["inspect", "--help"],
+    ] {
         let output = cloister(arguments, "direct");
         assert!(
             output.status.success() && String::from_utf8_lossy(&output.stdout).contains("Example"),

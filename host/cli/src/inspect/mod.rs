@@ -1,0 +1,81 @@
+//! `cloister inspect`.
+
+mod json;
+mod text;
+
+use std::error::Error;
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+
+use cloister_manifest::{Manifest, Signer};
+use cloister_signer::{Comparison, Difference, Item, Key, PublicKey, Signed, is_key, is_signed};
+
+use crate::progress::with_bar;
+
+/// Check and show a signed file, a manifest or a key
+#[derive(clap::Args)]
+#[command(after_help = "The exit status is 1 if --compare finds a difference, and 125 if FILE is refused.\n\n\
+    Example:\n  cloister inspect app.signed --signer release.key.pub --compare")]
+pub struct Options {
+    /// The file
+    file: PathBuf,
+    /// Print JSON instead of text
+    #[arg(long)]
+    json: bool,
+    /// Refuse FILE unless this public key, or the one with this sha256:HEX fingerprint, signed it
+    #[arg(long, value_name = "PUBLIC_KEY", value_parser = |text: &str| Signer::try_from(text.to_owned()))]
+    signer: Option<Signer>,
+    /// List the trusted files that this host lacks, or has with other contents
+    #[arg(long)]
+    compare: bool,
+}
+
+/// What a file turned out to be.
+enum Report<'a> {
+    Signed { signed: &'a Signed, items: &'a [Item], differences: Option<&'a [(&'a Item, Difference)]> },
+    Manifest(&'a Manifest),
+    Key { public: &'a PublicKey, is_private: bool },
+}
+
+/// Prints the report, and returns the status to exit with.
+pub fn run(options: &Options) -> Result<u8, Box<dyn Error>> {
+    let file = &options.file;
+    if is_signed(file) || options.signer.is_some() || options.compare {
+        let signed = &Signed::open(file, options.signer.as_ref())?;
+        let items = &signed.items()?;
+        let differences = options.compare.then(|| {
+            let comparison = Comparison::of(items);
+            with_bar(comparison.bytes(), |progress| comparison.finish(progress))
+        });
+        print(&Report::Signed { signed, items, differences: differences.as_deref() }, options)?;
+        return Ok(differences.is_some_and(|differences| !differences.is_empty()).into());
+    }
+    if is_key(file) {
+        match &Key::read(file)? {
+            Key::Public(public) => print(&Report::Key { public, is_private: false }, options)?,
+            Key::Private(key) => print(&Report::Key { public: key.public(), is_private: true }, options)?,
+        }
+    } else {
+        print(&Report::Manifest(&Manifest::read(file)?), options)?;
+    }
+    Ok(0)
+}
+
+fn print(report: &Report<'_>, options: &Options) -> Result<(), String> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    let written = if options.json { json::write(report, &mut out) } else { text::write(report, &mut out) };
+    match written.and_then(|()| out.flush()) {
+        // `head` has seen enough.
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result.map_err(|error| format!("cannot write the report: {error}")),
+    }
+}
+
+/// One word for a difference.
+fn label(difference: &Difference) -> &'static str {
+    match difference {
+        Difference::Missing => "missing",
+        Difference::Changed => "changed",
+        Difference::Unreadable(_) => "unreadable",
+    }
+}

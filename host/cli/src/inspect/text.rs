@@ -1,0 +1,92 @@
+//! The report as text.
+
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use cloister_manifest::Manifest;
+use cloister_signed::{Kind, Node, VERSION};
+use cloister_signer::{Difference, Item};
+use jiff::Timestamp;
+
+use super::{Report, label};
+
+pub fn write(report: &Report<'_>, out: &mut impl Write) -> io::Result<()> {
+    match *report {
+        Report::Signed { signed, items, differences } => {
+            writeln!(out, "A signed {}, format {VERSION}. The signature is good.", subject(&signed.manifest))?;
+            writeln!(out, "Signer: {}", signed.signer)?;
+            write_manifest(&signed.manifest, out)?;
+            match differences {
+                None => write_items(items, out),
+                Some([]) => writeln!(out, "\nThis host has every trusted file as it was signed."),
+                Some(differences) => write_differences(differences, out),
+            }
+        }
+        Report::Manifest(manifest) => {
+            writeln!(out, "An unsigned {}.", subject(manifest))?;
+            write_manifest(manifest, out)
+        }
+        Report::Key { public, is_private } => {
+            let (half, bits, exponent) =
+                (if is_private { "private" } else { "public" }, public.bits(), public.exponent());
+            writeln!(out, "A {half} signing key: RSA, {bits} bits, exponent {exponent}.")?;
+            writeln!(out, "Fingerprint: {}", public.fingerprint())
+        }
+    }
+}
+
+fn subject(manifest: &Manifest) -> &'static str {
+    if manifest.program.is_some() { "application" } else { "library" }
+}
+
+fn write_manifest(manifest: &Manifest, out: &mut impl Write) -> io::Result<()> {
+    writeln!(out, "Security version: {}\n\nManifest:", manifest.security_version)?;
+    let text = manifest.to_toml().map_err(io::Error::other)?;
+    let mut lines = text.lines().filter(|line| !line.is_empty());
+    lines.try_for_each(|line| writeln!(out, "  {}", printable(line.as_bytes())))
+}
+
+fn write_items(items: &[Item], out: &mut impl Write) -> io::Result<()> {
+    writeln!(out, "\nFiles:")?;
+    for Item { guest, node: Node { mode, uid, gid, modified, kind, .. }, .. } in items {
+        let (size, ending) = match kind {
+            Kind::File(contents) => (contents.size.to_string(), String::new()),
+            Kind::Folder(_) => ("folder".into(), String::new()),
+            Kind::Link(target) => ("link".into(), format!(" -> {}", printable(target))),
+        };
+        let time = Timestamp::from_second(modified.seconds)
+            .map_or_else(|_| format!("@{}", modified.seconds), |time| time.to_string());
+        let owner = format!("{uid}:{gid}");
+        writeln!(out, "  {mode:04o} {owner:<11} {size:>11} {time} {}{ending}", shown(guest))?;
+    }
+    Ok(())
+}
+
+fn write_differences(differences: &[(&Item, Difference)], out: &mut impl Write) -> io::Result<()> {
+    writeln!(out, "\nTrusted files that differ on this host:")?;
+    for (item, difference) in differences {
+        let reason = if let Difference::Unreadable(error) = difference { format!(": {error}") } else { String::new() };
+        writeln!(out, "  {:<10} {}{reason}", label(difference), shown(&item.host))?;
+    }
+    Ok(())
+}
+
+fn shown(path: &Path) -> String {
+    printable(path.as_os_str().as_bytes())
+}
+
+/// A signer's words, as one line that cannot steer a terminal.
+fn printable(bytes: &[u8]) -> String {
+    let mut text = String::new();
+    for chunk in bytes.utf8_chunks() {
+        for letter in chunk.valid().chars() {
+            match letter {
+                '"' | '\'' | '\\' => text.push(letter),
+                _ => text.extend(letter.escape_debug()),
+            }
+        }
+        text.extend(chunk.invalid().escape_ascii().map(char::from));
+    }
+    text
+}

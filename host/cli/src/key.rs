@@ -1,0 +1,37 @@
+//! `cloister key`.
+
+use std::path::PathBuf;
+
+use cloister_signer::{Error, PrivateKey};
+
+use crate::say;
+
+/// Make keys
+#[derive(clap::Subcommand)]
+#[command(after_help = EXAMPLE)]
+pub enum Action {
+    /// Make a key. It never replaces a file
+    #[command(after_help = EXAMPLE)]
+    New(Kind),
+}
+
+const EXAMPLE: &str = "Example:\n  cloister key new --signing release.key";
+
+/// Exactly one of these is given.
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+pub struct Kind {
+    /// Write a private key for `cloister sign` to KEY, and its public half to KEY.pub
+    #[arg(long, value_name = "KEY")]
+    signing: Option<PathBuf>,
+}
+
+/// Makes the key.
+pub fn run(Action::New(kind): Action) -> Result<(), Error> {
+    if let Some(path) = kind.signing {
+        let (public, public_path) = PrivateKey::create(&path)?;
+        let (private, public, fingerprint) = (path.display(), public_path.display(), public.fingerprint());
+        say(format_args!("wrote {private}, which is secret, and {public}, which has the fingerprint {fingerprint}"));
+    }
+    Ok(())
+}

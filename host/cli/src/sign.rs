@@ -1,0 +1,104 @@
+//! `cloister sign`.
+
+use std::path::{Path, PathBuf};
+
+use clap::ArgGroup;
+use cloister_manifest::Manifest;
+use cloister_signer::{Draft, Error, Output, PrivateKey, PublicKey, Survey, is_signed};
+use indicatif::HumanBytes;
+
+use crate::progress::with_bar;
+use crate::say;
+
+const EXAMPLES: &str = "Example:
+  cloister sign app.toml --key release.key -o app.signed
+
+Example, with an outside signer such as an HSM:
+  cloister sign app.toml --public-key hsm.pub --to-sign app.bytes -o app.draft
+  openssl dgst -sha256 -sign hsm.key -out app.signature app.bytes
+  cloister sign app.draft --signature app.signature -o app.signed";
+
+/// Hash a manifest's trusted files, and sign them with it
+#[derive(clap::Args)]
+#[command(group = ArgGroup::new("signer").required(true), after_help = EXAMPLES)]
+pub struct Options {
+    /// The manifest, or with --signature the draft
+    file: PathBuf,
+    /// Where to write the signed file, or with --public-key the draft
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// The private key to sign with
+    #[arg(long, group = "signer")]
+    key: Option<PathBuf>,
+    /// Sign this security version in place of the manifest's
+    #[arg(long, value_name = "NUMBER", conflicts_with = "signature")]
+    security_version: Option<u32>,
+    /// Write a draft for the outside signer that has this public key
+    #[arg(long, value_name = "KEY", group = "signer", requires = "to_sign")]
+    public_key: Option<PathBuf>,
+    /// Where to write the bytes that the outside signer must sign
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["key", "signature"])]
+    to_sign: Option<PathBuf>,
+    /// Check the outside signer's signature in this file, and attach it to the draft
+    #[arg(long, value_name = "FILE", group = "signer")]
+    signature: Option<PathBuf>,
+}
+
+/// Signs, or does one of the two steps around an outside signer.
+pub fn run(options: &Options) -> Result<(), Error> {
+    if let Some(key) = &options.key {
+        sign(options, key)?;
+    } else if let Some((key, to_sign)) = options.public_key.as_ref().zip(options.to_sign.as_ref()) {
+        prepare(options, key, to_sign)?;
+    } else if let Some(signature) = &options.signature {
+        attach(options, signature)?;
+    }
+    Ok(())
+}
+
+fn sign(options: &Options, key_path: &Path) -> Result<(), Error> {
+    let (key, output) = (PrivateKey::read(key_path)?, Output::replacing(&options.output, &[&options.file])?);
+    // In a trusted folder, the program could read it.
+    let (draft, summary) = draft(options, key.public(), &output, (key_path, "the private key"))?;
+    draft.sign(&key, &output)?;
+    say(format_args!("wrote {}: {summary}, signed by {}", options.output.display(), key.public().fingerprint()));
+    Ok(())
+}
+
+fn prepare(options: &Options, key_path: &Path, to_sign: &Path) -> Result<(), Error> {
+    let (key, output) = (PublicKey::read(key_path)?, Output::replacing(&options.output, &[&options.file])?);
+    let request = Output::replacing(to_sign, &[&options.file, &options.output])?;
+    let (draft, summary) = draft(options, &key, &output, (request.path(), "the output"))?;
+    draft.write_unsigned(&output)?;
+    request.write(draft.message())?;
+    let (draft, to_sign) = (options.output.display(), to_sign.display());
+    say(format_args!("wrote {draft}: {summary}; have {to_sign} signed, then attach the result with --signature"));
+    Ok(())
+}
+
+fn attach(options: &Options, signature: &Path) -> Result<(), Error> {
+    let draft = Draft::open(&options.file)?;
+    draft.attach(signature, &Output::replacing(&options.output, &[signature])?)?;
+    say(format_args!("wrote {}, signed by {}", options.output.display(), draft.signer().fingerprint()));
+    Ok(())
+}
+
+/// Hashes the manifest's files, without the output and `unwanted`. Returns a few words on them too.
+fn draft(
+    options: &Options,
+    key: &PublicKey,
+    output: &Output,
+    unwanted: (&Path, &'static str),
+) -> Result<(Draft, String), Error> {
+    if is_signed(&options.file) {
+        return Err(Error::NotManifest(options.file.clone()));
+    }
+    let mut manifest = Manifest::read(&options.file)?;
+    manifest.security_version = options.security_version.unwrap_or(manifest.security_version);
+    let survey = Survey::of(&manifest, &[(output.path(), "the output"), unwanted])?;
+    survey.notes().iter().for_each(say);
+    let (files, bytes, version) = (survey.files(), survey.bytes(), manifest.security_version);
+    let plural = if files == 1 { "" } else { "s" };
+    let summary = format!("{files} file{plural}, {}, security version {version}", HumanBytes(bytes));
+    Ok((with_bar(bytes, |progress| survey.hash(key, output, progress))?, summary))
+}
