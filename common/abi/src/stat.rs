@@ -1,11 +1,12 @@
 //! What `stat` and `statfs` report, apart from how they lay it out.
 
 use linux_raw_sys::general as linux;
+use serde::{Deserialize, Serialize};
 
 use crate::Timespec;
 
 /// The type of a file. Each value is its `S_IFMT` bits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[repr(u32)]
 pub enum FileKind {
     /// An object with no type, such as an epoll instance.
@@ -37,7 +38,7 @@ impl FileKind {
 }
 
 /// A device number.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct DeviceId {
     /// The driver.
     pub major: u32,
@@ -46,7 +47,7 @@ pub struct DeviceId {
 }
 
 /// A file's attributes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Metadata {
     /// The file system that holds the file.
     pub device: DeviceId,

@@ -2,12 +2,15 @@
 
 use core::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::Errno;
 
 /// `struct timespec`. Its fields may be out of range.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, FromBytes, IntoBytes, Immutable)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, FromBytes, IntoBytes, Immutable, Serialize, Deserialize,
+)]
 #[repr(C)]
 pub struct Timespec {
     /// Whole seconds.

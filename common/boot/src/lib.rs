@@ -7,6 +7,7 @@
 
 extern crate alloc;
 
+pub mod broker;
 pub mod journal;
 pub mod network;
 
@@ -58,6 +59,8 @@ pub struct Boot {
     pub aliases: Aliases,
     /// What it may do on the host's network.
     pub network: network::Network,
+    /// How the host calls reach the broker.
+    pub broker: broker::Link,
     /// Whether to log every system call.
     pub trace: bool,
     /// When to patch system call sites.

@@ -163,6 +163,12 @@ impl Grants {
         self.everything || !peer.ip().to_canonical().is_unspecified() && self.connect.iter().any(is_named)
     }
 
+    /// Whether a host socket may be bound to `address`, whatever its options are by then.
+    pub fn may_bind(&self, address: SocketAddr) -> bool {
+        let wanted = Coverage::new(address.ip(), false);
+        self.bindings(wanted, address.port()) == [wanted]
+    }
+
     /// The host sockets that may stand for one bound to `wanted` and `port`. No two overlap. A host socket may be bound
     /// as it asks if this gives just `wanted`.
     pub fn bindings(&self, wanted: Coverage, port: u16) -> Vec<Coverage> {

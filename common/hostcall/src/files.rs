@@ -3,6 +3,7 @@
 use core::ops::Range;
 
 use cloister_abi::{FileKind, FsStat, Metadata, Timespec};
+use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::{Handle, Reply};
@@ -13,7 +14,7 @@ pub const MAX_LISTING: usize = 32 * 1024;
 /// A host file: one name in an open folder or, if the name is empty, the open file itself.
 ///
 /// The kernel resolves paths, so a name holds no `/` and is never `..`, and the host follows no link.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Place<'a> {
     /// The folder, or the file.
     pub handle: Handle,
@@ -28,7 +29,7 @@ impl From<Handle> for Place<'_> {
 }
 
 /// A new name's file.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Make<'a> {
     /// An empty folder with this mode.
     Folder(u32),
@@ -41,7 +42,7 @@ pub enum Make<'a> {
 }
 
 /// Bytes that a file has besides its contents.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Detail<'a> {
     /// The target of a symbolic link.
     Target,
@@ -52,7 +53,7 @@ pub enum Detail<'a> {
 }
 
 /// A change to a file, other than a write.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Change<'a> {
     /// Sets the permission bits.
     Mode(u32),

@@ -6,11 +6,12 @@ use core::net::{IpAddr, SocketAddr};
 
 use cloister_abi::linux::net;
 pub use envelope::Envelope;
+use serde::{Deserialize, Serialize};
 
 use crate::{Handle, Reply};
 
 /// A version of IP.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Family {
     /// IPv4.
     V4,

@@ -3,6 +3,7 @@
 //! [`Plan::new`] turns what the user asked for into a file tree, a program and its variables, and changes nothing.
 //! [`Plan::run`] hands these to the kernel image, in a child process, and passes signals on to it.
 
+mod broker;
 mod environment;
 mod error;
 mod grant;

@@ -22,7 +22,7 @@ use crate::journal::{self, Ending, Explainer, Remedy};
 use crate::spawn::Child;
 use crate::supervise::Supervisor;
 use crate::view::{Node, View};
-use crate::{Access, Error, Grant, NetworkRequest, Variable, inherited, probe};
+use crate::{Access, Error, Grant, NetworkRequest, Variable, broker, inherited, probe};
 
 /// Where programs are looked for when there is no `PATH`, or the host's is for another tree.
 const DEFAULT_SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -135,7 +135,7 @@ impl Plan {
         let terminal = open("/dev/tty", OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty());
         let cpuinfo = open("/proc/cpuinfo", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
         let (journal, kernel_journal) = journal::create().step("make the journal")?;
-        let boot = Boot {
+        let mut boot = Boot {
             signed: Vec::new(),
             program,
             tree: self.view.nodes().map(|(path, node)| entry(path, node, &mut child)).collect::<Result<_, _>>()?,
@@ -149,11 +149,14 @@ impl Plan {
             limits: self.request.limits,
             aliases,
             network: self.network.clone(),
+            broker: Default::default(),
             trace: self.request.trace,
             patching: self.request.patching,
         };
 
-        let supervisor = Supervisor::new(control).step("take over signals")?;
+        let broker =
+            broker::connect(&mut child, &mut boot, Default::default(), Vec::new()).step("prepare the broker")?;
+        let supervisor = Supervisor::new(control, broker).step("take over signals")?;
         let kernel = child.start(image, &boot).step("start the kernel")?;
         let status = supervisor.watch(kernel).step("wait for the kernel")?;
         let code = status.exit_status().and_then(|code| u8::try_from(code).ok());

@@ -1,4 +1,4 @@
-//! Stays with the application: passes signals on, stops when it stops, and waits for its last process.
+//! Stays with the application: passes signals on, starts the broker, stops when it stops, and waits for the end.
 //!
 //! The kernel is not trusted here. Nothing waits on the control socket alone, and unknown bytes are dropped.
 
@@ -9,6 +9,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
 use cloister_boot::{Notice, Report};
+use cloister_broker::{Broker, Running};
 use libc::{SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGWINCH, signalfd_siginfo};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::{Errno, retry_on_intr};
@@ -26,18 +27,23 @@ pub(crate) struct Supervisor {
     has_other_children: bool,
     /// The signal that last asked the application to stop, if it has not stopped since.
     stop_request: Option<Signal>,
+    /// The broker, until it is first needed.
+    unstarted: Option<Broker>,
+    /// The broker, from then until the kernel ends.
+    running: Option<Running>,
 }
 
 impl Supervisor {
     /// Blocks every signal, so that none is lost from here on, and adopts orphans.
-    pub fn new(control: UnixStream) -> io::Result<Self> {
+    pub fn new(control: UnixStream, broker: Broker) -> io::Result<Self> {
         sys::block(Signals::MAX)?;
         // While it is ignored, Linux discards children's statuses.
         sys::reset_action(SIGCHLD);
         process::set_child_subreaper(Some(process::getpid()))?;
         let look = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         let has_other_children = process::waitid(WaitId::All, look).is_ok();
-        Ok(Self { signals: sys::signal_queue()?, control: Some(control), has_other_children, stop_request: None })
+        let (signals, control, unstarted) = (sys::signal_queue()?, Some(control), Some(broker));
+        Ok(Self { signals, control, has_other_children, stop_request: None, unstarted, running: None })
     }
 
     /// Returns how `kernel` ended, once the rest of the application has too.
@@ -45,7 +51,11 @@ impl Supervisor {
         release_streams()?;
         let mut ending = None;
         loop {
-            self.wait_for_news()?;
+            match self.wait_for_news()? {
+                lanes if lanes.contains(PollFlags::HUP) => self.unstarted = None,
+                lanes if lanes.is_empty() => {}
+                _ => self.start_broker(kernel)?,
+            }
             while let Some((signal, code)) = self.next_signal()? {
                 match (signal, ending) {
                     (SIGCHLD, _) => {}
@@ -61,16 +71,32 @@ impl Supervisor {
                 Some(status) if !has_children || (self.has_other_children && self.control.is_none()) => {
                     return Ok(status);
                 }
-                None if has_stopped => self.stop()?,
-                _ => {}
+                Some(_) => (self.unstarted, self.running) = (None, None),
+                None if has_stopped => {
+                    // The application's other processes may go on, and need it.
+                    self.start_broker(kernel)?;
+                    self.stop()?;
+                }
+                None => {}
             }
         }
     }
 
-    fn wait_for_news(&self) -> io::Result<()> {
+    /// Returns what has happened on the lanes of a broker that has not started.
+    fn wait_for_news(&self) -> io::Result<PollFlags> {
         let mut sources = vec![PollFd::new(&self.signals, PollFlags::IN)];
         sources.extend(self.control.iter().map(|control| PollFd::new(control, PollFlags::IN)));
+        let first_lane = sources.len();
+        sources.extend(self.unstarted.iter().flat_map(Broker::lanes).map(|lane| PollFd::new(lane, PollFlags::IN)));
         retry_on_intr(|| poll(&mut sources, None))?;
+        Ok(sources[first_lane..].iter().map(PollFd::revents).collect())
+    }
+
+    fn start_broker(&mut self, kernel: Pid) -> io::Result<()> {
+        if let Some(broker) = self.unstarted.take() {
+            // SAFETY: The launcher has no other thread: one would take signals that are the application's.
+            self.running = Some(unsafe { broker.start(kernel) }?);
+        }
         Ok(())
     }
 

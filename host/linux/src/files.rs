@@ -1,80 +1,56 @@
 //! Names and attributes in host folders.
+//!
+//! The broker makes every call on a name in a folder that it keeps. It also makes those that need /proc, and those that
+//! would work on a file that was only inherited.
 
-use core::ffi::CStr;
 use core::mem::MaybeUninit;
 
-use cloister_abi::{DeviceId, FsStat, Metadata, Timespec};
+use cloister_abi::{Errno, FsStat, Metadata};
+use cloister_boot::broker::Mode;
 use cloister_hostcall::files::{Change, Detail, Extent, Files, Flush, ListedName, MAX_LISTING, Make, Place};
 use cloister_hostcall::{Handle, Reply, Untrusted};
-use rustix::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd};
-use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, SeekFrom, StatxFlags, StatxTimestamp};
-use rustix::io::{self, retry_on_intr};
-use rustix::path::DecInt;
+use rustix::fd::{AsRawFd, BorrowedFd};
+use rustix::fs::{self, FileType, OFlags, SeekFrom};
+use rustix::io;
 use zerocopy::IntoBytes;
 
-use crate::{LinuxHost, descriptor, errno};
+use crate::client::{self, Client, Enclosures};
+use crate::names::{self, Name, call};
+use crate::wire::Request;
+use crate::{LinuxHost, descriptor, into_handle};
 
-/// The flags that make a call act on a [`Place`].
-const AT_PLACE: AtFlags = AtFlags::SYMLINK_NOFOLLOW.union(AtFlags::EMPTY_PATH);
-
-/// Makes a call until no signal interrupts it.
-fn reply<T>(call: impl FnMut() -> io::Result<T>) -> Reply<T> {
-    Untrusted::new(retry_on_intr(call).map_err(errno))
+fn reply<T>(action: impl FnMut() -> io::Result<T>) -> Reply<T> {
+    Untrusted::new(call(action))
 }
 
-/// The folder and the name of a place, unless the name could lead out of the folder.
-fn split(place: Place<'_>) -> io::Result<(BorrowedFd<'static>, &[u8])> {
-    if place.name == b".." || place.name.contains(&b'/') {
-        return Err(io::Errno::INVAL);
+fn with_client<T>(action: impl FnOnce(&Client) -> Result<T, Errno>) -> Reply<T> {
+    Untrusted::new(client::get().and_then(action))
+}
+
+fn name(place: Place<'_>) -> Result<Name<'_>, Errno> {
+    Name::new(descriptor(place.handle), place.name)
+}
+
+/// Has the broker do something that gives no answer.
+fn order<'a>(client: &Client, write: impl FnOnce(&mut Enclosures<'_>) -> Request<'a>) -> Result<(), Errno> {
+    client.ask(write, &mut []).map(drop)
+}
+
+fn stat(client: &Client, place: Place<'_>) -> Result<Metadata, Errno> {
+    match (place.name, client.link.mode) {
+        (b"", Mode::Brokered) => names::stat_without_path(descriptor(place.handle)),
+        ([_, ..], _) if client.keeps(place.handle) => client.stat(place),
+        _ => client.owners.restore(name(place)?.stat()?, || client.stat(place)),
     }
-    Ok((descriptor(place.handle), place.name))
 }
 
-/// Calls `action` with a path that leads to a place's own file, even a symbolic link, when it is followed.
-///
-/// Many calls have no form that takes a folder and follows no link, or that takes an `O_PATH` descriptor.
-fn by_path<T>(place: Place<'_>, action: impl FnOnce(&CStr) -> io::Result<T>) -> io::Result<T> {
-    const PREFIX: &[u8] = b"/proc/thread-self/fd/";
-    let (folder, name) = split(place)?;
-    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let named = (!name.is_empty()).then(|| fs::openat(folder, name, flags, Mode::empty())).transpose()?;
-    let number = DecInt::new(named.as_ref().map_or(folder, OwnedFd::as_fd).as_raw_fd());
-    let mut path = [0; PREFIX.len() + 12];
-    path.iter_mut().zip(PREFIX.iter().chain(number.as_bytes())).for_each(|(slot, &byte)| *slot = byte);
-    action(CStr::from_bytes_until_nul(&path).map_err(|_| io::Errno::INVAL)?)
-}
-
-fn metadata(folder: BorrowedFd<'_>, name: &[u8]) -> io::Result<Metadata> {
-    let stat = fs::statx(folder, name, AT_PLACE | AtFlags::NO_AUTOMOUNT, StatxFlags::BASIC_STATS | StatxFlags::BTIME)?;
-    let time = |time: StatxTimestamp| Timespec { seconds: time.tv_sec, nanoseconds: time.tv_nsec.into() };
-    Ok(Metadata {
-        device: DeviceId { major: stat.stx_dev_major, minor: stat.stx_dev_minor },
-        inode: stat.stx_ino,
-        mode: stat.stx_mode.into(),
-        links: stat.stx_nlink,
-        uid: stat.stx_uid,
-        gid: stat.stx_gid,
-        special: DeviceId { major: stat.stx_rdev_major, minor: stat.stx_rdev_minor },
-        size: stat.stx_size,
-        block_size: stat.stx_blksize,
-        blocks: stat.stx_blocks,
-        accessed: time(stat.stx_atime),
-        modified: time(stat.stx_mtime),
-        changed: time(stat.stx_ctime),
-        born: (stat.stx_mask & StatxFlags::BTIME.bits() != 0).then(|| time(stat.stx_btime)),
-    })
-}
-
-fn open(place: Place<'_>, flags: u32, mode: u32) -> io::Result<(Handle, Metadata)> {
-    let (folder, name) = split(place)?;
-    let flags = OFlags::from_bits_retain(flags) | OFlags::CLOEXEC | OFlags::NOCTTY | OFlags::NONBLOCK;
-    let mode = Mode::from_raw_mode(mode);
-    let file = match name {
-        b"" => by_path(place, |path| fs::openat(CWD, path, flags, mode))?,
-        name => fs::openat(folder, name, flags | OFlags::NOFOLLOW, mode)?,
-    };
-    let metadata = metadata(file.as_fd(), b"")?;
-    Ok((Handle(file.into_raw_fd().cast_unsigned()), metadata))
+fn open(client: &Client, place: Place<'_>, flags: u32, mode: u32) -> Result<(Handle, Metadata), Errno> {
+    if place.name.is_empty() || client.keeps(place.handle) {
+        return client.open(|with| Request::Open(with.add(place), flags, mode));
+    }
+    let file = name(place)?.open(OFlags::from_bits_retain(flags), mode)?;
+    let metadata = stat(client, Handle(file.as_raw_fd().cast_unsigned()).into())?;
+    Ok((into_handle(file), metadata))
 }
 
 fn list(folder: BorrowedFd<'_>, from: Option<u64>, buffer: &mut [u8]) -> io::Result<usize> {
@@ -106,58 +82,35 @@ fn list(folder: BorrowedFd<'_>, from: Option<u64>, buffer: &mut [u8]) -> io::Res
     Ok(used)
 }
 
-fn make(place: Place<'_>, what: Make<'_>) -> io::Result<()> {
-    let (folder, name) = split(place)?;
+fn make(client: &Client, place: Place<'_>, what: Make<'_>) -> Result<(), Errno> {
     match what {
-        Make::Folder(mode) => fs::mkdirat(folder, name, Mode::from_raw_mode(mode)),
-        Make::Node(kind, mode) => match FileType::from_raw_mode(kind as u32) {
-            kind @ (FileType::RegularFile | FileType::Fifo | FileType::Socket | FileType::CharacterDevice) => {
-                fs::mknodat(folder, name, kind, Mode::from_raw_mode(mode), 0)
-            }
-            _ => Err(io::Errno::PERM),
-        },
-        Make::Symlink(target) => {
-            let mut string = [0; 4096];
-            string.get_mut(..target.len()).ok_or(io::Errno::NAMETOOLONG)?.copy_from_slice(target);
-            fs::symlinkat(CStr::from_bytes_until_nul(&string).map_err(|_| io::Errno::NAMETOOLONG)?, folder, name)
+        Make::Link(file) if file.name.is_empty() || client.keeps(file.handle) || client.keeps(place.handle) => {
+            order(client, |with| Request::Make(with.add(place), Make::Link(with.add(file))))
         }
-        Make::Link(file) => match split(file)? {
-            (_, b"") => by_path(file, |path| fs::linkat(CWD, path, folder, name, AtFlags::SYMLINK_FOLLOW)),
-            (old_folder, old_name) => fs::linkat(old_folder, old_name, folder, name, AtFlags::empty()),
-        },
+        Make::Link(file) => name(place)?.link(name(file)?),
+        _ if client.keeps(place.handle) => order(client, |with| Request::Make(with.add(place), what)),
+        _ => name(place)?.make(what),
     }
 }
 
-fn change(place: Place<'_>, change: &Change<'_>) -> io::Result<()> {
-    let (handle, name) = split(place)?;
-    let time = |time: Timespec| fs::Timespec { tv_sec: time.seconds, tv_nsec: time.nanoseconds };
-    match *change {
-        Change::Mode(mode) => {
-            by_path(place, |path| fs::chmodat(CWD, path, Mode::from_raw_mode(mode), AtFlags::empty()))
-        }
-        Change::Owner(user, group) => {
-            let (user, group) = (user.map(fs::Uid::from_raw_unchecked), group.map(fs::Gid::from_raw_unchecked));
-            fs::chownat(handle, name, user, group, AT_PLACE)
-        }
-        Change::Times(accessed, modified) => {
-            let times = fs::Timestamps { last_access: time(accessed), last_modification: time(modified) };
-            fs::utimensat(handle, name, &times, AT_PLACE)
-        }
-        Change::Size(size) => fs::ftruncate(handle, size),
-        Change::Allocate(mode, ref range) => {
+fn change(client: &Client, place: Place<'_>, change: Change<'_>) -> Result<(), Errno> {
+    let file = descriptor(place.handle);
+    match change {
+        Change::Size(size) => call(|| fs::ftruncate(file, size)),
+        Change::Allocate(mode, range) => {
             let length = range.end.saturating_sub(range.start);
-            fs::fallocate(handle, fs::FallocateFlags::from_bits_retain(mode), range.start, length)
+            call(|| fs::fallocate(file, fs::FallocateFlags::from_bits_retain(mode), range.start, length))
         }
-        Change::SetAttribute { name, value, flags } => {
-            by_path(place, |path| fs::setxattr(path, name, value, fs::XattrFlags::from_bits_retain(flags)))
+        Change::Owner(..) => {
+            order(client, |with| Request::Change(with.add(place), change)).inspect(|()| client.owners.forget())
         }
-        Change::RemoveAttribute(name) => by_path(place, |path| fs::removexattr(path, name)),
+        _ => order(client, |with| Request::Change(with.add(place), change)),
     }
 }
 
 impl Files for LinuxHost {
     fn stat(&self, place: Place<'_>) -> Reply<Metadata> {
-        reply(|| split(place).and_then(|(folder, name)| metadata(folder, name)))
+        with_client(|client| stat(client, place))
     }
 
     fn stat_fs(&self, handle: Handle) -> Reply<FsStat> {
@@ -176,16 +129,11 @@ impl Files for LinuxHost {
     }
 
     fn open(&self, place: Place<'_>, flags: u32, mode: u32) -> Reply<(Handle, Metadata)> {
-        reply(|| open(place, flags, mode))
+        with_client(|client| open(client, place, flags, mode))
     }
 
     fn open_trusted(&self, path: &[u8]) -> Reply<(Handle, Metadata)> {
-        reply(|| {
-            let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOCTTY | OFlags::NONBLOCK;
-            let file = fs::openat(CWD, path, flags, Mode::empty())?;
-            let metadata = metadata(file.as_fd(), b"")?;
-            Ok((Handle(file.into_raw_fd().cast_unsigned()), metadata))
-        })
+        with_client(|client| client.open(|_| Request::OpenTrusted(path)))
     }
 
     fn list(&self, folder: Handle, from: Option<u64>, buffer: &mut [u8]) -> Reply<usize> {
@@ -193,10 +141,10 @@ impl Files for LinuxHost {
     }
 
     fn inspect(&self, place: Place<'_>, detail: Detail<'_>, buffer: &mut [u8]) -> Reply<usize> {
-        reply(|| match detail {
-            Detail::Target => split(place).and_then(|(folder, name)| fs::readlinkat_raw(folder, name, &mut *buffer)),
-            Detail::Attribute(name) => by_path(place, |path| fs::getxattr(path, name, &mut *buffer)),
-            Detail::AttributeNames => by_path(place, |path| fs::listxattr(path, &mut *buffer)),
+        let room = buffer.len();
+        with_client(|client| match detail {
+            Detail::Target if !client.keeps(place.handle) => name(place)?.target(buffer),
+            _ => Ok(client.ask(|with| Request::Inspect(with.add(place), detail, room), buffer)?.length),
         })
     }
 
@@ -208,23 +156,25 @@ impl Files for LinuxHost {
     }
 
     fn make(&self, place: Place<'_>, what: Make<'_>) -> Reply<()> {
-        reply(|| make(place, what))
+        with_client(|client| make(client, place, what))
     }
 
     fn remove(&self, place: Place<'_>, folder: bool) -> Reply<()> {
-        let flags = if folder { AtFlags::REMOVEDIR } else { AtFlags::empty() };
-        reply(|| split(place).and_then(|(parent, name)| fs::unlinkat(parent, name, flags)))
+        with_client(|client| match client.keeps(place.handle) {
+            true => order(client, |with| Request::Remove(with.add(place), folder)),
+            false => name(place)?.remove(folder),
+        })
     }
 
     fn rename(&self, from: Place<'_>, to: Place<'_>, flags: u32) -> Reply<()> {
-        reply(|| {
-            let ((old_folder, old_name), (new_folder, new_name)) = (split(from)?, split(to)?);
-            fs::renameat_with(old_folder, old_name, new_folder, new_name, fs::RenameFlags::from_bits_retain(flags))
+        with_client(|client| match client.keeps(from.handle) || client.keeps(to.handle) {
+            true => order(client, |with| Request::Rename(with.add(from), with.add(to), flags)),
+            false => name(from)?.rename(name(to)?, flags),
         })
     }
 
     fn change(&self, place: Place<'_>, what: Change<'_>) -> Reply<()> {
-        reply(|| change(place, &what))
+        with_client(|client| change(client, place, what))
     }
 
     fn flush(&self, handle: Handle, scope: Flush) -> Reply<()> {

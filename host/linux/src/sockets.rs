@@ -1,6 +1,6 @@
 //! TCP and UDP sockets on Linux. They never sleep, so no signal interrupts a call.
 
-mod datagram;
+pub mod datagram;
 
 use core::net::SocketAddr;
 
@@ -10,16 +10,20 @@ use cloister_hostcall::sockets::{
     Adjustment, Attachment, Envelope, Fact, Family, Manner, Question, Received, STATISTICS_SIZE, Sockets, Transport,
 };
 use cloister_hostcall::{Handle, Reply, Untrusted};
-use rustix::fd::{IntoRawFd, OwnedFd};
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, Shutdown, SocketAddrAny, SocketFlags, SocketType};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::{LinuxHost, descriptor, errno, raw};
+use crate::client::{self, Client};
+use crate::wire::{Request, SocketRequest};
+use crate::{LinuxHost, descriptor, errno, into_handle, raw};
 
 const FLAGS: SocketFlags = SocketFlags::NONBLOCK.union(SocketFlags::CLOEXEC);
 
 impl Sockets for LinuxHost {
     fn socket(&self, family: Family, transport: Transport) -> Reply<Handle> {
+        if let (Transport::Udp, Some(client)) = (transport, gatekeeper()) {
+            return Untrusted::new(client.ask(|_| Request::DatagramSocket(family), &mut []).and_then(|it| it.handle()));
+        }
         let family = match family {
             Family::V4 => AddressFamily::INET,
             Family::V6 => AddressFamily::INET6,
@@ -32,6 +36,15 @@ impl Sockets for LinuxHost {
     }
 
     fn attach(&self, socket: Handle, step: Attachment) -> Reply<()> {
+        if let Some(client) = gatekeeper() {
+            let request = match step {
+                Attachment::Bind(address) => SocketRequest::Bind(address.into()),
+                Attachment::Listen(backlog) => SocketRequest::Listen(backlog),
+                Attachment::Connect(address) => SocketRequest::Connect(address.into()),
+                Attachment::Disconnect => SocketRequest::Disconnect,
+            };
+            return Untrusted::new(client.ask_about_socket(socket, request, &[]));
+        }
         let fd = descriptor(socket);
         let result = match step {
             Attachment::Bind(address) => net::bind(fd, &address),
@@ -51,7 +64,7 @@ impl Sockets for LinuxHost {
         let flags = SendFlags::from_bits_retain(manner.bits()) | SendFlags::NOSIGNAL;
         Untrusted::new(match to {
             None => net::send(descriptor(socket), bytes, flags).map_err(errno),
-            Some((peer, envelope)) => datagram::send(socket, bytes, flags.bits(), peer, envelope),
+            Some((peer, envelope)) => send_to(socket, bytes, flags, peer, envelope),
         })
     }
 
@@ -60,7 +73,7 @@ impl Sockets for LinuxHost {
             Transport::Tcp => net::recv(descriptor(socket), buffer, RecvFlags::from_bits_retain(manner.bits()))
                 .map(|(length, _)| Received { length, origin: None })
                 .map_err(errno),
-            Transport::Udp => datagram::receive(socket, buffer, manner.bits()),
+            Transport::Udp => receive_from(socket, buffer, manner),
         })
     }
 
@@ -100,8 +113,40 @@ impl Sockets for LinuxHost {
 
 type AtMark = rustix::ioctl::Getter<{ ioctl::SIOCATMARK }, i32>;
 
-fn into_handle(fd: OwnedFd) -> Handle {
-    Handle(fd.into_raw_fd().cast_unsigned())
+/// The broker's client, if addresses are the broker's business.
+fn gatekeeper() -> Option<&'static Client> {
+    client::get().ok().filter(|client| !client.link.direct_network)
+}
+
+fn send_to(
+    socket: Handle,
+    bytes: &[u8],
+    flags: SendFlags,
+    peer: SocketAddr,
+    envelope: Envelope,
+) -> Result<usize, Errno> {
+    let fd = descriptor(socket);
+    let is_connected = || net::getpeername(fd).map_err(errno).and_then(typed) == Ok(peer);
+    match gatekeeper() {
+        None => datagram::send(fd, bytes, flags.bits(), peer, envelope),
+        Some(_) if envelope == Envelope::default() && is_connected() => net::send(fd, bytes, flags).map_err(errno),
+        Some(client) => {
+            let request = SocketRequest::Send { to: peer.into(), envelope };
+            client.ask_about_socket(socket, request, bytes).map(|()| bytes.len())
+        }
+    }
+}
+
+/// Receives a datagram. If only a grant to listen lets it in, the broker must see it first, or it would refuse a reply.
+fn receive_from(socket: Handle, buffer: &mut [u8], manner: Manner) -> Result<Received, Errno> {
+    let fd = descriptor(socket);
+    if let Some(client) = gatekeeper().filter(|client| !client.grants.listen.is_empty())
+        && let Some((caller, _)) = datagram::receive(fd, &mut [], abi::MSG_PEEK)?.origin
+        && !client.grants.may_connect(caller)
+    {
+        client.ask_about_socket(socket, SocketRequest::Witness, &[])?;
+    }
+    datagram::receive(fd, buffer, manner.bits())
 }
 
 fn typed(address: Option<SocketAddrAny>) -> Result<SocketAddr, Errno> {

@@ -11,13 +11,13 @@ use cloister_hostcall::streams::{
 };
 use cloister_hostcall::{Handle, Reply, Untrusted};
 use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
-use rustix::fd::{AsRawFd, BorrowedFd, IntoRawFd};
+use rustix::fd::{AsRawFd, BorrowedFd};
 use rustix::fs::SeekFrom;
 use rustix::io::{self, IoSlice, IoSliceMut, ReadWriteFlags, retry_on_intr};
 use rustix::ioctl::{Getter, Opcode, Setter};
 use rustix::termios;
 
-use crate::{LinuxHost, descriptor, errno};
+use crate::{LinuxHost, client, descriptor, errno, into_handle};
 
 /// The offset that tells `preadv2` and `pwritev2` to use the file's own.
 const OWN_OFFSET: u64 = u64::MAX;
@@ -56,6 +56,9 @@ impl Streams for LinuxHost {
     }
 
     fn close(&self, handle: Handle) {
+        if let Ok(client) = client::get() {
+            client.release(handle);
+        }
         // SAFETY: the kernel owns the descriptor, and uses the handle no more.
         unsafe { io::close(descriptor(handle).as_raw_fd()) }
     }
@@ -67,9 +70,7 @@ impl Streams for LinuxHost {
     fn watch(&self, step: Watch) -> Reply<Handle> {
         let data = |member: Handle| epoll::EventData::new_u64(member.0.into());
         reply(match step {
-            Watch::Create => {
-                epoll::create(epoll::CreateFlags::CLOEXEC).map(|fd| Handle(fd.into_raw_fd().cast_unsigned()))
-            }
+            Watch::Create => epoll::create(epoll::CreateFlags::CLOEXEC).map(into_handle),
             Watch::Add(set, member, interest) => {
                 epoll::add(descriptor(set), descriptor(member), data(member), epoll_flags(interest)).map(|()| set)
             }

@@ -1,6 +1,5 @@
 //! The calls about the machine as a whole.
 
-use alloc::format;
 use core::mem::MaybeUninit;
 use core::sync::atomic::AtomicU16;
 use core::sync::atomic::Ordering::SeqCst;
@@ -10,11 +9,11 @@ use cloister_abi::linux::general as linux;
 use cloister_abi::{Errno, Timespec, Timeval};
 use cloister_hostcall::system::{Account, Clock, System, ThreadId, Usage, Watched};
 use cloister_hostcall::{Reply, Untrusted};
-use rustix::fs::{Mode, OFlags};
 use rustix::time::ClockId;
 
 use crate::park::sleeper;
-use crate::{LinuxHost, errno, raw};
+use crate::wire::{Answer, Request};
+use crate::{LinuxHost, client, raw};
 
 /// The application's exit status, once it is below 256.
 static STATUS: AtomicU16 = AtomicU16::new(u16::MAX);
@@ -72,24 +71,22 @@ fn usage(account: Account) -> Result<Usage, Errno> {
         Account::Space(_) if process == rustix::process::getpid().as_raw_pid().unsigned_abs() => {
             own_usage(linux::RUSAGE_SELF)
         }
-        Account::Space(_) => total(process, PROCESS_CLOCK),
+        // Without a pid namespace, such a clock could be any of the host's processes'.
+        Account::Space(_) => total(process, PROCESS_CLOCK).or_else(|_: Errno| ask_broker(process, None)),
         Account::Thread(_) if thread == rustix::thread::gettid().as_raw_pid().unsigned_abs() => {
             // Reading the clock brings the thread's account up to date.
             total(thread, THREAD_CLOCK).and_then(|_| own_usage(linux::RUSAGE_THREAD))
         }
         // A thread's clock can be read only from its own process.
-        Account::Thread(_) => total(thread, THREAD_CLOCK).or_else(|_: Errno| scheduled_time(process, thread)),
+        Account::Thread(_) => total(thread, THREAD_CLOCK).or_else(|_: Errno| ask_broker(process, Some(thread))),
     }
 }
 
-/// A thread's time as of the scheduler's last look, which is the first number in its `schedstat`.
-fn scheduled_time(process: u32, thread: u32) -> Result<Usage, Errno> {
-    let path = format!("/proc/{process}/task/{thread}/schedstat");
-    let file = rustix::fs::open(path.as_str(), OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).map_err(errno)?;
-    let mut text = [0; 64];
-    let length = rustix::io::read(file, &mut text).map_err(errno)?;
-    let first = str::from_utf8(&text[..length]).ok().and_then(|text| text.split(' ').next()?.parse().ok());
-    Ok(Usage { user: Duration::from_nanos(first.ok_or(Errno::EIO)?), ..Usage::default() })
+fn ask_broker(process: u32, thread: Option<u32>) -> Result<Usage, Errno> {
+    match client::get()?.ask(|_| Request::Time { process, thread }, &mut [])?.answer {
+        Answer::Time(user) => Ok(Usage { user, ..Usage::default() }),
+        _ => Err(Errno::EIO),
+    }
 }
 
 fn read_clock(id: u32) -> Result<Duration, Errno> {

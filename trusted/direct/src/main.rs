@@ -47,6 +47,7 @@ fn main() -> ! {
     rustix::process::umask(rustix::fs::Mode::empty());
     or_fail("set up signals", signals::install());
     Direct::install();
+    LinuxHost::connect(&boot.broker, &boot.network.grants);
 
     let service = or_fail("name a thread", Direct.reserve_thread());
     let kernel = or_fail("start the first process", Kernel::boot(&Direct, boot, service));

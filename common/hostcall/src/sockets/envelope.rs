@@ -4,12 +4,13 @@ use core::net::{IpAddr, Ipv4Addr};
 
 use cloister_abi::Errno;
 use cloister_abi::linux::net;
+use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::Family;
 
 /// What a datagram's IP header says, besides who the peer is.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Envelope {
     /// The address at our end, and the index of its interface or 0.
     pub local: Option<(IpAddr, u32)>,

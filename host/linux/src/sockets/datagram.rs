@@ -4,8 +4,8 @@ use core::net::SocketAddr;
 
 use cloister_abi::Errno;
 use cloister_abi::linux::{general as linux, net as abi};
-use cloister_hostcall::Handle;
 use cloister_hostcall::sockets::{Envelope, Family, Received};
+use rustix::fd::{AsRawFd, BorrowedFd};
 use rustix::net::SocketAddrAny;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -30,7 +30,18 @@ pub fn envelope_options(family: Family) -> impl Iterator<Item = (u32, u32)> {
     v4.into_iter().chain(v6.into_iter().filter(move |_| family == Family::V6))
 }
 
-pub fn send(socket: Handle, bytes: &[u8], flags: u32, peer: SocketAddr, envelope: Envelope) -> Result<usize, Errno> {
+fn number(socket: BorrowedFd<'_>) -> usize {
+    socket.as_raw_fd().cast_unsigned() as usize
+}
+
+/// Sends one datagram to `peer`.
+pub fn send(
+    socket: BorrowedFd<'_>,
+    bytes: &[u8],
+    flags: u32,
+    peer: SocketAddr,
+    envelope: Envelope,
+) -> Result<usize, Errno> {
     let (mut control, mut used) = ([0; CONTROL_SIZE], 0);
     envelope.to_controls(Family::of(peer.ip().to_canonical()), |level, kind, data| {
         let header = Header { length: size_of::<Header>() + data.len(), level, kind };
@@ -42,15 +53,16 @@ pub fn send(socket: Handle, bytes: &[u8], flags: u32, peer: SocketAddr, envelope
     let name = [peer.as_ptr() as usize, peer.addr_len() as usize];
     let message = [name[0], name[1], vector.as_ptr() as usize, 1, control.as_ptr() as usize, used, 0];
     // SAFETY: `message` is a `struct msghdr` whose parts outlive the call, and Linux only reads them.
-    unsafe { raw::syscall(linux::__NR_sendmsg, [socket.0 as usize, message.as_ptr() as usize, flags as usize]) }
+    unsafe { raw::syscall(linux::__NR_sendmsg, [number(socket), message.as_ptr() as usize, flags as usize]) }
 }
 
-pub fn receive(socket: Handle, buffer: &mut [u8], flags: u32) -> Result<Received, Errno> {
+/// Receives one datagram, and gives its whole length.
+pub fn receive(socket: BorrowedFd<'_>, buffer: &mut [u8], flags: u32) -> Result<Received, Errno> {
     let (mut name, mut control) = ([0u64; 16], [0u8; CONTROL_SIZE]);
     let vector = [buffer.as_mut_ptr() as usize, buffer.len()];
     let (name_at, control_at) = (name.as_mut_ptr() as usize, control.as_mut_ptr() as usize);
     let mut message = [name_at, size_of_val(&name), vector.as_ptr() as usize, 1, control_at, CONTROL_SIZE, 0];
-    let arguments = [socket.0 as usize, message.as_mut_ptr() as usize, (flags | abi::MSG_TRUNC) as usize];
+    let arguments = [number(socket), message.as_mut_ptr() as usize, (flags | abi::MSG_TRUNC) as usize];
     // SAFETY: `message` is a `struct msghdr`. Linux writes to it and to its parts, within their stated lengths.
     let length = unsafe { raw::syscall(linux::__NR_recvmsg, arguments) }?;
     let [_, name_length, _, _, _, control_length, _] = message;

@@ -148,6 +148,7 @@ impl Application {
             limits: Default::default(),
             aliases: Default::default(),
             trace: false,
+            broker: Default::default(),
             patching: cloister_boot::Patching::WhenHot,
         }
     }
