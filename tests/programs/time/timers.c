@@ -148,3 +148,20 @@ CASE(the_limit_on_processor_time_warns_and_then_kills) {
     baton_take(warned);
     KILLED(child, SIGKILL);
 }
+
+CASE(a_timer_has_expired_by_the_end_of_a_sleep_that_is_as_long) {
+    // Linux keeps this order only among the timers of one processor.
+    cpu_set_t here = {0};
+    CPU_SET(MUST(sched_getcpu()), &here);
+    MUST(sched_setaffinity(0, sizeof here, &here));
+    sigset_t alarm = block(SIGALRM);
+    int id = create(CLOCK_MONOTONIC, NULL);
+    const struct timespec length = {.tv_nsec = MILLISECOND / 5};
+    for (int round = 0; round < 300; round++) {
+        MUST(set(id, 0, SETTING(length.tv_nsec, 0)));
+        MUST(round % 2 ? nanosleep(&length, NULL) : ppoll(NULL, 0, &length, NULL));
+        REQUIRE(is_pending(SIGALRM));
+        MUST(sigwaitinfo(&alarm, NULL));
+    }
+    say("no signal was late");
+}

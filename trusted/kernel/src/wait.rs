@@ -166,7 +166,10 @@ impl Task {
     /// Fails without sleeping if a signal needs attention (`ERESTARTSYS`) or `deadline` has passed (`ETIMEDOUT`).
     pub fn park(&self, deadline: Option<Deadline>, watched: &mut [Watched]) -> Result<()> {
         let timeout = deadline.map(|deadline| deadline.remaining(self.kernel));
-        require(timeout != Some(Duration::ZERO), Errno::ETIMEDOUT)?;
+        if timeout == Some(Duration::ZERO) {
+            self.kernel.timers.catch_up(self.kernel);
+            return Err(Errno::ETIMEDOUT);
+        }
         require(!self.interrupted(), Errno::ERESTARTSYS)?;
         self.thread.sleep(self.kernel, timeout, watched);
         Ok(())

@@ -110,8 +110,12 @@ impl Task {
         let mut interrupted = false;
         loop {
             let left = time.saturating_sub(clock.now(self.kernel).ok_or(Errno::EINVAL)?);
-            if left.is_zero() || interrupted {
-                return Ok(Some(left).filter(|left| !left.is_zero()));
+            if left.is_zero() {
+                self.kernel.timers.catch_up(self.kernel);
+                return Ok(None);
+            }
+            if interrupted {
+                return Ok(Some(left));
             }
             let deadline = match clock {
                 ClockSource::Host(clock) => Deadline { clock, time },

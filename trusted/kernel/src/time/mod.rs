@@ -1,7 +1,7 @@
 //! Clocks, sleeps and timers.
 //!
 //! Locks, from first taken to last:
-//!   ProcessTimers::state
+//!   Timers::ringer, or ProcessTimers::state
 //!     one timer's state
 //!       the locks of processes, then Timers::queue
 

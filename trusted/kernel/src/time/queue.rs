@@ -5,7 +5,7 @@ use cloister_hostcall::system::Clock;
 use super::Deadline;
 use crate::prelude::*;
 
-/// Something that the service thread calls at a booked time.
+/// Something that is called at a booked time.
 pub(super) trait Alarm: Send + Sync {
     /// The time has come. The booking may have been cancelled a moment ago.
     fn ring(self: Arc<Self>);
@@ -25,6 +25,8 @@ struct Queue {
 /// The application's booked alarms.
 #[derive(Default)]
 pub struct Timers {
+    /// Held while alarms ring, so that whoever takes it next knows that those which have left the queue have rung.
+    ringer: Mutex<()>,
     queue: Mutex<Queue>,
 }
 
@@ -58,17 +60,32 @@ impl Drop for Booking {
 }
 
 impl Timers {
-    /// Rings the alarms that are due, and returns the time until the next.
+    /// For the service thread: rings the alarms that are due, and returns the time until the next.
     pub fn run_due(&self, kernel: &Kernel) -> Option<Duration> {
-        let now = kernel.host.now(Clock::Monotonic);
-        let mut queue = self.queue.lock();
         // Nobody need wake a thread that is awake.
-        queue.next_look = Some(Duration::ZERO);
+        self.queue.lock().next_look = Some(Duration::ZERO);
+        let ringer = self.ringer.lock();
+        let mut queue = self.ring_until(&ringer, kernel.host.now(Clock::Monotonic));
+        queue.next_look = queue.alarms.first_key_value().map(|(ticket, _)| ticket.0);
+        Some(queue.next_look?.saturating_sub(kernel.host.now(Clock::Monotonic)))
+    }
+
+    /// For a thread whose sleep has run out: returns once every alarm that was set for an earlier time has rung, however
+    /// late the service thread is.
+    pub fn catch_up(&self, kernel: &Kernel) {
+        let Some(next_look) = self.queue.lock().next_look else { return };
+        let now = kernel.host.now(Clock::Monotonic);
+        if next_look <= now {
+            drop(self.ring_until(&self.ringer.lock(), now));
+        }
+    }
+
+    fn ring_until(&self, _ringer: &MutexGuard<'_, ()>, now: Duration) -> MutexGuard<'_, Queue> {
+        let mut queue = self.queue.lock();
         while let Some(due) = queue.alarms.first_entry().filter(|entry| entry.key().0 <= now) {
             let alarm = due.remove();
             MutexGuard::unlocked(&mut queue, || alarm.upgrade().map(Alarm::ring));
         }
-        queue.next_look = queue.alarms.first_key_value().map(|(ticket, _)| ticket.0);
-        Some(queue.next_look?.saturating_sub(kernel.host.now(Clock::Monotonic)))
+        queue
     }
 }
