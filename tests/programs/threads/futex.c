@@ -160,3 +160,14 @@ CASE(one_file_at_two_addresses) {
     EXPECT(futex((int *)(whole + PAGE), FUTEX_WAKE, 1, NULL, NULL, 0), 1);
     EXITS(child, 0);
 }
+
+CASE(a_shared_futex_needs_a_page_that_can_be_read) {
+    int fd = MUST(open("empty", O_CREAT | O_RDWR, 0600));
+    int *past_the_end = MUST(mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0));
+    int *words[] = {BAD, (int *)map_pages(1, PROT_NONE), past_the_end};
+    for (size_t index = 0; index < COUNT(words); index++) {
+        FAILS(futex(words[index], FUTEX_WAKE, 1, NULL, NULL, 0), EFAULT);
+        FAILS(futex(&word, FUTEX_CMP_REQUEUE, 1, (void *)1, words[index], word), EFAULT);
+        EXPECT(wake(words[index], 1), 0);
+    }
+}

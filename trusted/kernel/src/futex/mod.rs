@@ -132,6 +132,8 @@ impl Task {
         let shared_key = if private {
             None
         } else {
+            // Linux finds the key from the page, so even a call that needs no value fails if that cannot be read.
+            self.memory.load(word)?;
             self.memory.find_in_regions(address..address + 1, key_in).ok_or(Errno::EFAULT)?
         };
         let table = if shared_key.is_some() { &self.kernel.futexes } else { &self.memory.futexes };
