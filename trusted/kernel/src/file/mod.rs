@@ -6,6 +6,7 @@ mod open;
 mod owner;
 mod table;
 mod transfer;
+mod waiting;
 
 use core::any::Any;
 
@@ -16,7 +17,8 @@ use cloister_hostcall::Handle;
 pub use open::OpenFile;
 pub use owner::Owner;
 pub use table::{Fd, FdTable};
-pub use transfer::{Options, Patience, Transfer};
+pub use transfer::{Options, Transfer};
+pub use waiting::{Patience, persist};
 
 use crate::memory::Pages;
 use crate::prelude::*;

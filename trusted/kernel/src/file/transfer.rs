@@ -1,11 +1,8 @@
 //! Reads and writes as a program sees them: with an offset, and with waiting.
 
-use cloister_hostcall::system::Watched;
-
-use super::{Notifier, OpenFile, Sink, Source};
+use super::{OpenFile, Patience, Sink, Source, persist};
 use crate::prelude::*;
 use crate::signal::Signal;
-use crate::time::Deadline;
 use crate::wait::{Subscriber, Waker};
 
 /// One attempt to read or write.
@@ -23,17 +20,6 @@ pub struct Transfer<'a> {
     pub append: bool,
     /// How long the caller will wait. It matters only to a file with its own rules for waiting, such as a terminal.
     pub patience: Patience,
-}
-
-/// How long a call waits for a file to be ready.
-#[derive(Clone, Copy, Debug)]
-pub enum Patience {
-    /// Not at all.
-    None,
-    /// Until this moment.
-    Until(Deadline),
-    /// For as long as it takes.
-    Forever,
 }
 
 /// How one call differs from a plain `read` or `write`.
@@ -74,51 +60,13 @@ impl OpenFile {
         patience: Patience,
         attempt: impl FnMut() -> Result<T>,
     ) -> Result<T> {
-        self.wait_as(Subscriber::Thread, task, interest, patience, attempt)
+        persist(self.inner(), Subscriber::Thread, task, interest, patience, attempt)
     }
 
     /// How a plain read or write waits. Other calls, such as `splice`, may wait for something else while they are in
     /// the queue, and so cannot take turns.
     fn plain_waiter(&self, waker: Waker) -> Subscriber {
         if self.inner().serves_in_turn() { Subscriber::InTurn(waker) } else { Subscriber::Thread(waker) }
-    }
-
-    #[inline]
-    fn wait_as<T>(
-        &self,
-        waiter: impl Fn(Waker) -> Subscriber,
-        task: &Task,
-        interest: Events,
-        patience: Patience,
-        mut attempt: impl FnMut() -> Result<T>,
-    ) -> Result<T> {
-        let deadline = match (attempt(), patience) {
-            (Err(Errno::EAGAIN), Patience::Until(deadline)) => Some(deadline),
-            (Err(Errno::EAGAIN), Patience::Forever) => None,
-            (result, _) => return result,
-        };
-        let (mut places, mut watched) = (Vec::new(), Vec::new());
-        self.inner().notifiers(&mut |notifier| match notifier {
-            Notifier::Host(handle) => watched.push(Watched::new(handle, interest)),
-            _ => places.extend(notifier.queue(task).map(|queue| queue.subscribe(interest, waiter(task.waker())))),
-        });
-        require(!places.is_empty() || !watched.is_empty(), Errno::EAGAIN)?;
-        // A queue says nothing of what happened before we joined it, but the host does.
-        let mut missed_news = !places.is_empty();
-        loop {
-            if !core::mem::take(&mut missed_news) {
-                task.park(deadline, &mut watched).map_err(|error| match error {
-                    Errno::ETIMEDOUT => Errno::EAGAIN,
-                    // `SA_RESTART` does not apply to a call with a time limit.
-                    _ if deadline.is_some() => Errno::ERESTARTNOHAND,
-                    _ => error,
-                })?;
-            }
-            match attempt() {
-                Err(Errno::EAGAIN) => {}
-                result => return result,
-            }
-        }
     }
 
     /// Reads into `sink`, and returns the count.
@@ -129,7 +77,9 @@ impl OpenFile {
             return self.at_offset(&mut transfer, sink.remaining(), |transfer| self.inner().read(transfer, sink));
         }
         let waiter = |waker| self.plain_waiter(waker);
-        self.wait_as(waiter, task, Events::READABLE, transfer.patience, || self.inner().read(&mut transfer, sink))
+        persist(self.inner(), waiter, task, Events::READABLE, transfer.patience, || {
+            self.inner().read(&mut transfer, sink)
+        })
     }
 
     /// Writes from `source`, and returns the count.
@@ -142,7 +92,7 @@ impl OpenFile {
         }
         let mut done = 0;
         let waiter = |waker| self.plain_waiter(waker);
-        let result = self.wait_as(waiter, task, Events::WRITABLE, patience, || {
+        let result = persist(self.inner(), waiter, task, Events::WRITABLE, patience, || {
             loop {
                 let count = inner.write(&mut transfer, source)?;
                 done += count;

@@ -17,7 +17,7 @@ use cloister_abi::{FileKind, Metadata};
 pub use options::{Options, parse};
 pub use protocol::{Control, Incoming, Outgoing, Protocol};
 
-use crate::file::{OpenFile, Patience, pathless_metadata};
+use crate::file::{OpenFile, Patience, pathless_metadata, persist};
 use crate::prelude::*;
 use crate::wait::Subscriber;
 
@@ -88,7 +88,7 @@ impl Socket {
 
     /// Takes a connection, and gives the peer's address too.
     pub fn accept(&self, task: &Task, patience: Patience) -> Result<(Self, Vec<u8>)> {
-        self.persist_as(Subscriber::InTurn, task, Events::READABLE, patience, || {
+        persist(self, Subscriber::InTurn, task, Events::READABLE, patience, || {
             let options = Arc::new(self.options.duplicate());
             let (protocol, peer) = self.protocol.accept(task, options.clone())?;
             Ok((Self::new(task, protocol, options), peer))
@@ -98,13 +98,14 @@ impl Socket {
     /// Connects to `address`. When patience runs out, the error says what the first attempt left undone.
     pub fn connect(&self, task: &Task, address: &[u8], patience: Patience) -> Result<()> {
         let mut unfinished = None;
-        let result = self.persist(task, Events::WRITABLE, patience, || match self.protocol.connect(task, address) {
+        let attempt = || match self.protocol.connect(task, address) {
             Err(error @ (Errno::EINPROGRESS | Errno::EALREADY)) => {
                 unfinished.get_or_insert(error);
                 Err(Errno::EAGAIN)
             }
             result => result,
-        });
+        };
+        let result = persist(self, Subscriber::Thread, task, Events::WRITABLE, patience, attempt);
         result.map_err(|error| unfinished.filter(|_| error == Errno::EAGAIN).unwrap_or(error))
     }
 

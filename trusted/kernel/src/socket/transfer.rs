@@ -1,75 +1,14 @@
 //! Sending and receiving as a program sees them: with waiting.
 
-use cloister_hostcall::system::Watched;
-
 use super::{Incoming, Outgoing, Socket, net};
-use crate::file::{Notifier, Patience, Sink, Source};
+use crate::file::{Patience, Sink, Source, persist};
 use crate::prelude::*;
-use crate::time::Deadline;
-use crate::wait::{Subscriber, Waker};
+use crate::wait::Subscriber;
 
 /// Receives that take what there is, however little.
 const NEVER_GATHER: u32 = net::MSG_PEEK | net::MSG_OOB | net::MSG_ERRQUEUE;
 
 impl Socket {
-    /// Calls `attempt` until it stops failing with `EAGAIN` or patience runs out, and waits for `interest` in between.
-    #[inline]
-    pub(super) fn persist<T>(
-        &self,
-        task: &Task,
-        interest: Events,
-        patience: Patience,
-        attempt: impl FnMut() -> Result<T>,
-    ) -> Result<T> {
-        self.persist_as(Subscriber::Thread, task, interest, patience, attempt)
-    }
-
-    /// The same, as a given kind of subscriber.
-    #[inline]
-    pub(super) fn persist_as<T>(
-        &self,
-        waiter: impl Fn(Waker) -> Subscriber,
-        task: &Task,
-        interest: Events,
-        patience: Patience,
-        mut attempt: impl FnMut() -> Result<T>,
-    ) -> Result<T> {
-        let deadline = match (attempt(), patience) {
-            (Err(Errno::EAGAIN), Patience::Until(deadline)) => Some(deadline),
-            (Err(Errno::EAGAIN), Patience::Forever) => None,
-            (result, _) => return result,
-        };
-        let mut places = Vec::new();
-        self.protocol.notifiers(&mut |notifier| {
-            if let Notifier::Queue(queue) = notifier {
-                places.push(queue.subscribe(interest, waiter(task.waker())));
-            }
-        });
-        // A queue says nothing of what happened before we joined it, but the host does. An attempt may cost a host
-        // call, so a socket with a handle makes another only if the kernel's own part of it has become ready.
-        let mut watched = self.watched(interest);
-        if !watched.is_empty() && !self.protocol.readiness(task).intersects(interest | Events::ALWAYS) {
-            park(task, deadline, &mut watched)?;
-        }
-        loop {
-            match attempt() {
-                // A handle may have appeared since the last round.
-                Err(Errno::EAGAIN) => park(task, deadline, &mut self.watched(interest))?,
-                result => return result,
-            }
-        }
-    }
-
-    fn watched(&self, interest: Events) -> Vec<Watched> {
-        let mut watched = Vec::new();
-        self.protocol.notifiers(&mut |notifier| {
-            if let Notifier::Host(handle) = notifier {
-                watched.push(Watched::new(handle, interest));
-            }
-        });
-        watched
-    }
-
     /// Whether it carries bytes with no boundaries between them.
     pub fn is_byte_stream(&self) -> bool {
         self.kind == net::SOCK_STREAM
@@ -79,7 +18,7 @@ impl Socket {
     pub fn send(&self, task: &Task, source: &mut Source<'_>, message: &mut Outgoing, patience: Patience) -> SysResult {
         let sends_all = self.is_byte_stream() && !matches!(patience, Patience::None);
         let mut done = 0;
-        let result = self.persist(task, Events::WRITABLE, patience, || {
+        let result = persist(self, Subscriber::Thread, task, Events::WRITABLE, patience, || {
             loop {
                 let count = self.protocol.send(task, source, message)?;
                 done += count;
@@ -112,9 +51,10 @@ impl Socket {
             _ => sink.remaining().min(self.options.size(net::SO_RCVLOWAT)),
         };
         let mut attempt = |wants_sender| self.protocol.receive(task, sink, flags, wants_sender);
-        let mut incoming = self.persist(task, Events::READABLE, patience, || attempt(wants_sender))?;
+        let mut incoming =
+            persist(self, Subscriber::Thread, task, Events::READABLE, patience, || attempt(wants_sender))?;
         while (1..wanted).contains(&incoming.length) && incoming.files.is_empty() {
-            let more = self.persist(task, Events::READABLE, patience, || match self.as_unix() {
+            let more = persist(self, Subscriber::Thread, task, Events::READABLE, patience, || match self.as_unix() {
                 // The bytes of one sender must not pass under the credentials of another.
                 Some(unix) if unix.next_sender_differs(&incoming.controls)? => Ok(Incoming::default()),
                 _ => attempt(false),
@@ -131,13 +71,4 @@ impl Socket {
         }
         Ok(incoming)
     }
-}
-
-fn park(task: &Task, deadline: Option<Deadline>, watched: &mut [Watched]) -> Result<()> {
-    task.park(deadline, watched).map_err(|error| match error {
-        Errno::ETIMEDOUT => Errno::EAGAIN,
-        // `SA_RESTART` does not apply to a call with a time limit.
-        _ if deadline.is_some() => Errno::ERESTARTNOHAND,
-        _ => error,
-    })
 }

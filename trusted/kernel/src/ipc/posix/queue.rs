@@ -11,7 +11,6 @@ use crate::ipc::sleeper::{Sleeper, Wakeups};
 use crate::prelude::*;
 use crate::process::Process;
 use crate::signal::Signal;
-use crate::time::Deadline;
 use crate::wait::WaitQueue;
 
 /// One message.
@@ -176,17 +175,6 @@ impl Registration {
             info.fields[1] = value;
             // The message is sent even if the process has too many signals queued to hear of it.
             let _ = self.process.send(sender.kernel, info);
-        }
-    }
-}
-
-impl Patience {
-    /// When a wait gives up, or `EAGAIN` if it may not start.
-    fn deadline(self) -> Result<Option<Deadline>> {
-        match self {
-            Self::None => Err(Errno::EAGAIN),
-            Self::Until(deadline) => Ok(Some(deadline)),
-            Self::Forever => Ok(None),
         }
     }
 }
