@@ -197,9 +197,19 @@ impl Task {
             let body: ThreadBody = Box::new(move |cpu| run(Task::new(start, cpu, tenancy)));
             self.memory.spawn(runner, body)
         } else {
-            self.memory.fork(runner, start.process.limits.clone(), |memory| {
-                start.publish(memory);
-                move |cpu, tenancy| run(Task::new(start, cpu, tenancy))
+            // A fork that fails drops its closures while the memory is locked, which is no place to close files. So they
+            // only share the child's state, and then it is dropped here.
+            let (limits, parcel) = (start.process.limits.clone(), Arc::new(Mutex::new(Some(start))));
+            self.memory.fork(runner, limits, |memory| {
+                let parcel = parcel.clone();
+                parcel.lock().iter().for_each(|start| start.publish(memory));
+                move |cpu, tenancy| {
+                    let start = parcel.lock().take();
+                    drop(parcel);
+                    if let Some(start) = start {
+                        run(Task::new(start, cpu, tenancy));
+                    }
+                }
             })?;
             let _ = store_parent_tid();
             Ok(())

@@ -1,9 +1,13 @@
 //! Threads, futexes and new programs, through the task loop.
 
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
 use super::executable::{BASE, DATA};
 use super::prelude::*;
+use crate::file::{File, OpenFile, anonymous_metadata};
+use crate::memory::Memory;
+use crate::process::CloneRequest;
 
 #[test]
 fn the_first_process_gives_the_application_its_status() {
@@ -76,4 +80,32 @@ fn exec_after_vfork_leaves_the_parent_its_memory() {
         });
         assert_eq!((guest.load::<u32>(word), guest.wait(child)), (1, 3 << 8));
     });
+}
+
+#[test]
+fn a_failed_fork_closes_the_childs_files_with_the_memory_unlocked() {
+    struct Probe(Arc<Memory>, Arc<AtomicUsize>);
+
+    impl File for Probe {
+        fn stat(&self, _: &Task) -> Result<cloister_abi::Metadata> {
+            Ok(anonymous_metadata())
+        }
+
+        fn descriptor_closed(&self, _: usize) {
+            // This never returns if the memory is locked.
+            self.0.sizes();
+            self.1.fetch_add(1, SeqCst);
+        }
+    }
+
+    let application = Application::new(false);
+    application.mock.refuses_forks.store(true, SeqCst);
+    let outcome = application.with_task(|task| {
+        let closes = Arc::<AtomicUsize>::default();
+        task.install(OpenFile::new(Probe(Arc::clone(&task.memory), closes.clone()), O_RDONLY), false).unwrap();
+        task.deliver_signals(None);
+        assert_eq!(task.spawn(&CloneRequest::default(), |_| Ok(())), Err(Errno::EAGAIN));
+        assert_eq!(closes.load(SeqCst), 1);
+    });
+    assert_eq!(outcome, Ok(0));
 }

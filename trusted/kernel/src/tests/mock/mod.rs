@@ -7,7 +7,7 @@ mod space;
 
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::thread;
 
 use cloister_hostcall::Host;
@@ -34,6 +34,8 @@ pub struct Mock {
     random: Mutex<fastrand::Rng>,
     /// How many address spaces have been made.
     pub spaces: AtomicUsize,
+    /// Whether forks fail at their last step, as when the host has too many processes.
+    pub refuses_forks: AtomicBool,
 }
 
 impl Mock {
@@ -48,6 +50,7 @@ impl Mock {
             next_thread: AtomicU32::new(0),
             random: Mutex::new(fastrand::Rng::with_seed(0)),
             spaces: AtomicUsize::new(0),
+            refuses_forks: AtomicBool::new(false),
         }));
         mock.this.call_once(|| mock)
     }
