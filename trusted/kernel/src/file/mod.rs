@@ -15,7 +15,7 @@ pub use buffer::{IoVec, MAX_COUNT, Sink, Source};
 use cloister_abi::Metadata;
 use cloister_hostcall::Handle;
 pub use open::OpenFile;
-pub use owner::Owner;
+pub use owner::{Owner, Sender};
 pub use table::{Fd, FdTable};
 pub use transfer::{Options, Transfer};
 pub use waiting::{Patience, persist};

@@ -70,6 +70,11 @@ impl OpenFile {
         self.location.as_ref()
     }
 
+    /// A number that no other open file has, for as long as this one is open.
+    pub fn id(&self) -> usize {
+        core::ptr::from_ref(self).addr()
+    }
+
     /// The epoll sets that it has joined.
     pub fn memberships(&self) -> &Memberships {
         &self.memberships

@@ -44,7 +44,8 @@ impl Signaller {
     }
 }
 
-struct Sender {
+/// Sends a file's owner signals that name one of its descriptors.
+pub struct Sender {
     kernel: &'static Kernel,
     target: Arc<Mutex<Target>>,
     fd: Fd,
@@ -52,12 +53,22 @@ struct Sender {
 
 impl Listener for Sender {
     fn notify(&self, events: Events) {
-        let (kernel, Target { owner, chooser, signal }) = (self.kernel, *self.target.lock());
-        let (code, band) = if events.contains(Events::IN) {
-            (linux::POLL_IN, Events::READABLE)
+        if events.contains(Events::IN) {
+            self.send(linux::POLL_IN, Events::READABLE);
         } else {
-            (linux::POLL_OUT, Events::WRITABLE | Events::WRBAND)
-        };
+            self.send(linux::POLL_OUT, Events::WRITABLE | Events::WRBAND);
+        }
+    }
+}
+
+impl Sender {
+    /// Says that a lease is being broken, or that a folder has changed.
+    pub fn announce(&self) {
+        self.send(linux::POLL_MSG, Events::READABLE | Events::from_bits_retain(linux::POLLMSG));
+    }
+
+    fn send(&self, code: u32, band: Events) {
+        let (kernel, Target { owner, chooser, signal }) = (self.kernel, *self.target.lock());
         let info = signal
             .map_or(SigInfo::kernel(Signal::IO), |signal| SigInfo::poll(signal, code.cast_signed(), band, self.fd.0));
         let (processes, thread) = match owner {
@@ -100,6 +111,14 @@ impl OpenFile {
     /// Sets the signal that replaces a plain `SIGIO`.
     pub fn set_io_signal(&self, signal: Option<Signal>) {
         self.signaller.with(|settings| settings.target.lock().signal = signal);
+    }
+
+    /// The means to send signals that name `fd`. If the file has no owner, that becomes the caller's process.
+    pub fn claim_signals(&self, task: &Task, fd: Fd) -> Sender {
+        if let Owner::Thread(0) | Owner::Process(0) | Owner::Group(0) = self.owner() {
+            self.set_owner(task, Owner::Process(task.process.id));
+        }
+        Sender { kernel: task.kernel, target: self.signaller.with(|settings| settings.target.clone()), fd }
     }
 
     /// Turns `O_ASYNC` on or off. The signals name `fd`.

@@ -6,7 +6,7 @@ use core::ops::Range;
 use core::sync::atomic::AtomicBool;
 
 use super::OpenFile;
-use crate::fs::locks;
+use crate::fs::{locks, notify};
 use crate::prelude::*;
 
 /// A number that the program gave as a descriptor. It may not be open.
@@ -190,6 +190,7 @@ impl FdTable {
     fn release(&self, slots: impl IntoIterator<Item = Slot>) {
         for slot in slots {
             locks::descriptor_closed(&slot.file, self.id());
+            notify::signals::withdraw(&slot.file, Some(self.id()));
             slot.file.inner().descriptor_closed(self.id());
         }
     }

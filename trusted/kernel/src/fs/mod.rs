@@ -105,6 +105,7 @@ pub struct Vfs {
 /// What the kernel knows about files by their identity, whichever name or mount leads to them.
 #[derive(Default)]
 struct Tables {
+    leases: locks::leases::Leases,
     locks: locks::Locks,
     usage: usage::Usage,
     watches: notify::Watches,

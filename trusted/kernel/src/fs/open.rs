@@ -5,6 +5,7 @@ use cloister_boot::journal::{Manner, Purpose};
 
 use super::entry::Link;
 use super::folder::Folder;
+use super::locks::leases;
 use super::usage::{RUNNING, UNSEEN, Usage};
 use super::walk::{Last, Walk};
 use super::{Access, Entry, Follow, Hold, Jump, Location, Path, Target, notify};
@@ -219,6 +220,7 @@ fn open_node(task: &Task, location: &Location, flags: u32) -> Result<Box<dyn Fil
 fn finish(task: &Task, location: Location, file: Box<dyn File>, how: How) -> Result<Arc<OpenFile>> {
     let file = wrap(location, file, how.flags)?;
     let location = file.location().ok_or(Errno::EBADF)?;
+    leases::make_way(task, &file)?;
     location.entry.node.complete_open(location.at(task), &file)?;
     if how.has(linux::O_TRUNC) && location.entry.kind == FileKind::Regular {
         if file.writable() { super::resize(task, &file, 0) } else { location.truncate(task, 0) }?;
@@ -252,7 +254,8 @@ pub fn open_executable(task: &Task, folder: Fd, path: &[u8], at_flags: u32) -> R
         require(location.entry.kind == FileKind::Regular, Errno::EACCES)?;
         location.check(task, Access::EXECUTE)?;
         let file = open_node(task, &location, linux::O_RDONLY)?;
-        wrap(location, file, linux::O_RDONLY | RUNNING)
+        let file = wrap(location, file, linux::O_RDONLY | RUNNING)?;
+        leases::make_way(task, &file).map(|()| file)
     })
 }
 
@@ -260,6 +263,8 @@ pub fn open_executable(task: &Task, folder: Fd, path: &[u8], at_flags: u32) -> R
 pub(super) fn closed(file: &OpenFile) {
     let Some(location) = file.location().filter(|_| !file.is_path()) else { return };
     Usage::end(location, file.flags());
+    // That takes in any request that was made after another thread closed its descriptor.
+    notify::signals::withdraw(file, None);
     if file.flags() & UNSEEN == 0 {
         notify::happened(location, if file.writable() { linux::IN_CLOSE_WRITE } else { linux::IN_CLOSE_NOWRITE });
     }

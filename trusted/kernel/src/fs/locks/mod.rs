@@ -1,5 +1,7 @@
-//! POSIX record locks, open file description locks and `flock`. They hold among guests, and the host does not see them.
+//! POSIX record locks, open file description locks, `flock` and leases. They hold among guests, and the host does not
+//! see them.
 
+pub mod leases;
 mod table;
 
 pub(super) use table::Locks;
@@ -26,18 +28,25 @@ struct Flock {
 }
 const _: () = assert!(size_of::<Flock>() == size_of::<linux::flock>());
 
-const KINDS: [(u32, Mode); 3] =
-    [(linux::F_RDLCK, Mode::Shared), (linux::F_WRLCK, Mode::Exclusive), (linux::F_UNLCK, Mode::Unlocked)];
+impl Mode {
+    /// The mode that `F_RDLCK`, `F_WRLCK` or `F_UNLCK` stands for.
+    fn from_kind(kind: u32) -> Result<Self> {
+        [Self::Unlocked, Self::Shared, Self::Exclusive]
+            .into_iter()
+            .find(|mode| mode.kind() == kind)
+            .ok_or(Errno::EINVAL)
+    }
+
+    fn kind(self) -> u32 {
+        match self {
+            Self::Unlocked => linux::F_UNLCK,
+            Self::Shared => linux::F_RDLCK,
+            Self::Exclusive => linux::F_WRLCK,
+        }
+    }
+}
 
 impl Flock {
-    fn mode(&self) -> Result<Mode> {
-        KINDS.iter().find(|&&(kind, _)| kind == self.kind.into()).map(|&(_, mode)| mode).ok_or(Errno::EINVAL)
-    }
-
-    fn set_mode(&mut self, mode: Mode) {
-        self.kind = KINDS.iter().find(|kind| kind.1 == mode).and_then(|&(kind, _)| kind.try_into().ok()).unwrap_or(0);
-    }
-
     /// The first byte, and one past the last.
     fn range(&self, task: &Task, file: &OpenFile) -> Result<(u64, u64)> {
         let base = match self.whence.into() {
@@ -52,10 +61,6 @@ impl Flock {
         require(other <= FOREVER, Errno::EOVERFLOW)?;
         Ok(if self.length == 0 { (start, FOREVER) } else { (start.min(other), start.max(other)) })
     }
-}
-
-fn address(file: &OpenFile) -> usize {
-    core::ptr::from_ref(file).addr()
 }
 
 /// The table that records a file's locks, and the file's identity in it.
@@ -93,7 +98,7 @@ fn release(file: &OpenFile, chosen: impl Fn(&Lock) -> bool) {
 pub fn fcntl(task: &Task, file: &Arc<OpenFile>, command: u32, argument: usize) -> SysResult {
     let pointer = UserPtr::<Flock>::new(argument);
     let mut flock = task.memory.read(pointer)?;
-    let ((start, end), mode) = (flock.range(task, file)?, flock.mode()?);
+    let ((start, end), mode) = (flock.range(task, file)?, Mode::from_kind(flock.kind.into())?);
     let asks = matches!(command, linux::F_GETLK | linux::F_OFD_GETLK);
     match mode {
         Mode::Unlocked => require(!asks, Errno::EINVAL)?,
@@ -104,15 +109,15 @@ pub fn fcntl(task: &Task, file: &Arc<OpenFile>, command: u32, argument: usize) -
         (Owner::Table(task.files().id()), task.process.id.cast_signed())
     } else {
         require(flock.process == 0, Errno::EINVAL)?;
-        (Owner::File(address(file)), -1)
+        (Owner::File(file.id()), -1)
     };
-    let request = Lock { owner, mode, start, end, process, through: address(file) };
+    let request = Lock { owner, mode, start, end, process, through: file.id() };
     if !asks {
         return set(task, file, request, matches!(command, linux::F_SETLKW | linux::F_OFD_SETLKW));
     }
     let Home(locks, id) = Home::of(task, file)?;
     let blocker = locks.blocker(id, &request);
-    flock.set_mode(blocker.map_or(Mode::Unlocked, |lock| lock.mode));
+    flock.kind = blocker.map_or(Mode::Unlocked, |lock| lock.mode).kind().try_into().unwrap_or(0);
     if let Some(Lock { start, end, process, .. }) = blocker {
         let length = if end == FOREVER { 0 } else { end - start };
         flock = Flock { whence: 0, start: start.cast_signed(), length: length.cast_signed(), process, ..flock };
@@ -130,7 +135,7 @@ pub fn flock(task: &Task, file: &OpenFile, operation: u32) -> SysResult {
         _ => return Err(Errno::EINVAL),
     };
     require(mode == Mode::Unlocked || file.readable() || file.writable(), Errno::EBADF)?;
-    let (through, process) = (address(file), task.process.id.cast_signed());
+    let (through, process) = (file.id(), task.process.id.cast_signed());
     let request = Lock { owner: Owner::Whole(through), mode, start: 0, end: FOREVER, process, through };
     match set(task, file, request, false) {
         Err(Errno::EAGAIN) => {
@@ -150,6 +155,7 @@ pub fn descriptor_closed(file: &OpenFile, owner: usize) {
 /// Ends all that the VFS records about an open file, at its last close.
 pub fn file_closed(file: &OpenFile) {
     // That takes in any POSIX lock that was granted after another thread closed its descriptor.
-    release(file, |lock| lock.through == address(file));
+    release(file, |lock| lock.through == file.id());
+    leases::file_closed(file);
     super::open::closed(file);
 }

@@ -21,15 +21,15 @@ pub enum Owner {
     Whole(usize),
 }
 
-/// What a lock allows others.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What a lock allows others, from the weakest to the strongest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Mode {
+    /// Anything: it is a request to unlock.
+    Unlocked,
     /// Shared locks.
     Shared,
     /// Nothing.
     Exclusive,
-    /// Anything: it is a request to unlock.
-    Unlocked,
 }
 
 /// A lock, or a request for one.

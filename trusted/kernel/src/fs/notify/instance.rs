@@ -3,7 +3,7 @@
 use cloister_abi::Metadata;
 use cloister_abi::linux::ioctl::FIONREAD;
 
-use super::{Event, Watch, Watches};
+use super::{Event, Watch, Watchers, Watches};
 use crate::file::{File, Notifier, OpenFile, Sink, Transfer, anonymous_metadata};
 use crate::fs::{Access, FileId, Location, regular};
 use crate::prelude::*;
@@ -86,7 +86,7 @@ impl Inotify {
     pub fn add(&self, task: &Task, file: &Location, mask: u32) -> Result<i32> {
         require(mask & linux::IN_ONLYDIR == 0 || file.entry.is_folder(), Errno::ENOTDIR)?;
         file.check(task, Access::READ)?;
-        self.watches.change(file.entry.id, |watches| {
+        self.watches.change(file.entry.id, |Watchers { watches, .. }| {
             if let Some(watch) = watches.iter_mut().find(|watch| self.owns(watch)) {
                 require(mask & linux::IN_MASK_CREATE == 0, Errno::EEXIST)?;
                 watch.mask = mask | if mask & linux::IN_MASK_ADD != 0 { watch.mask } else { 0 };
@@ -105,7 +105,7 @@ impl Inotify {
     /// Ends a watch.
     pub fn remove(&self, number: i32) -> Result<()> {
         let file = *self.queue.state.lock().watched.get(&number).ok_or(Errno::EINVAL)?;
-        self.watches.change(file, |watches| {
+        self.watches.change(file, |Watchers { watches, .. }| {
             let index = watches.iter().position(|watch| self.owns(watch) && watch.number == number);
             watches.remove(index.ok_or(Errno::EINVAL)?);
             self.queue.end_watch(number);
@@ -118,7 +118,7 @@ impl Drop for Inotify {
     fn drop(&mut self) {
         let watched = core::mem::take(&mut self.queue.state.lock().watched);
         for file in watched.into_values() {
-            self.watches.change(file, |watches| watches.retain(|watch| !self.owns(watch)));
+            self.watches.change(file, |Watchers { watches, .. }| watches.retain(|watch| !self.owns(watch)));
         }
     }
 }

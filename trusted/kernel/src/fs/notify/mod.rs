@@ -1,8 +1,10 @@
-//! Telling `inotify` instances of the changes that guests make. Changes from outside are not reported.
+//! Telling `inotify` instances and users of `F_NOTIFY` of the changes that guests make. Changes from outside are not
+//! reported.
 //!
-//! `Watches::files` is taken before an instance's queue.
+//! `Watches::files` is taken before an instance's queue and the locks of processes.
 
 mod instance;
+pub mod signals;
 
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicU32};
@@ -14,6 +16,9 @@ pub use instance::{Inotify, MAX_EVENTS, MAX_WATCHES};
 use super::{FileId, Location};
 use crate::prelude::*;
 
+/// A rename that stays in its folder. `inotify` has no such event.
+const RENAMED_WITHIN: u32 = 0x1000_0000;
+
 /// One instance's interest in one file.
 struct Watch {
     queue: Arc<Queue>,
@@ -21,12 +26,19 @@ struct Watch {
     mask: u32,
 }
 
+/// Those who are interested in one file.
+#[derive(Default)]
+struct Watchers {
+    watches: Vec<Watch>,
+    requests: Vec<signals::Request>,
+}
+
 /// All the application's watches.
 #[derive(Default)]
 pub(super) struct Watches {
     /// Whether there are any. Most applications have none, and then a change costs one load here.
     any: AtomicBool,
-    files: Mutex<BTreeMap<FileId, Vec<Watch>>>,
+    files: Mutex<BTreeMap<FileId, Watchers>>,
     last_cookie: AtomicU32,
 }
 
@@ -46,20 +58,21 @@ impl Watches {
         Some(&location.mount.tables.watches).filter(|watches| watches.any.load(Relaxed))
     }
 
-    /// Calls `change` with the watches on `file`.
-    fn change<T>(&self, file: FileId, change: impl FnOnce(&mut Vec<Watch>) -> T) -> T {
+    /// Calls `change` with the watchers of `file`.
+    fn change<T>(&self, file: FileId, change: impl FnOnce(&mut Watchers) -> T) -> T {
         let mut files = self.files.lock();
-        let mut watches = files.remove(&file).unwrap_or_default();
-        let result = change(&mut watches);
-        if !watches.is_empty() {
-            files.insert(file, watches);
+        let mut watchers = files.remove(&file).unwrap_or_default();
+        let result = change(&mut watchers);
+        if !(watchers.watches.is_empty() && watchers.requests.is_empty()) {
+            files.insert(file, watchers);
         }
         self.any.store(!files.is_empty(), Relaxed);
         result
     }
 
     fn send(&self, file: FileId, event: Event<'_>) {
-        self.change(file, |watches| {
+        self.change(file, |Watchers { watches, requests }| {
+            requests.retain(|request| request.hear(event.mask));
             watches.retain(|watch| {
                 let excluded = event.unlinked && watch.mask & linux::IN_EXCL_UNLINK != 0;
                 let wanted = watch.mask & event.mask & linux::IN_ALL_EVENTS != 0 && !excluded;
@@ -129,6 +142,9 @@ pub(super) fn removed(folder: &Location, name: &[u8], file: &Location, before: &
 /// Reports a rename.
 pub(super) fn moved(from: (&Location, &[u8]), to: (&Location, &[u8]), file: &Location) {
     let Some(watches) = Watches::of(file) else { return };
+    if from.0.entry.id == to.0.entry.id {
+        watches.send(from.0.entry.id, Event { mask: RENAMED_WITHIN, ..Event::default() });
+    }
     let cookie = watches.last_cookie.fetch_add(1, Relaxed).wrapping_add(1);
     for ((folder, name), event) in [(from, linux::IN_MOVED_FROM), (to, linux::IN_MOVED_TO)] {
         watches

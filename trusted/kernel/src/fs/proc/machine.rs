@@ -5,6 +5,7 @@ use cloister_hostcall::system::Clock;
 
 use super::Content::{Folder, Link, Processors, Text};
 use super::{Row, Subject, line};
+use crate::fs::locks::leases;
 use crate::fs::{Jump, notify};
 use crate::ipc::{Kind, messages, posix, segments, semaphores};
 use crate::kernel::{RELEASE, VERSION};
@@ -58,6 +59,7 @@ const FS: &[Row] = &[
     ("aio-max-nr", Text(|_, _| line(crate::aio::MOST_REQUESTS))),
     ("file-max", Text(|_, _| line(i64::MAX))),
     ("inotify", Folder(INOTIFY)),
+    ("lease-break-time", Text(|_, _| line(leases::BREAK_TIME.as_secs()))),
     ("mqueue", Folder(MQUEUE)),
     ("nr_open", Text(|_, _| line(MAX_DESCRIPTORS))),
     ("pipe-max-size", Text(|_, _| line(crate::stream::MAX_PIPE_CAPACITY))),

@@ -4,7 +4,8 @@ use cloister_abi::FileKind;
 use cloister_abi::linux::ioctl;
 
 use crate::file::{Fd, OpenFile, Owner};
-use crate::fs::{locks, seals};
+use crate::fs::locks::{self, leases};
+use crate::fs::{notify, seals};
 use crate::prelude::*;
 use crate::signal::Signal;
 use crate::stream::{self, EventCounter, PipeEnd};
@@ -65,6 +66,9 @@ pub fn sys_fcntl(task: &Task, fd: Fd, command: u32, argument: usize) -> SysResul
         | linux::F_OFD_GETLK
         | linux::F_OFD_SETLK
         | linux::F_OFD_SETLKW => locks::fcntl(task, &file, command, argument),
+        linux::F_GETLEASE => Ok(leases::get(task, &file)),
+        linux::F_SETLEASE => leases::set(task, fd, &file, number).map(|()| 0),
+        linux::F_NOTIFY => notify::signals::request(task, fd, &file, number).map(|()| 0),
         linux::F_ADD_SEALS | linux::F_GET_SEALS => seals::fcntl(task, &file, command, argument),
         linux::F_GETPIPE_SZ => Ok(file.downcast::<PipeEnd>().ok_or(Errno::EBADF)?.capacity()),
         linux::F_SETPIPE_SZ => file.downcast::<PipeEnd>().ok_or(Errno::EBADF)?.set_capacity(task, number),

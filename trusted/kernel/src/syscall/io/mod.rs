@@ -34,7 +34,7 @@ syscall_table! {
     __NR_dup => full(sys_dup),
     __NR_dup2 => full(sys_dup2),
     __NR_dup3 => full(sys_dup3),
-    __NR_fcntl => partial(sys_fcntl, "No leases or F_NOTIFY. O_ASYNC sends no signals for the host's streams."),
+    __NR_fcntl => partial(sys_fcntl, "Leases and F_NOTIFY see only the application. O_ASYNC sends no signals for the host's streams."),
     __NR_ioctl => partial(sys_ioctl, "Only the general requests and those of terminals."),
     __NR_pipe => full(sys_pipe),
     __NR_pipe2 => full(sys_pipe2),
