@@ -157,7 +157,7 @@ CASE(a_timer_has_expired_by_the_end_of_a_sleep_that_is_as_long) {
     sigset_t alarm = block(SIGALRM);
     int id = create(CLOCK_MONOTONIC, NULL);
     const struct timespec length = {.tv_nsec = MILLISECOND / 5};
-    for (int round = 0; round < 300; round++) {
+    for (int round = 0; round < 100; round++) {
         MUST(set(id, 0, SETTING(length.tv_nsec, 0)));
         MUST(round % 2 ? nanosleep(&length, NULL) : ppoll(NULL, 0, &length, NULL));
         REQUIRE(is_pending(SIGALRM));

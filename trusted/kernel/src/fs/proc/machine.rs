@@ -57,9 +57,11 @@ const INOTIFY: &[Row] = &[
 
 const FS: &[Row] = &[
     ("aio-max-nr", Text(|_, _| line(crate::aio::MOST_REQUESTS))),
+    ("dir-notify-enable", Text(|_, _| line(1))),
     ("file-max", Text(|_, _| line(i64::MAX))),
     ("inotify", Folder(INOTIFY)),
     ("lease-break-time", Text(|_, _| line(leases::BREAK_TIME.as_secs()))),
+    ("leases-enable", Text(|_, _| line(1))),
     ("mqueue", Folder(MQUEUE)),
     ("nr_open", Text(|_, _| line(MAX_DESCRIPTORS))),
     ("pipe-max-size", Text(|_, _| line(crate::stream::MAX_PIPE_CAPACITY))),
