@@ -17,6 +17,7 @@ cloister_tests::suite![
     signals_end_a_program_that_has_no_handler,
     nothing_outlives_the_first_process,
     nothing_outlives_a_killed_command,
+    the_loss_of_the_broker_ends_the_application,
     the_measure_of_leaks_sees_each_kind,
     ten_thousand_children_leak_nothing,
 ];
@@ -104,6 +105,17 @@ fn nothing_outlives_a_killed_command() -> Result<()> {
     let (running, processes) = start_stubborn_family(&scratch)?;
     running.signal(Signal::KILL)?;
     eventually(|| processes.have_ended())
+}
+
+fn the_loss_of_the_broker_ends_the_application() -> Result<()> {
+    let scratch = Scratch::new()?;
+    let running = start_perl(CLOISTER, &scratch, r#"utime 0, 0, "." or die; print "ready\n"; sleep"#)?;
+    let is_broker = |pid: &Pid| {
+        std::fs::read(format!("/proc/{}/comm", pid.as_raw_pid())).is_ok_and(|name| name == b"cloister-broker\n")
+    };
+    let broker = family(running.pid())?.into_iter().find(is_broker).context("no broker is running")?;
+    rustix::process::kill_process(broker, Signal::KILL)?;
+    running.finish()?.exits(125)?.complains("the broker's host process was lost").map(drop)
 }
 
 /// Runs `rounds` of a workload after a few to warm it up, and passes `judge` the footprint before and after.

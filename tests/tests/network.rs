@@ -176,7 +176,10 @@ fn a_host_server_is_out_of_reach_until_it_is_granted() -> Result<()> {
         run(flags, "call 127.0.0.4 2041")?.prints("hello\n")?;
     }
     run("--connect 127.0.0.4:2041", "call ::ffff:127.0.0.4 2041")?.prints("hello\n")?;
-    run("--connect [::1]:2041", "call ::1 2041")?.prints("hello\n")?;
+    for flags in ["--connect [::1]:2041", "--connect [::/127]:2041"] {
+        run(flags, "call ::1 2041")?.prints("hello\n")?;
+    }
+    run("--connect [::2/127]:2041 --connect 127.0.0.0/8:2041", "call ::1 2041")?.prints("ECONNREFUSED\n")?;
     for flags in ["", "--listen 2041", "--connect 127.0.0.4:2042", "--connect 127.0.0.0/30:2041"] {
         run(flags, "call 127.0.0.4 2041")?.prints("ECONNREFUSED\n")?.complains("add --connect 127.0.0.4:2041\n")?;
     }

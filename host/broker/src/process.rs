@@ -26,6 +26,8 @@ const CAPABILITIES: CapabilitySet = CapabilitySet::CHOWN
 
 /// A broker that has started. It ends when this is dropped or the launcher dies, whatever it is doing.
 pub struct Running {
+    /// Its process, which is the launcher's child.
+    pub process: Pid,
     _lifeline: PipeWriter,
 }
 
@@ -37,18 +39,20 @@ impl Broker {
     pub unsafe fn start(self, keeper: Pid) -> io::Result<Running> {
         let (watched, lifeline) = io::pipe()?;
         // SAFETY: with no other thread, the child finds no lock held and nothing half made.
-        match unsafe { libc::fork() } {
-            -1 => Err(io::Error::last_os_error()),
-            0 => {
-                drop(lifeline);
-                let served = shed_privileges().and_then(|()| self.serve(keeper, &watched));
-                if let Err(error) = &served {
-                    eprintln!("cloister: the broker cannot go on: {error}; check `ulimit -a`");
-                }
-                cloister_linux::raw::exit_process(if served.is_ok() { 0 } else { STATUS_FAILED })
-            }
-            _ => Ok(Running { _lifeline: lifeline }),
+        let child = unsafe { libc::fork() };
+        if child < 0 {
+            return Err(io::Error::last_os_error());
         }
+        if let Some(process) = Pid::from_raw(child) {
+            return Ok(Running { process, _lifeline: lifeline });
+        }
+        drop(lifeline);
+        let _ = rustix::thread::set_name(c"cloister-broker");
+        let served = shed_privileges().and_then(|()| self.serve(keeper, &watched));
+        if let Err(error) = &served {
+            eprintln!("cloister: the broker cannot go on: {error}; check `ulimit -a`");
+        }
+        cloister_linux::raw::exit_process(if served.is_ok() { 0 } else { STATUS_FAILED })
     }
 
     /// Gives each lane a thread at its first request, until `lifeline` is cut.
@@ -58,19 +62,23 @@ impl Broker {
             files.use_namespace_of(keeper);
         }
         let service = Arc::new(Service { files, network, threads: Threads::new(keeper) });
-        while let Some(index) = next_in_use(&idle, lifeline)? {
+        while let Some((index, events)) = next_news(&idle, lifeline)? {
             let (socket, service) = (idle.remove(index), service.clone());
-            thread::Builder::new().spawn(move || lane::serve(&socket, &service))?;
+            if !events.contains(PollFlags::HUP) {
+                thread::Builder::new().spawn(move || lane::serve(&socket, &service))?;
+            }
         }
         Ok(())
     }
 }
 
-fn next_in_use(lanes: &[OwnedFd], lifeline: &PipeReader) -> io::Result<Option<usize>> {
+/// Waits until something happens on one of `lanes`, or `lifeline` is cut.
+fn next_news(lanes: &[OwnedFd], lifeline: &PipeReader) -> io::Result<Option<(usize, PollFlags)>> {
     let mut sources = vec![PollFd::new(lifeline, PollFlags::IN)];
     sources.extend(lanes.iter().map(|lane| PollFd::new(lane, PollFlags::IN)));
     retry_on_intr(|| poll(&mut sources, None))?;
-    Ok(sources.iter().position(|source| !source.revents().is_empty()).and_then(|index| index.checked_sub(1)))
+    let first = sources.iter().map(PollFd::revents).enumerate().find(|(_, events)| !events.is_empty());
+    Ok(first.and_then(|(index, events)| Some((index.checked_sub(1)?, events))))
 }
 
 fn shed_privileges() -> io::Result<()> {

@@ -57,6 +57,11 @@ pub enum Error {
     /// The kernel's own process was killed.
     #[error("the kernel's host process was killed by signal {0}, which ended the application")]
     Killed(i32),
+    /// The broker's process failed or was killed.
+    #[error(
+        "the broker's host process was lost, which ended the application; if no one killed it, look in the system log"
+    )]
+    BrokerLost,
     /// The host refused a step.
     #[error("cannot {step}: {source}; check `ulimit -a` and `cloister doctor`")]
     Host {
@@ -78,6 +83,7 @@ impl Error {
             | Self::Lookup { .. }
             | Self::Unsupported { .. }
             | Self::Killed(_)
+            | Self::BrokerLost
             | Self::Host { .. } => STATUS_FAILED,
         }
     }

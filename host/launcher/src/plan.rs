@@ -158,7 +158,7 @@ impl Plan {
             broker::connect(&mut child, &mut boot, Default::default(), Vec::new()).step("prepare the broker")?;
         let supervisor = Supervisor::new(control, broker).step("take over signals")?;
         let kernel = child.start(image, &boot).step("start the kernel")?;
-        let status = supervisor.watch(kernel).step("wait for the kernel")?;
+        let status = supervisor.watch(kernel)?;
         let code = status.exit_status().and_then(|code| u8::try_from(code).ok());
         let status = code.ok_or_else(|| Error::Killed(status.terminating_signal().unwrap_or_default()))?;
         Ok(Ending { status, journal: journal::read(journal) })

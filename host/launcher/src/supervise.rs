@@ -16,6 +16,8 @@ use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions, WaitOptions, WaitStatus};
 
+use crate::Error;
+use crate::error::Step;
 use crate::sys::{self, Signals};
 
 /// The launcher, while the application runs.
@@ -31,6 +33,8 @@ pub(crate) struct Supervisor {
     unstarted: Option<Broker>,
     /// The broker, from then until the kernel ends.
     running: Option<Running>,
+    /// Whether the broker failed or was killed, for which the application was ended.
+    has_lost_broker: bool,
 }
 
 impl Supervisor {
@@ -43,11 +47,24 @@ impl Supervisor {
         let look = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         let has_other_children = process::waitid(WaitId::All, look).is_ok();
         let (signals, control, unstarted) = (sys::signal_queue()?, Some(control), Some(broker));
-        Ok(Self { signals, control, has_other_children, stop_request: None, unstarted, running: None })
+        Ok(Self {
+            signals,
+            control,
+            has_other_children,
+            stop_request: None,
+            unstarted,
+            running: None,
+            has_lost_broker: false,
+        })
     }
 
     /// Returns how `kernel` ended, once the rest of the application has too.
-    pub fn watch(mut self, kernel: Pid) -> io::Result<WaitStatus> {
+    pub fn watch(mut self, kernel: Pid) -> Result<WaitStatus, Error> {
+        let status = self.serve(kernel).step("stay with the application")?;
+        if self.has_lost_broker { Err(Error::BrokerLost) } else { Ok(status) }
+    }
+
+    fn serve(&mut self, kernel: Pid) -> io::Result<WaitStatus> {
         release_streams()?;
         let mut ending = None;
         loop {
@@ -66,7 +83,7 @@ impl Supervisor {
                 }
             }
             let has_stopped = self.read_reports();
-            let has_children = reap(kernel, &mut ending)?;
+            let has_children = self.reap(kernel, &mut ending)?;
             match ending {
                 Some(status) if !has_children || (self.has_other_children && self.control.is_none()) => {
                     return Ok(status);
@@ -98,6 +115,26 @@ impl Supervisor {
             self.running = Some(unsafe { broker.start(kernel) }?);
         }
         Ok(())
+    }
+
+    /// Collects the children that have ended, notes `kernel`'s status, and returns whether any are left.
+    fn reap(&mut self, kernel: Pid, ending: &mut Option<WaitStatus>) -> io::Result<bool> {
+        let broker = self.running.as_ref().map(|broker| broker.process);
+        loop {
+            match process::wait(WaitOptions::NOHANG) {
+                Ok(Some((pid, status))) if pid == kernel => *ending = ending.or(Some(status)),
+                Ok(Some((pid, status)))
+                    if Some(pid) == broker && status.exit_status() != Some(0) && ending.is_none() =>
+                {
+                    self.has_lost_broker = true;
+                    process::kill_process(kernel, Signal::KILL)?;
+                }
+                Ok(Some(_)) => {}
+                Ok(None) => return Ok(true),
+                Err(Errno::CHILD) => return Ok(false),
+                Err(errno) => return Err(errno.into()),
+            }
+        }
     }
 
     /// The number and `si_code` of a signal that is waiting.
@@ -159,19 +196,6 @@ fn notice(signal: i32, code: i32) -> Option<Notice> {
         _ => false,
     };
     u8::try_from(signal).ok().map(if is_for_the_group { Notice::TerminalSignal } else { Notice::Signal })
-}
-
-/// Collects the children that have ended, notes `kernel`'s status, and returns whether any are left.
-fn reap(kernel: Pid, ending: &mut Option<WaitStatus>) -> io::Result<bool> {
-    loop {
-        match process::wait(WaitOptions::NOHANG) {
-            Ok(Some((pid, status))) if pid == kernel => *ending = ending.or(Some(status)),
-            Ok(Some(_)) => {}
-            Ok(None) => return Ok(true),
-            Err(Errno::CHILD) => return Ok(false),
-            Err(errno) => return Err(errno.into()),
-        }
-    }
 }
 
 /// Lets go of standard input and output, so that the other end of a pipe notices when the program closes them.

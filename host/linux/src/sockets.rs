@@ -10,6 +10,7 @@ use cloister_hostcall::sockets::{
     Adjustment, Attachment, Envelope, Fact, Family, Manner, Question, Received, STATISTICS_SIZE, Sockets, Transport,
 };
 use cloister_hostcall::{Handle, Reply, Untrusted};
+use rustix::fd::BorrowedFd;
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, Shutdown, SocketAddrAny, SocketFlags, SocketType};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -99,7 +100,7 @@ impl Sockets for LinuxHost {
         let fd = descriptor(socket);
         Untrusted::new(match question {
             Question::Local => net::getsockname(fd).map_err(errno).map(Some).and_then(typed).map(Fact::Address),
-            Question::Peer => net::getpeername(fd).map_err(errno).and_then(typed).map(Fact::Address),
+            Question::Peer => peer_of(fd).map(Fact::Address),
             Question::Option(option) => get(socket, option.number()).map(Fact::Number),
             Question::Error => get(socket, (abi::SOL_SOCKET, abi::SO_ERROR)).map(Fact::Number),
             // SAFETY: the request stores an `int`.
@@ -118,6 +119,10 @@ fn gatekeeper() -> Option<&'static Client> {
     client::get().ok().filter(|client| !client.link.direct_network)
 }
 
+fn peer_of(socket: BorrowedFd<'_>) -> Result<SocketAddr, Errno> {
+    net::getpeername(socket).map_err(errno).and_then(typed)
+}
+
 fn send_to(
     socket: Handle,
     bytes: &[u8],
@@ -126,10 +131,11 @@ fn send_to(
     envelope: Envelope,
 ) -> Result<usize, Errno> {
     let fd = descriptor(socket);
-    let is_connected = || net::getpeername(fd).map_err(errno).and_then(typed) == Ok(peer);
     match gatekeeper() {
         None => datagram::send(fd, bytes, flags.bits(), peer, envelope),
-        Some(_) if envelope == Envelope::default() && is_connected() => net::send(fd, bytes, flags).map_err(errno),
+        Some(_) if envelope == Envelope::default() && peer_of(fd) == Ok(peer) => {
+            net::send(fd, bytes, flags).map_err(errno)
+        }
         Some(client) => {
             let request = SocketRequest::Send { to: peer.into(), envelope };
             client.ask_about_socket(socket, request, bytes).map(|()| bytes.len())
@@ -143,6 +149,7 @@ fn receive_from(socket: Handle, buffer: &mut [u8], manner: Manner) -> Result<Rec
     if let Some(client) = gatekeeper().filter(|client| !client.grants.listen.is_empty())
         && let Some((caller, _)) = datagram::receive(fd, &mut [], abi::MSG_PEEK)?.origin
         && !client.grants.may_connect(caller)
+        && peer_of(fd).is_err()
     {
         client.ask_about_socket(socket, SocketRequest::Witness, &[])?;
     }

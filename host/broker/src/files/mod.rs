@@ -146,6 +146,7 @@ impl Files {
 
     /// What this gives has no ticket and is on none of the kernel's mounts, so it can be read and no more.
     pub fn open_trusted(&self, path: &[u8]) -> Result<Opened, Errno> {
-        trusted::open(&self.trusted, path).map(|(file, metadata)| Opened { file: file.into(), metadata, ticket: None })
+        let (file, metadata) = trusted::open(&self.trusted, &self.layout, path)?;
+        Ok(Opened { file: file.into(), metadata, ticket: None })
     }
 }

@@ -205,12 +205,21 @@ fn a_trusted_folder_gives_only_its_regular_files_to_read() {
     let broker = Fixture::new(&[]);
     symlink("../home", broker.path("signed/link")).unwrap();
     let open = |path: &str| broker.ask_on(0, &Request::OpenTrusted(path.as_bytes()), &[]);
-    let file = fs::File::from(open("/opt/lib").unwrap().file.unwrap());
+    let file = fs::File::from(open("/signed/lib").unwrap().file.unwrap());
     assert_eq!(read_to_string(&file).unwrap(), "signed/lib");
     for request in changes(ATTACHED[0].into()) {
         assert_eq!(broker.ask_on(0, &request, &[file.as_fd()]).err(), Some(Errno::EPERM));
     }
-    let errors =
-        ["/opt", "/opt/../home/secret", "/opt/link/secret", "/optlib", "lib"].map(|path| open(path).err().unwrap());
+    let errors = ["/signed", "/signed/../home/secret", "/signed/link/secret", "/signedlib", "lib"]
+        .map(|path| open(path).err().unwrap());
     assert_eq!(errors, [Errno::EINVAL, Errno::EINVAL, Errno::ELOOP, Errno::ENOENT, Errno::ENOENT]);
+}
+
+#[test]
+fn what_another_entry_hides_of_a_trusted_folder_stays_hidden() {
+    for (grants, error) in [(&[][..], None), (&[("signed/lib", false)], Some(Errno::ENOENT))] {
+        for path in ["/signed/lib", "//signed/./lib/."] {
+            assert_eq!(Fixture::new(grants).ask(Request::OpenTrusted(path.as_bytes())).err(), error, "{path}");
+        }
+    }
 }

@@ -89,7 +89,7 @@ fn damaged_requests_get_replies_and_change_only_what_is_writable() {
             let others = vec![
                 Request::Stat(place),
                 Request::Open(place, O_PATH, 0),
-                Request::OpenTrusted(b"/opt/lib"),
+                Request::OpenTrusted(b"/signed/lib"),
                 Request::Inspect(place, Detail::AttributeNames, random.usize(..)),
                 Request::Change(place, Change::SetAttribute { name: b"user.a", value: b"b", flags: 0 }),
                 Request::Rename(place, at(broker.grants[0], "file"), random.u32(..4)),

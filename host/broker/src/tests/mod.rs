@@ -65,7 +65,8 @@ impl Fixture {
             content: Content::Host { folder: Handle(0), file: None, writable },
         };
         let tree: Vec<_> = grants.iter().map(entry).collect();
-        let trusted = vec![Trusted { guest: "/opt".into(), host: top.path().canonicalize().unwrap().join("signed") }];
+        let trusted =
+            vec![Trusted { guest: "/signed".into(), host: top.path().canonicalize().unwrap().join("signed") }];
         let (mut broker, lanes) = Broker::new(mode, &tree, trusted, network).unwrap();
         let keep = |(&(path, writable), entry): (&(&str, bool), &Entry)| {
             let host = top.path().join(path);

@@ -164,3 +164,11 @@ fn a_socket_that_only_calls_out_hears_only_granted_peers() {
         }
     }
 }
+
+#[test]
+fn the_filter_holds_a_hundred_peers_and_refuses_too_many() {
+    for (count, error) in [(100, None), (2000, Some(Errno::ENOBUFS))] {
+        let peers: Vec<_> = (1..=count).map(|port| range("::1", 128, port)).collect();
+        assert_eq!(with_grants(&[], &peers).datagram_socket(Family::V4).err(), error);
+    }
+}
