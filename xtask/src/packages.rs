@@ -18,6 +18,7 @@ pub const FOR_TESTS: &[Package] = &[
     ("make", "make"),
     ("perl", "/usr/bin/perl"),
     ("python3", "/usr/bin/python3"),
+    ("python3-jsonschema", "/usr/lib/python3/dist-packages/jsonschema"),
     ("sqlite3", "sqlite3"),
     ("strace", "strace"),
     ("xz-utils", "xz"),

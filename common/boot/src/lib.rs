@@ -61,18 +61,32 @@ pub struct Boot {
     pub network: network::Network,
     /// How the host calls reach the broker.
     pub broker: broker::Link,
+    /// What it may execute, if a manifest says.
+    pub code: Option<Code>,
     /// Whether to log every system call.
     pub trace: bool,
     /// When to patch system call sites.
     pub patching: Patching,
 }
 
+/// What a manifest lets an application execute. Its paths are absolute, and hold no link.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Code {
+    /// Whether anything but the unchanged pages of trusted files may be executed.
+    pub generate: bool,
+    /// The files that `execve` may start, and folders of them.
+    pub programs: Vec<Bytes>,
+    /// The host entries of the tree that count as trusted, because the manifest that trusts them is not signed yet.
+    pub unsigned: Vec<Bytes>,
+}
+
 /// When a file's system call sites are patched. Until then they trap.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Patching {
     /// Not at all.
     Never,
     /// Once its traps have cost as much as patching would.
+    #[default]
     WhenHot,
     /// As it is mapped.
     AtOnce,

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use cloister_boot::{Limits, Patching};
-use cloister_launcher::{Access, Error, Grant, Plan, Remedy, Request, Variable};
-use cloister_manifest::{parse_hostname, parse_memory};
+use cloister_launcher::{Access, Application, Ending, Error, Grant, Plan, Request, Variable};
+use cloister_manifest::{Signer, parse_hostname, parse_memory};
 
 const DIRECT_IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/direct.image"));
 
@@ -15,18 +15,41 @@ const AFTER_HELP: &str = "\
 The program can read the system folders, the current folder and the place where it is installed.
 It has a private /tmp, and can change nothing of the host's without --rw.
 Its processes can reach each other on loopback, and nothing else without --listen, --connect or --net.
+With --manifest it has only what that lists. Options add to an unsigned manifest, and never to a signed one.
 
 The exit status is the program's, or 128+N if signal N ended it, 125 if Cloister failed,
 126 if the program cannot start and 127 if it was not found.
 
 Examples:
   cloister run -- python3 app.py
-  cloister run --rw . --ro ~/data:/data --env CC=gcc -- make -j4";
+  cloister run --rw . --ro ~/data:/data --env CC=gcc -- make -j4
+  cloister run --manifest app.signed --signer publisher.pub";
+
+const USAGE: &str = "\
+cloister run [OPTIONS] [--] PROGRAM [ARG...]
+       cloister run [OPTIONS] --manifest FILE [--signer PUBLIC_KEY] [-- ARG...]";
 
 /// Run a program
 #[derive(Args)]
-#[command(after_help = AFTER_HELP, override_usage = "cloister run [OPTIONS] [--] PROGRAM [ARG...]")]
+#[command(after_help = AFTER_HELP, override_usage = USAGE)]
 pub struct Options {
+    /// Run the application that this manifest or signed file describes
+    #[arg(long, value_name = "FILE", conflicts_with = "rootfs")]
+    manifest: Option<PathBuf>,
+    /// Run the manifest only if this public key, or the one with this sha256:HEX fingerprint, signed it
+    #[arg(long, value_name = "PUBLIC_KEY", requires = "manifest")]
+    #[arg(value_parser = |text: &str| Signer::try_from(text.to_owned()))]
+    signer: Option<Signer>,
+    #[command(flatten)]
+    flags: Flags,
+    /// A path, or a name on PATH, and then the program's arguments
+    #[arg(value_name = "PROGRAM", required_unless_present = "manifest", trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+/// The options that shape an application.
+#[derive(Args)]
+pub struct Flags {
     #[command(flatten)]
     grants: Grants,
     #[command(flatten)]
@@ -70,51 +93,67 @@ pub struct Options {
     patch_at_once: bool,
     /// What to run the kernel on
     #[arg(long, env = "CLOISTER_PLATFORM", default_value = "direct", value_parser = Platform::parse)]
-    platform: Platform,
-    /// A path, or a name on PATH, and then the program's arguments
-    #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
-    command: Vec<OsString>,
+    pub platform: Platform,
+}
+
+impl Flags {
+    /// The request to run `program` with these options.
+    pub fn into_request(self, program: OsString, arguments: Vec<OsString>) -> Request {
+        Request {
+            program,
+            arguments,
+            grants: self.grants.0,
+            network: self.network.into(),
+            variables: self.variables,
+            root: self.rootfs,
+            memory_folders: self.tmpfs,
+            folder: self.workdir,
+            user: self.user,
+            hostname: self.hostname,
+            limits: Limits { memory: self.memory, threads: self.threads },
+            log_file: self.log_file,
+            trace: self.trace,
+            record: false,
+            patching: match (self.no_patch, self.patch_at_once) {
+                (true, _) => Patching::Never,
+                (false, true) => Patching::AtOnce,
+                (false, false) => Patching::WhenHot,
+            },
+        }
+    }
 }
 
 /// Runs the program, and returns the status to exit with.
-pub fn run(options: Options) -> Result<u8, Error> {
-    let mut command = options.command.into_iter();
-    let plan = Plan::new(Request {
-        program: command.next().unwrap_or_default(),
-        arguments: command.collect(),
-        grants: options.grants.0,
-        network: options.network.into(),
-        variables: options.variables,
-        root: options.rootfs,
-        memory_folders: options.tmpfs,
-        folder: options.workdir,
-        user: options.user,
-        hostname: options.hostname,
-        limits: Limits { memory: options.memory, threads: options.threads },
-        log_file: options.log_file,
-        trace: options.trace,
-        record: false,
-        patching: match (options.no_patch, options.patch_at_once) {
-            (true, _) => Patching::Never,
-            (false, true) => Patching::AtOnce,
-            (false, false) => Patching::WhenHot,
-        },
-    })?;
-    let ending = match options.platform {
-        Platform::Direct => plan.run(DIRECT_IMAGE)?,
+pub fn run(Options { manifest, signer, flags, mut command }: Options) -> Result<u8, Error> {
+    let platform = flags.platform;
+    let plan = match manifest {
+        Some(path) => {
+            let application = Application::open(&path, signer.as_ref())?;
+            Plan::for_application(application, flags.into_request(OsString::new(), command))?
+        }
+        None => Plan::new(flags.into_request(command.remove(0), command))?,
     };
+    let ending = platform.run(&plan)?;
     if ending.status != 0 {
-        plan.explain(&ending.journal, Remedy::Flags).into_iter().for_each(crate::say);
+        plan.explain(&ending.journal).into_iter().for_each(crate::say);
     }
     Ok(ending.status)
 }
 
+/// What the kernel runs on.
 #[derive(Clone, Copy)]
-enum Platform {
+pub enum Platform {
     Direct,
 }
 
 impl Platform {
+    /// Runs the application until it ends.
+    pub fn run(self, plan: &Plan) -> Result<Ending, Error> {
+        match self {
+            Self::Direct => plan.run(DIRECT_IMAGE),
+        }
+    }
+
     fn parse(name: &str) -> Result<Self, &'static str> {
         match name {
             "direct" => Ok(Self::Direct),
@@ -174,13 +213,13 @@ mod tests {
     fn parse(line: &str) -> Options {
         match crate::Command::try_parse_from(line.split(' ')).unwrap() {
             crate::Command::Run(options) => *options,
-            crate::Command::Doctor(_) => panic!("not a run"),
+            _ => panic!("not a run"),
         }
     }
 
     #[test]
     fn grants_keep_their_order_across_both_flags() {
-        let Grants(grants) = parse("cloister run --rw a --ro=b --rw c true").grants;
+        let Grants(grants) = parse("cloister run --rw a --ro=b --rw c true").flags.grants;
         let grants: Vec<_> = grants.iter().map(|grant| (grant.host.to_str().unwrap(), grant.access)).collect();
         assert_eq!(grants, [("a", Access::Write), ("b", Access::Read), ("c", Access::Write)]);
     }
@@ -189,7 +228,7 @@ mod tests {
     fn everything_after_the_program_is_the_programs() {
         let options = parse("cloister run ls --trace -- --help -l");
         assert_eq!(options.command, ["ls", "--trace", "--", "--help", "-l"]);
-        assert!(!options.trace);
+        assert!(!options.flags.trace);
         assert_eq!(parse("cloister run ls -- x").command, ["ls", "--", "x"]);
     }
 }

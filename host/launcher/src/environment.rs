@@ -26,8 +26,22 @@ impl Variable {
 
 /// The host's harmless variables, and then the user's in order.
 pub(crate) fn build(host: &Environment, variables: &[Variable]) -> Environment {
-    let mut guest: Environment =
-        host.iter().filter(|(name, _)| is_harmless(name)).map(|(name, value)| (name.clone(), value.clone())).collect();
+    let harmless = host.iter().filter(|(name, _)| is_harmless(name));
+    add(harmless.map(|(name, value)| (name.clone(), value.clone())).collect(), host, variables)
+}
+
+/// A manifest's variables, and then the user's in order.
+pub(crate) fn from_manifest(
+    listed: &cloister_manifest::Environment,
+    host: &Environment,
+    variables: &[Variable],
+) -> Environment {
+    let set = listed.set.iter().map(|(name, value)| (name.into(), value.into()));
+    let passed = listed.pass.iter().filter_map(|name| Some((name.into(), host.get(OsStr::new(name))?.clone())));
+    add(set.chain(passed).collect(), host, variables)
+}
+
+fn add(mut guest: Environment, host: &Environment, variables: &[Variable]) -> Environment {
     for Variable { name, value } in variables {
         match value.as_ref().or_else(|| host.get(name)) {
             Some(value) => guest.insert(name.clone(), value.clone()),

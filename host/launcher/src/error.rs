@@ -19,8 +19,28 @@ pub enum Error {
         /// The fault.
         source: io::Error,
     },
+    /// The manifest cannot be used.
+    #[error(transparent)]
+    Manifest(#[from] cloister_manifest::Error),
+    /// A signed file cannot be trusted.
+    #[error(transparent)]
+    Signature(#[from] cloister_signer::Error),
+    /// The manifest has no program.
+    #[error("cannot run {}: it is a library's manifest, with no `program`; name it in an application's [[library]]", .0.display())]
+    Library(PathBuf),
+    /// A flag would change what was signed.
+    #[error("{flag} cannot be used with {}, which is signed; leave it out, or use the unsigned manifest", path.display())]
+    Widening {
+        /// The flag.
+        flag: &'static str,
+        /// The signed file.
+        path: PathBuf,
+    },
+    /// Arguments would change what was signed.
+    #[error("{} takes no arguments; leave them out, or set `more-arguments = true` and sign it again", .0.display())]
+    Arguments(PathBuf),
     /// A name that `--connect` gave has no address.
-    #[error("cannot find {name}: {source}; check --connect")]
+    #[error("cannot find {name}: {source}; check --connect or the manifest's `network.connect`")]
     Lookup {
         /// The name.
         name: String,
@@ -78,6 +98,11 @@ impl Error {
         match self {
             Self::NotFound { .. } => STATUS_NOT_FOUND,
             Self::Grant { .. }
+            | Self::Manifest(_)
+            | Self::Signature(_)
+            | Self::Library(_)
+            | Self::Widening { .. }
+            | Self::Arguments(_)
             | Self::UnknownName(_)
             | Self::Log { .. }
             | Self::Lookup { .. }

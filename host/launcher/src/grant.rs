@@ -18,6 +18,16 @@ pub enum Access {
     Write,
 }
 
+impl Access {
+    /// The flag that grants it.
+    pub(crate) fn flag(self) -> &'static str {
+        match self {
+            Self::Read => "--ro",
+            Self::Write => "--rw",
+        }
+    }
+}
+
 /// The value of one `--ro` or `--rw`. Its paths have not been looked up.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Grant {
@@ -38,11 +48,8 @@ impl Grant {
     /// The error for a grant that cannot be made.
     pub(crate) fn refuse(&self, source: io::Error) -> Error {
         let has_colon = self.host.as_os_str().as_bytes().contains(&b':');
-        let flag = match self.access {
-            _ if has_colon && source.kind() == io::ErrorKind::NotFound => "that GUEST in HOST:GUEST starts with /",
-            Access::Read => "--ro",
-            Access::Write => "--rw",
-        };
+        let is_missing = source.kind() == io::ErrorKind::NotFound;
+        let flag = if has_colon && is_missing { "that GUEST in HOST:GUEST starts with /" } else { self.access.flag() };
         Error::Grant { path: self.host.clone(), flag, source }
     }
 }

@@ -1,8 +1,10 @@
 //! Starts an application on the host and stays with it until it ends.
 //!
 //! [`Plan::new`] turns what the user asked for into a file tree, a program and its variables, and changes nothing.
+//! [`Plan::for_application`] does the same from a manifest.
 //! [`Plan::run`] hands these to the kernel image, in a child process, and passes signals on to it.
 
+mod application;
 mod broker;
 mod environment;
 mod error;
@@ -18,6 +20,7 @@ mod supervise;
 mod sys;
 mod view;
 
+pub use application::Application;
 pub use cloister_boot::network::Listen;
 pub use environment::Variable;
 pub use error::Error;

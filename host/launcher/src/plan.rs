@@ -10,11 +10,13 @@ use std::path::{Path, PathBuf};
 
 use cloister_boot::journal::Journal;
 use cloister_boot::network::Network;
-use cloister_boot::{Alias, Aliases, Boot, Bytes, Content, Entry, Limits, Machine, Patching, Program};
+use cloister_boot::{Alias, Aliases, Boot, Bytes, Code, Content, Entry, Limits, Machine, Patching, Program};
 use cloister_hostcall::Handle;
 use cloister_manifest::User;
+use cloister_signer::Signed;
 use rustix::fs::{Mode, OFlags, open};
 
+use crate::application::{Application, Rules, Settled};
 use crate::environment::{self, Environment};
 use crate::error::Step;
 use crate::install::Finder;
@@ -27,8 +29,11 @@ use crate::{Access, Error, Grant, NetworkRequest, Variable, broker, inherited, p
 /// Where programs are looked for when there is no `PATH`, or the host's is for another tree.
 const DEFAULT_SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
+/// The file mode mask that a signed application starts with, whatever the host's is.
+const SIGNED_UMASK: u32 = 0o022;
+
 /// What the user asked for.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Request {
     /// A path, or a name to look for on `PATH`.
     pub program: OsString,
@@ -72,10 +77,11 @@ pub struct Plan {
     user: Option<User>,
     /// The file to execute.
     path: PathBuf,
-    /// The launcher's current folder.
+    /// The launcher's current folder, or with a manifest the program's.
     current: PathBuf,
     /// The program's.
     folder: PathBuf,
+    rules: Option<Rules>,
 }
 
 impl Plan {
@@ -105,11 +111,25 @@ impl Plan {
         let search_path = search_path(&environment);
         let path = Finder { view: &mut view, current: &folder, search_path }.install(&request.program)?;
         let network = request.network.resolve(&mut view)?;
-        Ok(Self { request, view, network, environment, user, path, current, folder })
+        Ok(Self { request, view, network, environment, user, path, current, folder, rules: None })
+    }
+
+    /// Decides what the program of a manifest sees. `flags` names no program, and its arguments follow the manifest's.
+    pub fn for_application(application: Application, flags: Request) -> Result<Self, Error> {
+        let Settled { request, mut view, environment, user, rules } = application.settle(flags)?;
+        let network = request.network.resolve(&mut view)?;
+        let (path, folder) = (PathBuf::from(&request.program), request.folder.clone().unwrap_or_default());
+        let current = folder.clone();
+        Ok(Self { request, view, network, environment, user, path, current, folder, rules: Some(rules) })
     }
 
     /// A line for each thing in `journal` that the user could allow.
-    pub fn explain(&self, journal: &Journal, remedy: Remedy) -> Vec<String> {
+    pub fn explain(&self, journal: &Journal) -> Vec<String> {
+        let remedy = match &self.rules {
+            None => Remedy::Flags,
+            Some(Rules { is_signed: false, .. }) => Remedy::Keys,
+            Some(Rules { is_signed: true, .. }) => Remedy::SignedKeys,
+        };
         let search_path = search_path(&self.environment);
         let hidden_folder = self.hidden_folder().filter(|_| remedy == Remedy::Flags);
         Explainer { view: &self.view, search_path, hidden_folder }.explain(&journal.denials, remedy)
@@ -135,8 +155,9 @@ impl Plan {
         let terminal = open("/dev/tty", OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty());
         let cpuinfo = open("/proc/cpuinfo", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
         let (journal, kernel_journal) = journal::create().step("make the journal")?;
+        let signed = self.rules.iter().flat_map(|rules| &rules.signed);
         let mut boot = Boot {
-            signed: Vec::new(),
+            signed: signed.map(|file| give_signed(file, &mut child)).collect::<Result<_, _>>()?,
             program,
             tree: self.view.nodes().map(|(path, node)| entry(path, node, &mut child)).collect::<Result<_, _>>()?,
             stdio: inherited::stdio(),
@@ -150,12 +171,13 @@ impl Plan {
             aliases,
             network: self.network.clone(),
             broker: Default::default(),
+            code: self.code(),
             trace: self.request.trace,
             patching: self.request.patching,
         };
 
-        let broker =
-            broker::connect(&mut child, &mut boot, Default::default(), Vec::new()).step("prepare the broker")?;
+        let broker = broker::connect(&mut child, &mut boot, Default::default(), self.view.trusted())
+            .step("prepare the broker")?;
         let supervisor = Supervisor::new(control, broker).step("take over signals")?;
         let kernel = child.start(image, &boot).step("start the kernel")?;
         let status = supervisor.watch(kernel)?;
@@ -178,14 +200,25 @@ impl Plan {
         Ok(Machine { hostname: self.request.hostname.as_ref().map_or(host.hostname.clone(), bytes), memory, ..host })
     }
 
+    fn code(&self) -> Option<Code> {
+        let Rules { code, .. } = self.rules.as_ref()?;
+        let unsigned = self.view.nodes().filter(|(_, node)| matches!(node, Node::Unsigned(_)));
+        let unsigned = unsigned.map(|(path, _)| bytes(path)).collect();
+        Some(Code { generate: code.generate, programs: code.programs.iter().map(bytes).collect(), unsigned })
+    }
+
     fn program(&self) -> io::Result<Program> {
+        let mut inherited = inherited::process()?;
+        if self.rules.as_ref().is_some_and(|rules| rules.is_signed) {
+            (inherited.umask, inherited.ignored_signals) = (SIGNED_UMASK, 0);
+        }
         let assignment = |(name, value): (&OsString, &OsString)| [name.as_bytes(), b"=", value.as_bytes()].concat();
         Ok(Program {
             path: bytes(&self.path),
             arguments: [&self.request.program].into_iter().chain(&self.request.arguments).map(bytes).collect(),
             environment: self.environment.iter().map(assignment).collect(),
             folder: bytes(&self.folder),
-            ..inherited::process()?
+            ..inherited
         })
     }
 }
@@ -205,6 +238,8 @@ fn become_user(program: &mut Program, user: &User) -> Aliases {
 fn entry(path: &Path, node: &Node, child: &mut Child) -> Result<Entry, Error> {
     let content = match node {
         Node::Granted(host, access) => open_host(host, *access, child)?,
+        Node::Unsigned(host) => open_host(host, Access::Read, child)?,
+        Node::Trusted { signed, node, .. } => Content::Trusted { signed: *signed, node: node.clone() },
         Node::Shown => open_host(path, Access::Read, child)?,
         Node::Link(target) => Content::Link(bytes(target)),
         Node::Text(text) => Content::Text(text.clone()),
@@ -215,6 +250,11 @@ fn entry(path: &Path, node: &Node, child: &mut Child) -> Result<Entry, Error> {
         Node::System => Content::System,
     };
     Ok(Entry { path: bytes(path), content })
+}
+
+fn give_signed(signed: &Signed, child: &mut Child) -> Result<cloister_boot::Signed, Error> {
+    let file = child.give(signed.file().try_clone().step("duplicate a signed file's descriptor")?.into());
+    Ok(cloister_boot::Signed { file, name: bytes(&signed.path), heap_start: signed.heap_start() })
 }
 
 fn open_host(host: &Path, access: Access, child: &mut Child) -> Result<Content, Error> {

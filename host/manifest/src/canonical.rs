@@ -89,13 +89,7 @@ impl Builder {
 
     fn mount(&mut self, host: &Path, guest: &Trail, access: Access) -> io::Result<()> {
         let host = host.canonicalize()?;
-        let kind = fs::metadata(&host)?.file_type();
-        if !kind.is_dir() && !kind.is_file() {
-            return Err(io::Error::other("it is neither a folder nor a regular file"));
-        }
-        if kind.is_file() && guest.end.parent().is_none() {
-            return Err(io::Error::other("a file cannot be the root folder"));
-        }
+        check_mount(&host, &guest.end)?;
         self.keep_links(guest, access);
         self.insert(guest.end.clone(), Node::Host(host, access))
     }
@@ -185,6 +179,18 @@ impl Builder {
         }
         tree
     }
+}
+
+/// Fails unless the host's `host` can be shown at `guest`.
+pub fn check_mount(host: &Path, guest: &Path) -> io::Result<()> {
+    let kind = fs::metadata(host)?.file_type();
+    if !kind.is_dir() && !kind.is_file() {
+        return Err(io::Error::other("it is neither a folder nor a regular file"));
+    }
+    if kind.is_file() && guest.parent().is_none() {
+        return Err(io::Error::other("a file cannot be the root folder"));
+    }
+    Ok(())
 }
 
 /// [`Tree::host_path`], unless one of the kernel's own folders is in the way.

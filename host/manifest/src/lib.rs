@@ -18,7 +18,7 @@ mod user;
 mod values;
 pub mod walk;
 
-pub use canonical::PRIVATE;
+pub use canonical::{PRIVATE, check_mount};
 pub use error::{Error, Position};
 pub use model::{Code, Environment, Files, Library, Limits, Manifest, Network, VERSION};
 pub use network::{Destination, Host, Listen, parse_listen};

@@ -61,10 +61,14 @@ fn prepare(task: &Task, boot: &Boot) -> Result<Box<Program>, (u8, String)> {
     let first = &boot.program;
     let shown = |path: &[u8]| format!("{}", String::from_utf8_lossy(path).escape_debug());
     fs::build_tree(task, boot).map_err(|reason| (STATUS_FAILED, reason))?;
+    task.kernel.policy.find_mounts(task);
     fs::enter_folder(task, &first.folder).map_err(|error| {
         (
             STATUS_FAILED,
-            format!("cannot enter {}: {error}; check --workdir, or run from another folder", shown(&first.folder)),
+            format!(
+                "cannot enter {}: {error}; check --workdir or the manifest's `workdir`, or run from another folder",
+                shown(&first.folder)
+            ),
         )
     })?;
     stream::open_stdio(task, boot)

@@ -15,6 +15,7 @@ use crate::ipc::Ipc;
 use crate::journal::Journal;
 use crate::log::Log;
 use crate::memory::{PageCache, Text, TextCache};
+use crate::policy::Policy;
 use crate::prelude::*;
 use crate::process::ProcessTable;
 use crate::quota::Quota;
@@ -52,6 +53,7 @@ pub struct Kernel {
     /// Wakes the service thread.
     pub(crate) service: Waker,
     pub(crate) control: Handle,
+    pub(crate) policy: Policy,
     pub(crate) trace: bool,
     pub(crate) patching: Patching,
     pub(crate) log: &'static Log,
@@ -68,7 +70,9 @@ impl Kernel {
         let lasting = [boot.control, boot.log].into_iter().chain(boot.machine.cpuinfo);
         let host = Host::new(platform.host()).with_aliases(boot.aliases).with_lasting(lasting);
         let log = Log::new(host, boot.log, platform.reserve_thread()?);
-        let memory = Quota::from_option(log, "--memory", boot.limits.memory.map(|bytes| bytes / PAGE_SIZE as u64));
+        let [memory_option, threads_option] =
+            if boot.code.is_some() { ["`limits.memory`", "`limits.threads`"] } else { ["--memory", "--threads"] };
+        let memory = Quota::from_option(log, memory_option, boot.limits.memory.map(|bytes| bytes / PAGE_SIZE as u64));
         // As on Linux, files in memory may take half of it, unless the user has set one limit for everything.
         let files =
             boot.limits.memory.map_or_else(|| Quota::new(boot.machine.memory / 2 / PAGE_SIZE as u64), |_| memory);
@@ -92,12 +96,13 @@ impl Kernel {
             unix: unix::Namespace::default(),
             service: Waker::new(platform, service),
             control: boot.control,
+            policy: Policy::new(boot.code.clone()),
             trace: boot.trace,
             patching: boot.patching,
             log,
             journal,
             memory,
-            threads: Quota::from_option(log, "--threads", boot.limits.threads.map(u64::from)),
+            threads: Quota::from_option(log, threads_option, boot.limits.threads.map(u64::from)),
         })))
     }
 

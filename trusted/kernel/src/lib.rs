@@ -23,6 +23,7 @@ mod journal;
 mod kernel;
 mod log;
 mod memory;
+mod policy;
 mod poll;
 mod prelude;
 mod process;

@@ -2,16 +2,21 @@
 //!
 //! The user's grants go in first. What is shown by default only fills the gaps that they leave.
 
+mod manifest;
 #[cfg(test)]
 mod tests;
 mod walk;
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::ops::Bound;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use cloister_manifest::check_mount;
 use cloister_manifest::walk::Trail;
+use cloister_signed::Kind;
 use walk::Unshown;
 
 use crate::{Access, Error, Grant};
@@ -34,6 +39,16 @@ const PRIVATE: [(&str, Node); 6] = [
 pub(crate) enum Node {
     /// A host folder or file that the user granted. Its path holds no link.
     Granted(PathBuf, Access),
+    /// A host folder or file that a manifest trusts. Until that is signed, it is only read-only.
+    Unsigned(PathBuf),
+    /// A folder, file or link as it was signed.
+    Trusted {
+        /// Which of the plan's signed files describes it.
+        signed: usize,
+        node: cloister_signed::Node,
+        /// Where its contents are. A link has none.
+        host: PathBuf,
+    },
     /// The host's folder or file of the same path, read-only.
     Shown,
     /// A copy of the host's link of the same path.
@@ -50,6 +65,17 @@ pub(crate) enum Node {
 }
 
 impl Node {
+    /// What it says, if it is a link.
+    fn target(&self) -> Option<&Path> {
+        match self {
+            Self::Link(target) => Some(target),
+            Self::Trusted { node: cloister_signed::Node { kind: Kind::Link(target), .. }, .. } => {
+                Some(OsStr::from_bytes(target).as_ref())
+            }
+            _ => None,
+        }
+    }
+
     /// Whether it only stands in for the host's own, so that a host folder above it makes it needless.
     fn is_default(&self) -> bool {
         matches!(self, Self::Shown | Self::Link(_) | Self::Folder)
@@ -64,6 +90,8 @@ pub(crate) struct View {
     home: Option<PathBuf>,
     /// Whether only grants may add to it.
     is_sealed: bool,
+    /// Whether a manifest describes it.
+    has_manifest: bool,
 }
 
 impl View {
@@ -95,7 +123,7 @@ impl View {
 
     fn private(home: Option<&Path>) -> Self {
         let nodes = PRIVATE.into_iter().map(|(path, node)| (path.into(), node)).collect();
-        Self { nodes, home: home.and_then(|home| home.canonicalize().ok()), is_sealed: false }
+        Self { nodes, home: home.and_then(|home| home.canonicalize().ok()), is_sealed: false, has_manifest: false }
     }
 
     fn grant_all(&mut self, grants: &[Grant], current: &Path) -> Result<(), Error> {
@@ -138,13 +166,25 @@ impl View {
         self.host_path(path).is_some()
     }
 
-    /// Puts a read-only file that holds `text` in place of whatever `path` leads to.
+    /// Puts a read-only file that holds `text` in place of whatever `path` leads to, unless that is trusted.
     pub fn replace(&mut self, path: &Path, text: Vec<u8>) -> io::Result<()> {
-        self.walk(path, Unshown::Absent).map(|trail| self.insert(&trail.end, Node::Text(text)))
+        let end = match self.has_manifest {
+            // A link of the host's could lead to any file.
+            true => cloister_manifest::walk::walk(path, |step| self.nodes.get(step)?.target().map(PathBuf::from))?.end,
+            false => self.walk(path, Unshown::Absent)?.end,
+        };
+        if !self.is_trusted(&end) {
+            self.insert(&end, Node::Text(text));
+        }
+        Ok(())
     }
 
-    /// Makes `path` lead to what it does on the host, unless a grant says otherwise. In another tree that is a copy.
+    /// Makes `path` lead to what it does on the host, unless a grant says otherwise or there is a manifest.
+    /// In another tree that is a copy.
     pub fn borrow(&mut self, path: &Path) -> io::Result<()> {
+        if self.has_manifest {
+            return Ok(());
+        }
         if self.is_sealed && self.mount(path).is_some_and(|(mount, _)| mount.parent().is_none()) {
             return fs::read(path).map_or(Ok(()), |text| self.replace(path, text));
         }
@@ -178,7 +218,9 @@ impl View {
     pub fn host_path(&self, path: &Path) -> Option<PathBuf> {
         match self.mount(path)? {
             (_, Node::Shown) => Some(path.into()),
-            (mount, Node::Granted(host, _)) => Some(host.iter().chain(path.strip_prefix(mount).ok()?).collect()),
+            (mount, Node::Granted(host, _) | Node::Unsigned(host) | Node::Trusted { host, .. }) => {
+                Some(host.iter().chain(path.strip_prefix(mount).ok()?).collect())
+            }
             _ => None,
         }
     }
@@ -208,17 +250,11 @@ impl View {
     fn grant(&mut self, grant: &Grant, current: &Path) -> io::Result<()> {
         let typed = current.join(&grant.host);
         let host = typed.canonicalize()?;
-        let kind = fs::metadata(&host)?.file_type();
-        if !kind.is_dir() && !kind.is_file() {
-            return Err(io::Error::other("it is neither a folder nor a regular file"));
-        }
         let trail = match &grant.guest {
             Some(guest) => self.walk(guest, Unshown::Absent)?,
             None => self.walk(&typed, Unshown::AsOnHost)?,
         };
-        if kind.is_file() && trail.end.parent().is_none() {
-            return Err(io::Error::other("a file cannot be the root folder"));
-        }
+        check_mount(&host, &trail.end)?;
         self.keep_links(&trail);
         self.insert(&trail.end, Node::Granted(host, grant.access));
         Ok(())
@@ -244,6 +280,6 @@ impl View {
     /// The innermost file system that holds `path`, unless that is the empty root.
     fn mount<'a>(&self, path: &'a Path) -> Option<(&'a Path, &Node)> {
         let mut above = path.ancestors().filter_map(|step| Some((step, self.nodes.get(step)?)));
-        above.find(|(_, node)| !matches!(node, Node::Link(_) | Node::Folder))
+        above.find(|(_, node)| node.target().is_none() && **node != Node::Folder)
     }
 }

@@ -37,8 +37,7 @@ impl View {
 
     fn link_at(&self, path: &Path, unshown: Unshown) -> Option<PathBuf> {
         match (self.nodes.get(path), unshown) {
-            (Some(Node::Link(target)), _) => Some(target.clone()),
-            (Some(_), _) => None,
+            (Some(node), _) => node.target().map(PathBuf::from),
             (None, Unshown::Absent) => fs::read_link(self.host_path(path)?).ok(),
             (None, Unshown::AsOnHost) => fs::read_link(self.source(path)?).ok(),
         }

@@ -62,6 +62,15 @@ pub struct Elf {
     pub executable_stack: bool,
 }
 
+impl Segment {
+    /// Whether some of it is both writable and executable. As on Linux, pages past its contents are always writable.
+    pub fn is_writable_code(&self) -> bool {
+        let contents_end = self.addresses.start + (self.contents.end - self.contents.start).widen();
+        let has_zeros = self.contents.is_empty() || page_up(contents_end) < Some(self.addresses.end);
+        self.protection.contains(Protection::EXECUTE) && (self.protection.contains(Protection::WRITE) || has_zeros)
+    }
+}
+
 fn read_exact(read: Read<'_>, size: u64, offset: u64, length: usize) -> Result<Vec<u8>, ElfError> {
     if offset > size {
         return Err(ElfError::Truncated);

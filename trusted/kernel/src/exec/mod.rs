@@ -8,7 +8,7 @@ mod strings;
 mod switch;
 mod vdso;
 
-use elf::{Elf, ElfError};
+use elf::{Elf, ElfError, Segment};
 pub use strings::{Budget, Strings};
 pub use vdso::build as build_vdso;
 
@@ -29,6 +29,12 @@ pub enum ExecError {
     Format(ElfError),
     #[error("its #! line names no interpreter within {} bytes; correct that line", script::START_SIZE)]
     BadScript,
+    #[error("the manifest's `code.programs` does not list it")]
+    Unlisted,
+    #[error("the manifest's `files.trusted` does not list it")]
+    Untrusted,
+    #[error("it asks for an executable stack or writable code, and the manifest's `code.generate` is off")]
+    WritableCode,
     #[error("it needs the interpreter \"{}\": {}", .0.escape_ascii(), explain_interpreter(.0, .1))]
     Interpreter(Vec<u8>, Box<ExecError>),
     #[error("it needs the dynamic linker \"{}\": {}", .0.escape_ascii(), .1)]
@@ -37,7 +43,9 @@ pub enum ExecError {
 
 fn explain(error: Errno) -> String {
     match error {
-        Errno::ENOENT | Errno::ENOTDIR => "no such file; check the path, or grant its folder with --ro".into(),
+        Errno::ENOENT | Errno::ENOTDIR => {
+            "no such file; check the path, or grant its folder with --ro or in the manifest's [files]".into()
+        }
         Errno::EACCES => "permission denied; it must be a file that you can read and execute".into(),
         Errno::ELOOP => "too many links or scripts lead to it; look for a loop".into(),
         Errno::EIO => "it cannot be read".into(),
@@ -65,6 +73,7 @@ impl From<ExecError> for Errno {
         match error {
             ExecError::Open(error) | ExecError::Format(ElfError::Unreadable(error)) => error,
             ExecError::Format(_) | ExecError::BadScript => Self::ENOEXEC,
+            ExecError::Unlisted | ExecError::Untrusted | ExecError::WritableCode => Self::EACCES,
             ExecError::Linker(_, cause) if matches!(*cause, ExecError::Format(_)) => Self::ELIBBAD,
             ExecError::Interpreter(_, cause) | ExecError::Linker(_, cause) => (*cause).into(),
         }
@@ -84,8 +93,20 @@ struct Binary {
 }
 
 impl Candidate {
+    /// Opens a program, a script or an interpreter.
     fn open(task: &Task, folder: Fd, path: &[u8], flags: u32) -> Result<Self, ExecError> {
         let file = fs::open_executable(task, folder, path, flags)?;
+        task.kernel.policy.may_start(task, &file).map_err(|_| ExecError::Unlisted)?;
+        Self::read(task, file)
+    }
+
+    /// Opens a dynamic linker. A manifest need not list it among the programs, since that would let it load any other.
+    fn open_linker(task: &Task, path: &[u8]) -> Result<Self, ExecError> {
+        Self::read(task, fs::open_executable(task, WORKING_FOLDER, path, 0)?)
+    }
+
+    fn read(task: &Task, file: Arc<OpenFile>) -> Result<Self, ExecError> {
+        task.kernel.policy.may_execute(task, &file).map_err(|_| ExecError::Untrusted)?;
         let mut start = vec![0; script::START_SIZE];
         let count = file.read_at(task, 0, &mut start)?;
         start.truncate(count);
@@ -95,6 +116,9 @@ impl Candidate {
     fn into_binary(self, task: &Task) -> Result<Binary, ExecError> {
         let read = |offset, buffer: &mut [u8]| self.file.read_at(task, offset, buffer);
         let elf = Elf::parse(&self.start, self.file.stat(task)?.size, &read).map_err(ExecError::Format)?;
+        if elf.executable_stack || elf.segments.iter().any(Segment::is_writable_code) {
+            task.kernel.policy.may_generate(task).map_err(|_| ExecError::WritableCode)?;
+        }
         Ok(Binary { file: self.file, elf })
     }
 }
@@ -162,7 +186,7 @@ impl Program {
         }
         let main = follow_scripts(task, (candidate, &path), &mut arguments, &mut budget, MAX_SCRIPTS)?;
         let open_linker = |name: &Vec<u8>| {
-            let linker = Candidate::open(task, WORKING_FOLDER, name, 0).and_then(|linker| linker.into_binary(task));
+            let linker = Candidate::open_linker(task, name).and_then(|linker| linker.into_binary(task));
             linker.map_err(|cause| ExecError::Linker(name.clone(), Box::new(cause)))
         };
         let linker = main.elf.interpreter.as_ref().map(open_linker).transpose()?;

@@ -144,6 +144,7 @@ impl Table<Segment> {
         mapping.protection.set(Protection::WRITE, writes);
         mapping.protection.set(Protection::EXECUTE, executes);
         mapping.traits.set(Traits::NEVER_WRITABLE, !writes);
+        task.kernel.policy.may_map(task, None, mapping.protection)?;
         let start = task.memory.map(&mapping, placement);
         drop(mapping);
         let start = start.map_err(|error| if error == Errno::EEXIST { Errno::EINVAL } else { error })?;

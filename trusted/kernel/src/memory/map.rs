@@ -111,8 +111,14 @@ impl Memory {
     }
 
     /// Changes the protection of some pages, up to the first that is missing or refuses it. With `downwards`, the change
-    /// starts at the bottom of their stack.
-    pub fn protect(&self, start: usize, length: usize, protection: Protection, downwards: bool) -> Result<()> {
+    /// starts at the bottom of their stack. `admit` is asked about each region that would change.
+    pub fn protect(
+        &self,
+        (start, length): (usize, usize),
+        protection: Protection,
+        downwards: bool,
+        mut admit: impl FnMut(&Region) -> Result<()>,
+    ) -> Result<()> {
         let mut range = self.pages_at(start, length).ok_or(Errno::ENOMEM)?;
         self.edit(|state| {
             if downwards {
@@ -129,7 +135,9 @@ impl Memory {
             }
             for old in state.regions.parts(&mapped).into_iter().filter(|old| old.protection != protection) {
                 require(!(writable && old.traits.contains(Traits::NEVER_WRITABLE)), Errno::EACCES)?;
-                let new = Region { protection, ..old };
+                admit(&old)?;
+                let traits = if writable { old.traits - Traits::TRUSTED } else { old.traits };
+                let new = Region { protection, traits, ..old };
                 self.check_limits(state, state.regions.sizes_with(&new))?;
                 self.space.protect(new.range.clone(), new.first_protection())?;
                 state.regions.insert(new);

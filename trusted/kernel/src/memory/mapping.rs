@@ -146,6 +146,7 @@ impl Mapping {
         let label = FileLabel::of_file(file.path(task), &metadata, shared.then(|| file.clone()));
         let mut traits = Traits::empty();
         traits.set(Traits::SHARED, shared);
+        traits.set(Traits::TRUSTED, !protection.contains(Protection::WRITE) && task.kernel.policy.trusts(file));
         traits.set(Traits::NEVER_WRITABLE, !may_write);
         Ok(Self { traits, pages, offset, label: Some(label), text, unpatched, ..Self::zeros(length, protection) })
     }

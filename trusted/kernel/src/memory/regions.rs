@@ -34,6 +34,8 @@ bitflags::bitflags! {
         const LOCKED = 1 << 5;
         /// It was mapped with `MAP_NORESERVE`.
         const UNRESERVED = 1 << 6;
+        /// It maps a trusted file, and has never been writable.
+        const TRUSTED = 1 << 7;
     }
 }
 

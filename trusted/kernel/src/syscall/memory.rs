@@ -67,6 +67,7 @@ fn sys_mmap(task: &Task, address: usize, length: usize, protection: u32, flags: 
         None if shared => Mapping::shared_zeros(task.kernel, length, protection)?,
         None => Mapping::zeros(length, protection),
     };
+    task.kernel.policy.may_map(task, file.as_deref(), protection)?;
     mapping.traits.set(Traits::GROWS_DOWN, has(linux::MAP_GROWSDOWN));
     mapping.traits.set(Traits::LOCKED, has(linux::MAP_LOCKED));
     mapping.traits.set(Traits::UNRESERVED, has(linux::MAP_NORESERVE));
@@ -95,7 +96,7 @@ fn sys_mprotect(task: &Task, start: usize, length: usize, protection: u64) -> Sy
     require(start.is_multiple_of(PAGE_SIZE), Errno::EINVAL)?;
     if length != 0 {
         let bits = u32::try_from(protection & !extras).ok().and_then(Protection::from_bits).ok_or(Errno::EINVAL)?;
-        task.memory.protect(start, length, bits, protection & u64::from(linux::PROT_GROWSDOWN) != 0)?;
+        task.kernel.policy.protect(task, (start, length), bits, protection & u64::from(linux::PROT_GROWSDOWN) != 0)?;
     }
     Ok(0)
 }

@@ -147,6 +147,7 @@ impl Application {
             machine: Machine { processors: 2, memory: 256 << 20, handles: 1024, ..Machine::default() },
             limits: Default::default(),
             aliases: Default::default(),
+            code: None,
             trace: false,
             broker: Default::default(),
             patching: cloister_boot::Patching::WhenHot,

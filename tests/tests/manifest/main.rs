@@ -1,0 +1,32 @@
+//! `cloister run --manifest`: what a manifest gives, what the command line may add, and what may be executed.
+
+mod application;
+mod code;
+mod running;
+mod signed;
+
+use code::*;
+use running::*;
+use signed::*;
+
+cloister_tests::suite![
+    a_manifest_gives_what_it_lists_and_no_more,
+    an_ordinary_user_runs_it_from_another_folder,
+    the_user_and_limits_come_from_the_manifest,
+    the_network_is_what_the_manifest_says,
+    flags_add_to_an_unsigned_manifest,
+    a_bad_manifest_is_refused_with_its_cause,
+    the_manuals_example_runs,
+    no_flag_widens_a_signed_manifest,
+    arguments_are_added_only_where_that_was_signed,
+    the_hosts_settings_do_not_reach_a_signed_program,
+    only_the_signers_own_file_runs,
+    the_hosts_links_and_users_are_those_of_the_signing,
+    a_link_that_the_program_left_is_not_followed,
+    new_code_runs_only_if_it_may_be_generated,
+    trusted_code_runs_and_nothing_writes_to_it,
+    only_listed_programs_start,
+    chroot_gives_a_program_no_other_name,
+    a_listed_program_must_be_trusted_and_not_writable,
+    code_is_still_patched,
+];
