@@ -28,15 +28,18 @@ pub enum Linking {
     Static,
     /// Static and position-independent.
     StaticPie,
+    /// Static, with no C library.
+    Bare,
 }
 
 impl Linking {
-    fn flags(self) -> [&'static str; 2] {
+    fn flags(self) -> &'static [&'static str] {
         match self {
-            Self::Pie => ["-fPIE", "-pie"],
-            Self::NonPie => ["-fno-PIE", "-no-pie"],
-            Self::Static => ["-fno-PIE", "-static"],
-            Self::StaticPie => ["-fPIE", "-static-pie"],
+            Self::Pie => &["-fPIE", "-pie"],
+            Self::NonPie => &["-fno-PIE", "-no-pie"],
+            Self::Static => &["-fno-PIE", "-static"],
+            Self::StaticPie => &["-fPIE", "-static-pie"],
+            Self::Bare => &["-fno-PIE", "-static", "-nostdlib", "-fno-stack-protector"],
         }
     }
 }
@@ -68,7 +71,12 @@ pub fn compile(source: &Path, linking: Linking, cache: &str) -> Result<PathBuf> 
 
 /// Compiles `tests/guests/NAME.c` as a static program.
 pub fn guest(name: &str, cache: &str) -> Result<PathBuf> {
-    compile(&Path::new(GUESTS).join(name).with_extension("c"), Linking::Static, cache)
+    guest_as(name, Linking::Static, cache)
+}
+
+/// The same, linked in another way.
+pub fn guest_as(name: &str, linking: Linking, cache: &str) -> Result<PathBuf> {
+    compile(&Path::new(GUESTS).join(name).with_extension("c"), linking, cache)
 }
 
 /// The files in `folder` that have this extension, in order of name.

@@ -23,6 +23,12 @@ pub fn binary() -> Result<&'static Path> {
     BINARY.as_deref().map_err(|error| anyhow!("{error:#}"))
 }
 
+/// Where the kernel image starts among the bytes of the binary: it is the position-independent x86-64 file inside.
+pub fn image_offset(command: &[u8]) -> Result<usize> {
+    let is_image = |start: &[u8]| start.starts_with(b"\x7fELF\x02") && start.ends_with(&[3, 0, 62, 0]);
+    Ok(1 + command[1..].windows(20).position(is_image).context("the command embeds no image")?)
+}
+
 fn build() -> Result<PathBuf> {
     let output = Command::new(env!("CARGO"))
         .args(["build", "--quiet", "--package", "cloister", "--message-format", "json-render-diagnostics"])

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use cloister_tests::product;
 use cloister_tests::run::Run;
 use cloister_tests::scratch::Scratch;
@@ -37,11 +37,9 @@ fn forbidden(code: &[(String, String)]) -> Vec<&str> {
 
 fn the_image_has_no_avx_x87_or_mmx() -> Result<()> {
     let (command, scratch) = (fs::read(product::binary()?)?, Scratch::new()?);
-    // It is the position-independent x86-64 file inside the command. objdump ignores what follows it.
-    let is_image = |start: &[u8]| start.starts_with(b"\x7fELF\x02") && start.ends_with(&[3, 0, 62, 0]);
-    let start = 1 + command[1..].windows(20).position(is_image).context("the command embeds no image")?;
     let image = scratch.path().join("image");
-    fs::write(&image, &command[start..])?;
+    // objdump ignores what follows it.
+    fs::write(&image, &command[product::image_offset(&command)?..])?;
 
     let code = disassemble(&image)?;
     ensure!(code.iter().any(|(_, text)| text.starts_with("wrgsbase")), "this is not the image: it has no gate");

@@ -57,6 +57,9 @@ macro_rules! socket_options {
         }
 
         impl SocketOption {
+            /// Every one.
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
             /// Linux's level and name for it.
             pub const fn number(self) -> (u32, u32) {
                 match self {

@@ -31,7 +31,8 @@ const LANES: usize = 8;
 /// A broker that has not started. It costs only its sockets until the first request comes.
 pub struct Broker {
     lanes: Vec<OwnedFd>,
-    mode: Mode,
+    /// Who looks after paths.
+    pub mode: Mode,
     files: Files,
     network: Network,
 }

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use cloister_launcher::probe::{FEATURES, Feature};
+use cloister_launcher::probe::{Feature, features};
 use serde_json::{Map, json};
 
 /// Say what this machine supports
@@ -25,7 +25,7 @@ struct Finding {
 
 /// Prints the report, and returns the status to exit with.
 pub fn run(options: &Options) -> io::Result<u8> {
-    let findings: Vec<_> = FEATURES.iter().map(examine).collect();
+    let findings: Vec<_> = features().map(examine).collect();
     let missing: Vec<_> =
         findings.iter().filter(|found| found.feature.required && !found.available).map(|found| found.feature).collect();
     let report = if options.json { as_json(&findings, &missing) } else { as_table(&findings, &missing) };

@@ -6,6 +6,8 @@ use std::path::PathBuf;
 
 use cloister_boot::{STATUS_FAILED, STATUS_NOT_FOUND};
 
+use crate::confine::Lack;
+
 /// A failure of the launcher's, worded for the user.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -74,6 +76,23 @@ pub enum Error {
         /// How that showed.
         reason: String,
     },
+    /// The host lacks something that confinement needs.
+    #[error("cannot confine the program: this machine lacks {0}; see `cloister doctor`")]
+    Lacks(#[from] Lack),
+    /// The host lacks something for each mode of confinement.
+    #[error("cannot confine the program: that needs either {0} or {1}; see `cloister doctor`")]
+    LacksBoth(Lack, Lack),
+    /// The user asked for a mode of confinement that does not exist.
+    #[error("{variable} is {choice:?}; set it to `namespace` or `broker`, or unset it")]
+    UnknownMode {
+        /// The variable.
+        variable: &'static str,
+        /// Its value.
+        choice: OsString,
+    },
+    /// The standard stream with this name is a folder, which would lead to the rest of the host.
+    #[error("standard {0} is a folder; redirect it elsewhere, and grant the folder with --ro")]
+    FolderAsStream(&'static str),
     /// The kernel's own process was killed.
     #[error("the kernel's host process was killed by signal {0}, which ended the application")]
     Killed(i32),
@@ -107,6 +126,10 @@ impl Error {
             | Self::Log { .. }
             | Self::Lookup { .. }
             | Self::Unsupported { .. }
+            | Self::Lacks(_)
+            | Self::LacksBoth(..)
+            | Self::UnknownMode { .. }
+            | Self::FolderAsStream(_)
             | Self::Killed(_)
             | Self::BrokerLost
             | Self::Host { .. } => STATUS_FAILED,

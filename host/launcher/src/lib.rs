@@ -6,6 +6,7 @@
 
 mod application;
 mod broker;
+mod confine;
 mod environment;
 mod error;
 mod grant;

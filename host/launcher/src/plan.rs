@@ -176,11 +176,10 @@ impl Plan {
             patching: self.request.patching,
         };
 
-        let broker = broker::connect(&mut child, &mut boot, Default::default(), self.view.trusted())
-            .step("prepare the broker")?;
-        let supervisor = Supervisor::new(control, broker).step("take over signals")?;
-        let kernel = child.start(image, &boot).step("start the kernel")?;
-        let status = supervisor.watch(kernel)?;
+        let mut broker = broker::connect(&mut child, &mut boot, self.view.trusted()).step("prepare the broker")?;
+        let supervisor = Supervisor::new(control).step("take over signals")?;
+        let kernel = child.start(image, &mut boot, &mut broker)?;
+        let status = supervisor.watch(kernel, broker)?;
         let code = status.exit_status().and_then(|code| u8::try_from(code).ok());
         let status = code.ok_or_else(|| Error::Killed(status.terminating_signal().unwrap_or_default()))?;
         Ok(Ending { status, journal: journal::read(journal) })

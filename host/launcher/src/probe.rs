@@ -4,11 +4,13 @@ use std::arch::x86_64::__cpuid;
 use std::fs::File;
 use std::io;
 
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use cloister_boot::broker::Mode;
+use rustix::fs::{self, CWD, OFlags, ResolveFlags, openat2};
 use rustix::process::{self, Pid, Resource, WaitOptions};
 
-use crate::Error;
+use crate::confine::{self, namespace_mode};
 use crate::sys::{self, checked};
+use crate::{Error, spawn};
 
 /// Something that a machine may or may not have.
 pub struct Feature {
@@ -22,26 +24,38 @@ pub struct Feature {
     pub probe: fn() -> io::Result<Option<String>>,
 }
 
-/// Every feature that matters to Cloister. The required ones are cheap enough to try before each run.
-pub const FEATURES: [Feature; 13] = [
-    Feature { key: "linux", name: "Linux", required: false, probe: linux },
+/// What the kernel image takes for granted. Each is cheap enough to try before every run.
+static PREREQUISITES: [Feature; 5] = [
     Feature { key: "user_dispatch", name: "syscall user dispatch", required: true, probe: user_dispatch },
     Feature { key: "fsgsbase", name: "FSGSBASE", required: true, probe: fsgsbase },
     Feature { key: "xsave", name: "XSAVE", required: true, probe: xsave },
     Feature { key: "executable_memfd", name: "executable memfd", required: true, probe: executable_memfd },
     Feature { key: "openat2", name: "openat2", required: true, probe: open_beneath },
-    Feature { key: "seccomp", name: "seccomp filters", required: false, probe: seccomp },
+];
+
+/// A run finds out about these by using them.
+static OTHERS: [Feature; 11] = [
+    Feature { key: "seccomp", name: "seccomp filters", required: true, probe: seccomp },
+    Feature { key: "confinement", name: "confinement", required: true, probe: confinement },
+    Feature { key: "namespace_mode", name: "namespace mode", required: false, probe: || mode(namespace_mode()) },
+    Feature { key: "broker_mode", name: "broker mode", required: false, probe: || mode(Mode::Brokered) },
     Feature { key: "landlock", name: "Landlock", required: false, probe: landlock },
     Feature { key: "user_namespaces", name: "user namespaces", required: false, probe: user_namespaces },
     Feature { key: "protection_keys", name: "protection keys", required: false, probe: protection_keys },
     Feature { key: "sgx", name: "SGX device", required: false, probe: || device("/dev/sgx_enclave") },
     Feature { key: "fuse", name: "FUSE device", required: false, probe: || device("/dev/fuse") },
     Feature { key: "descriptors", name: "descriptor limit", required: false, probe: descriptors },
+    Feature { key: "linux", name: "Linux", required: false, probe: linux },
 ];
 
-/// Fails with the first feature that the `direct` platform needs and this machine lacks.
+/// Every feature that matters to Cloister.
+pub fn features() -> impl Iterator<Item = &'static Feature> {
+    PREREQUISITES.iter().chain(&OTHERS)
+}
+
+/// Fails with the first feature that the `direct` image needs and this machine lacks.
 pub(crate) fn require_direct() -> Result<(), Error> {
-    for feature in FEATURES.iter().filter(|feature| feature.required) {
+    for feature in &PREREQUISITES {
         (feature.probe)().map_err(|reason| Error::Unsupported { feature: feature.name, reason: reason.to_string() })?;
     }
     Ok(())
@@ -79,7 +93,7 @@ fn executable_memfd() -> io::Result<Option<String>> {
 }
 
 fn open_beneath() -> io::Result<Option<String>> {
-    openat2(CWD, "/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
+    openat2(CWD, "/", OFlags::PATH | OFlags::CLOEXEC, fs::Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
     Ok(None)
 }
 
@@ -95,11 +109,24 @@ fn seccomp() -> io::Result<Option<String>> {
 }
 
 fn landlock() -> io::Result<Option<String>> {
-    const CREATE_RULESET_VERSION: u32 = 1;
-    // SAFETY: With this flag the call reads no memory and makes nothing.
-    let abi =
-        checked(unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0_u64, 0_u64, CREATE_RULESET_VERSION) })?;
-    Ok(Some(format!("ABI {abi}")))
+    Ok(Some(format!("ABI {}", sys::landlock_version()?)))
+}
+
+fn mode(mode: Mode) -> io::Result<Option<String>> {
+    spawn::rehearse(mode).map(|()| None).map_err(|error| match error {
+        Error::Lacks(lack) => io::Error::other(format!("needs {lack}")),
+        error => io::Error::other(error),
+    })
+}
+
+/// The detail is the mode that a run would use.
+fn confinement() -> io::Result<Option<String>> {
+    let name = |mode| if mode == Mode::Brokered { "broker" } else { "namespace" };
+    match confine::in_some_mode(|mode| spawn::rehearse(mode).map(|()| name(mode))) {
+        Ok(name) => Ok(Some(name.into())),
+        Err(Error::Lacks(_) | Error::LacksBoth(..)) => Err(io::Error::other("no mode that may be used works here")),
+        Err(error) => Err(io::Error::other(error)),
+    }
 }
 
 fn user_namespaces() -> io::Result<Option<String>> {

@@ -1,17 +1,24 @@
-//! Starts the kernel image in a child process.
+//! Starts the kernel image in a confined child process.
 
 use std::ffi::{c_int, c_void};
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::unix::fs::FileExt;
 
-use cloister_boot::{BOOT_HANDLE, Boot, STATUS_FAILED};
+use cloister_boot::broker::Mode;
+use cloister_boot::{BOOT_HANDLE, Boot};
+use cloister_broker::Broker;
 use cloister_hostcall::Handle;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::{Errno, FdFlags, fcntl_setfd};
-use rustix::process::{self, Pid, Resource, Rlimit, Signal};
+use rustix::process::{self, Pid, PidfdFlags, Resource, Rlimit, Signal, WaitOptions};
 
+use crate::confine::{self, Cell, Reach};
+use crate::error::Step;
 use crate::sys::{self, checked};
+use crate::{Error, broker};
 
 /// Linux maps libraries below the room that it leaves for the stack. A larger limit would bring the image down towards
 /// the addresses that belong to the program.
@@ -19,19 +26,12 @@ const MAX_STACK_LIMIT: u64 = 8 << 20;
 /// The stack that the child uses until it executes the image.
 const SETUP_STACK: usize = 64 << 10;
 const BOOT_DESCRIPTOR: RawFd = BOOT_HANDLE.0.cast_signed();
+const START: &str = "start the kernel";
 
 /// The kernel's process, before it starts.
 pub(crate) struct Child {
     boot: File,
     handles: Vec<OwnedFd>,
-}
-
-/// What the child shares with its parent until it executes the image.
-struct Setup<'a> {
-    child: &'a Child,
-    image: RawFd,
-    parent: Pid,
-    failure: Option<io::Error>,
 }
 
 impl Child {
@@ -53,49 +53,88 @@ impl Child {
         handle
     }
 
-    /// Executes `image` in a new process. Every signal must be blocked, and stays blocked there.
-    pub fn start(mut self, image: &[u8], boot: &Boot) -> io::Result<Pid> {
-        self.boot.write_all(&boot.encode().map_err(|error| io::Error::other(error.to_string()))?)?;
-        io::Seek::rewind(&mut self.boot)?;
-        let mut image_file = File::from(sys::executable_memory_file()?);
-        image_file.write_all(image)?;
-
-        let mut setup = Setup { child: &self, image: image_file.as_raw_fd(), parent: process::getpid(), failure: None };
-        let mut stack = Box::<[u128]>::new_uninit_slice(SETUP_STACK / size_of::<u128>());
-        let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD;
-        // SAFETY: The stack is ours and aligned to 16 bytes. `CLONE_VFORK` suspends this thread until the child has
-        // executed the image or exited, so the stack and `setup` outlive its use of them and nothing else touches them.
-        // No signal handler can run in the child, and `Setup::execute` neither allocates nor unwinds.
-        let pid = unsafe { libc::clone(enter, stack.as_mut_ptr_range().end.cast(), flags, (&raw mut setup).cast()) };
-        let pid = Pid::from_raw(checked(pid)?).ok_or(Errno::SRCH)?;
-        setup.failure.map_or(Ok(pid), Err)
+    /// Executes `image` in a new, confined process, and leaves `boot` and `broker` in the mode that worked.
+    ///
+    /// Every signal must be blocked, and stays blocked there.
+    pub fn start(self, image: &[u8], boot: &mut Boot, broker: &mut Broker) -> Result<Pid, Error> {
+        let reach = Reach::of(boot, &self.handles)?;
+        let image =
+            sys::executable_memory_file().map(File::from).and_then(|mut file| file.write_all(image).map(|()| file));
+        let image = image.step("load the kernel")?;
+        confine::in_some_mode(|mode| {
+            broker::set_mode(broker, boot, mode).step("prepare the broker")?;
+            self.write(boot).step("write the kernel's instructions")?;
+            let launcher = process::pidfd_open(process::getpid(), PidfdFlags::empty()).step(START)?;
+            let cell = Cell::new(mode, &reach)?;
+            in_child(&cell, &|| {
+                bind_life(&launcher).and_then(|()| self.pass_descriptors()).step(START)?;
+                cell.enter()?;
+                Err(cell.execute(image.as_raw_fd())).step(START)
+            })
+        })
     }
-}
 
-extern "C" fn enter(setup: *mut c_void) -> c_int {
-    // SAFETY: `Child::start` passes its `Setup`, and is suspended for as long as this runs.
-    let setup = unsafe { &mut *setup.cast::<Setup>() };
-    setup.failure = setup.execute().err();
-    STATUS_FAILED.into()
-}
+    fn write(&self, boot: &Boot) -> io::Result<()> {
+        self.boot.set_len(0)?;
+        self.boot.write_all_at(&boot.encode().map_err(|error| io::Error::other(error.to_string()))?, 0)
+    }
 
-impl Setup<'_> {
-    /// Returns only if it fails.
-    fn execute(&self) -> io::Result<()> {
-        process::set_parent_process_death_signal(Some(Signal::KILL))?;
-        if process::getppid() != Some(self.parent) {
-            // The launcher died before the signal was armed.
-            return Err(Errno::SRCH.into());
-        }
+    /// In the child, has every descriptor closed on execution but those that it is meant to have.
+    fn pass_descriptors(&self) -> io::Result<()> {
         // SAFETY: The child has its own copy of the descriptor table, and uses nothing that these calls replace.
         unsafe {
             checked(libc::syscall(libc::SYS_close_range, BOOT_DESCRIPTOR, u32::MAX, libc::CLOSE_RANGE_CLOEXEC))?;
-            checked(libc::dup2(self.child.boot.as_raw_fd(), BOOT_DESCRIPTOR))?;
+            checked(libc::dup2(self.boot.as_raw_fd(), BOOT_DESCRIPTOR))?;
             checked(libc::fcntl(BOOT_DESCRIPTOR, libc::F_SETFD, 0))?;
         }
-        for handle in &self.child.handles {
-            fcntl_setfd(handle, FdFlags::empty())?;
-        }
-        Err(sys::execute(self.image))
+        Ok(self.handles.iter().try_for_each(|handle| fcntl_setfd(handle, FdFlags::empty()))?)
     }
+}
+
+/// Has a child enter an empty cell, and end there.
+pub(crate) fn rehearse(mode: Mode) -> Result<(), Error> {
+    sys::reset_action(libc::SIGCHLD);
+    let reach = Reach::default();
+    let cell = Cell::new(mode, &reach)?;
+    in_child(&cell, &|| Ok(cell.enter()?)).and_then(reap)
+}
+
+/// Makes the calling process end when the launcher does.
+fn bind_life(launcher: &OwnedFd) -> io::Result<()> {
+    process::set_parent_process_death_signal(Some(Signal::KILL))?;
+    // It may have died before the signal was armed. In a new namespace `getppid` cannot tell.
+    let has_died = poll(&mut [PollFd::new(launcher, PollFlags::IN)], Some(&Timespec::default()))? != 0;
+    if has_died { Err(Errno::SRCH.into()) } else { Ok(()) }
+}
+
+/// What the child shares with its parent until it executes the image.
+struct Setup<'a> {
+    work: &'a dyn Fn() -> Result<(), Error>,
+    result: Result<(), Error>,
+}
+
+/// Has a child in the namespaces of `cell` do `work`, which must neither allocate nor panic.
+fn in_child(cell: &Cell<'_>, work: &dyn Fn() -> Result<(), Error>) -> Result<Pid, Error> {
+    extern "C" fn enter(setup: *mut c_void) -> c_int {
+        // SAFETY: `in_child` passes its `Setup`, and is suspended for as long as this runs.
+        let setup = unsafe { &mut *setup.cast::<Setup>() };
+        setup.result = (setup.work)();
+        0
+    }
+    let mut setup = Setup { work, result: Ok(()) };
+    let mut stack = Box::<[u128]>::new_uninit_slice(SETUP_STACK / size_of::<u128>());
+    let flags = libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD | cell.clone_flags();
+    // SAFETY: The stack is ours and aligned to 16 bytes. `CLONE_VFORK` suspends this thread until the child has
+    // executed the image or exited, so the stack and `setup` outlive its use of them and nothing else touches them.
+    // No signal handler can run in the child, and `work` neither allocates nor unwinds.
+    let pid = unsafe { libc::clone(enter, stack.as_mut_ptr_range().end.cast(), flags, (&raw mut setup).cast()) };
+    let pid = Pid::from_raw(checked(pid).map_err(|error| cell.explain(error))?).ok_or(Errno::SRCH).step(START)?;
+    match setup.result {
+        Ok(()) => Ok(pid),
+        Err(error) => reap(pid).and(Err(error)),
+    }
+}
+
+fn reap(child: Pid) -> Result<(), Error> {
+    process::waitpid(Some(child), WaitOptions::empty()).map(drop).step("wait for a child")
 }

@@ -39,27 +39,27 @@ pub(crate) struct Supervisor {
 
 impl Supervisor {
     /// Blocks every signal, so that none is lost from here on, and adopts orphans.
-    pub fn new(control: UnixStream, broker: Broker) -> io::Result<Self> {
+    pub fn new(control: UnixStream) -> io::Result<Self> {
         sys::block(Signals::MAX)?;
         // While it is ignored, Linux discards children's statuses.
         sys::reset_action(SIGCHLD);
         process::set_child_subreaper(Some(process::getpid()))?;
         let look = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
         let has_other_children = process::waitid(WaitId::All, look).is_ok();
-        let (signals, control, unstarted) = (sys::signal_queue()?, Some(control), Some(broker));
         Ok(Self {
-            signals,
-            control,
+            signals: sys::signal_queue()?,
+            control: Some(control),
             has_other_children,
             stop_request: None,
-            unstarted,
+            unstarted: None,
             running: None,
             has_lost_broker: false,
         })
     }
 
     /// Returns how `kernel` ended, once the rest of the application has too.
-    pub fn watch(mut self, kernel: Pid) -> Result<WaitStatus, Error> {
+    pub fn watch(mut self, kernel: Pid, broker: Broker) -> Result<WaitStatus, Error> {
+        self.unstarted = Some(broker);
         let status = self.serve(kernel).step("stay with the application")?;
         if self.has_lost_broker { Err(Error::BrokerLost) } else { Ok(status) }
     }

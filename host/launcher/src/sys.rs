@@ -61,8 +61,17 @@ pub(crate) fn executable_memory_file() -> io::Result<OwnedFd> {
     }
 }
 
+/// The version of Landlock's interface.
+pub(crate) fn landlock_version() -> io::Result<i64> {
+    const CREATE_RULESET_VERSION: u32 = 1;
+    // SAFETY: With this flag the call reads no memory and makes nothing.
+    checked(unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0_u64, 0_u64, CREATE_RULESET_VERSION) })
+}
+
 /// Executes `file` with no variables, and returns only the reason why that failed. It allocates nothing.
-pub(crate) fn execute(file: RawFd) -> io::Error {
+///
+/// `password` is for the seccomp filter alone.
+pub(crate) fn execute(file: RawFd, password: u64) -> io::Error {
     let (arguments, variables) = ([c"cloister".as_ptr(), ptr::null()], [ptr::null::<libc::c_char>()]);
     // SAFETY: The path is a C string, and both lists hold C strings and end with a null pointer.
     unsafe {
@@ -73,6 +82,7 @@ pub(crate) fn execute(file: RawFd) -> io::Error {
             arguments.as_ptr(),
             variables.as_ptr(),
             libc::AT_EMPTY_PATH,
+            password,
         )
     };
     io::Error::last_os_error()

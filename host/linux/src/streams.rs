@@ -138,9 +138,8 @@ fn control(fd: BorrowedFd<'_>, request: Request) -> io::Result<Answer> {
                 minor: rustix::fs::minor(device.into()),
             })
         }),
-        Request::Background => {
-            Ok(Answer::Number(termios::tcgetpgrp(fd).is_ok_and(|group| group != rustix::process::getpgrp()).into()))
-        }
+        // A namespace hides both process groups. With `SIGTTIN` blocked, even an empty read fails in the background.
+        Request::Background => Ok(Answer::Number((io::read(fd, &mut [0_u8; 0]) == Err(io::Errno::IO)).into())),
         // SAFETY: the request stores a `struct termios2`.
         Request::Settings => unsafe { get::<{ ioctl::TCGETS2 }, Termios>(fd) }.map(Answer::Settings),
         // SAFETY: each request reads a `struct termios2`.

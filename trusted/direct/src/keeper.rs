@@ -77,7 +77,7 @@ pub fn run() -> ! {
 }
 
 fn reap() {
-    while let Ok(Some((child, status))) = rustix::process::wait(WaitOptions::NOHANG) {
+    while let Ok(Some((_, status))) = rustix::process::wait(WaitOptions::NOHANG) {
         if let Some(status) = LinuxHost::final_status() {
             LinuxHost::end(status);
         }
@@ -85,9 +85,8 @@ fn reap() {
         if status.exit_status() != Some(0) {
             let signal = status.terminating_signal().and_then(|signal| signal_name(signal.unsigned_abs()));
             fail(format_args!(
-                "host process {} was ended from outside ({}), so the application cannot go on; if no one sent that \
+                "a host process was ended from outside ({}), so the application cannot go on; if no one sent that \
                  signal, look in the system log for a lack of memory",
-                child.as_raw_pid(),
                 signal.unwrap_or("no known signal"),
             ));
         }

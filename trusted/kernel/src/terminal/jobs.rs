@@ -71,7 +71,11 @@ pub(super) fn hold_back(task: &Task, signal: Signal) -> Result<()> {
 impl Terminal {
     /// Whether the user's shell has given the terminal to some other job than the application.
     pub fn is_lent_out(&self, task: &Task) -> bool {
-        self.jobs.controls(&task.process) && self.line.control(task, Request::Background) == Ok(Answer::Number(1))
+        // The first handle of the user's terminal is the launcher's own, which can be read and never blocks.
+        let first =
+            || task.kernel.terminals.registry.lock().by_number.get(&self.number).map(|first| first.line.clone());
+        self.jobs.controls(&task.process)
+            && first().is_some_and(|line| line.control(task, Request::Background) == Ok(Answer::Number(1)))
     }
 
     /// Checks that the task may change the terminal's state now.

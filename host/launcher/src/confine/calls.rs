@@ -1,0 +1,145 @@
+//! Every host call that the cell may make, and who needs it.
+//!
+//! A filter sees numbers, and not the memory that they point to. So a call is here only if no argument can make it
+//! reach past the cell's own processes, its descriptors and, where it has one, its namespace.
+
+use cloister_abi::linux::general::*;
+use cloister_abi::linux::{ioctl, net, prctl};
+use cloister_boot::broker::Mode;
+use cloister_hostcall::sockets::SocketOption;
+
+use super::Reach;
+use super::filter::List;
+use super::filter::Test::{Exactly, Is, IsNot, Masked};
+
+pub(super) fn allowed(mode: Mode, reach: &Reach, password: u64) -> List {
+    let mut list = List::default();
+    // The launcher's child, once. Later the call would tell which paths exist.
+    list.allow_if(__NR_execveat, [Exactly(5, password)]);
+    memory(&mut list);
+    processes(&mut list);
+    descriptors(&mut list);
+    sockets(&mut list, reach);
+    if mode == Mode::Brokered {
+        without_namespaces(&mut list)
+    } else {
+        within_namespaces(&mut list)
+    }
+    list
+}
+
+fn memory(list: &mut List) {
+    // The guest's address space, and the kernel's heap.
+    list.allow([__NR_mmap, __NR_munmap, __NR_mprotect, __NR_mremap, __NR_mincore, __NR_mlock2, __NR_munlock]);
+    list.allow_with(__NR_madvise, 2, [MADV_DONTNEED, MADV_REMOVE, MADV_HUGEPAGE, MADV_NOHUGEPAGE]);
+    list.allow_with(__NR_madvise, 2, [MADV_POPULATE_READ, MADV_POPULATE_WRITE]);
+    // The size of the heap.
+    list.allow([__NR_sysinfo]);
+    // Shared memory, and files in memory.
+    list.allow_with(__NR_memfd_create, 1, [MFD_CLOEXEC]);
+}
+
+fn processes(list: &mut List) {
+    // A thread, a child of the keeper, and a guest's fork. None makes a namespace.
+    let thread = CLONE_VM | CLONE_SIGHAND | CLONE_THREAD | CLONE_SYSVSEM;
+    list.allow_with(__NR_clone, 0, [thread, SIGCHLD, SIGCHLD | CLONE_PARENT].map(|kind| kind | CLONE_FILES | CLONE_FS));
+    // Starting and ending them.
+    list.allow([__NR_getpid, __NR_gettid, __NR_getppid, __NR_umask, __NR_wait4, __NR_exit, __NR_exit_group]);
+    list.allow_if(__NR_prctl, [Is(0, prctl::PR_SET_PDEATHSIG), Is(1, SIGKILL)]);
+    // Trapping the guest's calls and faults.
+    list.allow_with(__NR_prctl, 0, [prctl::PR_SET_SYSCALL_USER_DISPATCH]);
+    list.allow([__NR_rt_sigaction, __NR_rt_sigprocmask, __NR_rt_sigreturn, __NR_sigaltstack]);
+    // Locks and parking. The other futex operations name threads.
+    list.allow_with(__NR_futex, 1, [FUTEX_WAIT, FUTEX_WAKE]);
+    list.allow([__NR_sched_yield, __NR_rt_sigtimedwait]);
+    // Interrupting a thread, and calling the keeper. The namespace or Landlock limits the target.
+    list.allow_with(__NR_tgkill, 2, [SIGURG, SIGCHLD]);
+    // Linux, to go on with a wait after the process was stopped.
+    list.allow([__NR_restart_syscall]);
+    // Linux, for an old program that jumps to the vsyscall page.
+    list.allow([__NR_gettimeofday, __NR_time, __NR_getcpu]);
+    // The guest's accounts and random bytes.
+    list.allow([__NR_getrusage, __NR_getrandom]);
+}
+
+fn descriptors(list: &mut List) {
+    // Open files and streams.
+    list.allow([__NR_read, __NR_write, __NR_pread64, __NR_pwrite64, __NR_preadv2, __NR_pwritev2, __NR_lseek]);
+    list.allow([__NR_getdents64, __NR_fstat, __NR_fstatfs, __NR_ftruncate, __NR_fallocate]);
+    list.allow([__NR_fsync, __NR_fdatasync, __NR_syncfs]);
+    // How a standard stream was opened. Other commands could aim signals, take locks, or change a shared stream.
+    list.allow_with(__NR_fcntl, 1, [F_GETFL]);
+    // Waiting for them.
+    list.allow([__NR_poll, __NR_ppoll, __NR_epoll_create1, __NR_epoll_ctl, __NR_epoll_pwait]);
+    // The queues of streams and sockets.
+    list.allow_with(__NR_ioctl, 1, [ioctl::FIONREAD, ioctl::TIOCOUTQ, ioctl::SIOCATMARK]);
+    // A terminal's settings. None of these fakes input, or changes its owner, its foreground or its line discipline.
+    list.allow_with(__NR_ioctl, 1, [ioctl::TCGETS2, ioctl::TCSETS2, ioctl::TCSETSW2, ioctl::TCSETSF2]);
+    list.allow_with(__NR_ioctl, 1, [ioctl::TIOCGDEV, ioctl::TIOCGWINSZ, ioctl::TIOCSWINSZ]);
+    list.allow_with(__NR_ioctl, 1, [ioctl::TCSBRK, ioctl::TCFLSH, ioctl::TCXONC]);
+}
+
+fn sockets(list: &mut List, reach: &Reach) {
+    // Rules below name these Unix sockets by number, so no other socket may take their place.
+    let pinned = || reach.lanes.iter().chain(&reach.control).map(|socket| IsNot(0, socket.0));
+    let unless_pinned = |list: &mut List, call| match pinned().next() {
+        Some(_) => list.allow_if(call, pinned()),
+        None => list.allow([call]),
+    };
+    unless_pinned(list, __NR_close);
+
+    // Sockets that have their addresses, and the broker's replies.
+    list.allow([__NR_recvfrom, __NR_recvmsg, __NR_accept4, __NR_shutdown]);
+    list.allow([__NR_getsockname, __NR_getpeername, __NR_getsockopt]);
+    list.allow_if(__NR_sendto, [Exactly(4, 0)]);
+    // The guest's options, resetting on close, and the envelopes of datagrams. None steers a packet elsewhere.
+    let options = SocketOption::ALL.iter().map(|option| option.number()).chain([(net::SOL_SOCKET, net::SO_LINGER)]);
+    let v4 = [net::IP_PKTINFO, net::IP_RECVTTL, net::IP_RECVTOS].map(|name| (net::SOL_IP, name));
+    let v6 = [net::IPV6_RECVPKTINFO, net::IPV6_RECVHOPLIMIT, net::IPV6_RECVTCLASS].map(|name| (net::SOL_IPV6, name));
+    for (level, name) in options.chain(v4).chain(v6) {
+        list.allow_if(__NR_setsockopt, [Is(1, level), Is(2, name)]);
+    }
+
+    // A new TCP socket reaches nothing. A UDP one would take a port at its first send.
+    let kinds = [net::SOCK_STREAM].into_iter().chain(reach.has_network.then_some(net::SOCK_DGRAM));
+    for kind in kinds {
+        for family in [net::AF_INET, net::AF_INET6] {
+            list.allow_if(__NR_socket, [Is(0, family), Is(1, kind | O_NONBLOCK | O_CLOEXEC), Is(2, 0)]);
+        }
+    }
+    if reach.has_network {
+        // Every address is granted, but an address for a Unix socket is a path.
+        list.allow([__NR_sendmsg]);
+        [__NR_bind, __NR_listen, __NR_connect].into_iter().for_each(|call| unless_pinned(list, call));
+    } else {
+        // Requests to the broker. These sockets ignore an address.
+        list.allow_with(__NR_sendmsg, 0, reach.lanes.iter().map(|lane| lane.0));
+    }
+}
+
+/// Calls that take a path or a process id, which here can only be one of the cell's.
+///
+/// Those that change a file's attributes are missing: they would also work on an inherited descriptor.
+fn within_namespaces(list: &mut List) {
+    // Names in granted folders.
+    list.allow([__NR_openat, __NR_statx, __NR_readlinkat, __NR_mkdirat, __NR_symlinkat, __NR_unlinkat, __NR_renameat2]);
+    list.allow_with(__NR_linkat, 4, [0]);
+    for kind in [S_IFREG, S_IFIFO, S_IFSOCK] {
+        list.allow_if(__NR_mknodat, [Masked(2, S_IFMT, kind)]);
+    }
+    // A whiteout, which is no device.
+    list.allow_if(__NR_mknodat, [Masked(2, S_IFMT, S_IFCHR), Is(3, 0)]);
+    // The time, and what a process or a thread has used of it.
+    list.allow([__NR_clock_gettime]);
+}
+
+/// The forms of those calls that name nothing.
+fn without_namespaces(list: &mut List) {
+    // The attributes of an open file.
+    list.allow_if(__NR_statx, [Exactly(1, 0)]);
+    // The time, where the vDSO cannot tell it.
+    list.allow_with(__NR_clock_gettime, 0, [CLOCK_REALTIME, CLOCK_MONOTONIC]);
+    list.allow_with(__NR_clock_gettime, 0, [CLOCK_REALTIME_COARSE, CLOCK_MONOTONIC_COARSE]);
+    // A thread's clock, whose id is negative and ends in 6. Linux gives only those of the caller's process.
+    list.allow_if(__NR_clock_gettime, [Masked(0, 1 << 31 | 7, 1 << 31 | 6)]);
+}

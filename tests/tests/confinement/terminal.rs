@@ -1,0 +1,46 @@
+//! A pseudo-terminal that the test has made, and that is the probe's controlling terminal.
+
+use std::os::fd::OwnedFd;
+
+use anyhow::Result;
+use cloister_abi::linux::general::*;
+use cloister_abi::linux::ioctl::*;
+use rustix::pty::{OpenptFlags, openpt, ptsname, unlockpt};
+
+use crate::probe::{Probe, call, must};
+use crate::scene::Scene;
+use crate::{Deeds, attempts, deeds, if_linux_allows};
+
+attempts![faking_input, taking_it_over];
+
+/// The probe, and the master side of its terminal.
+fn on_a_terminal(scene: &Scene<'_>) -> Result<(Probe, OwnedFd)> {
+    let master = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
+    unlockpt(&master)?;
+    let probe = scene.enter_on(ptsname(&master, Vec::new())?.to_str()?)?;
+    // What a program needs still works.
+    must(call!(probe, __NR_ioctl, 2, TCGETS2, probe.room(64)))?;
+    Ok((probe, master))
+}
+
+fn faking_input(scene: &Scene<'_>) -> Result<Deeds> {
+    let (probe, _master) = on_a_terminal(scene)?;
+    let deeds = deeds![probe;
+        "TIOCSTI": __NR_ioctl(2, TIOCSTI, "x"),
+        "TIOCSTI, with bits that Linux ignores": __NR_ioctl(2, u64::from(TIOCSTI) | 1 << 32, "x"),
+    ];
+    if_linux_allows(scene, deeds)
+}
+
+fn taking_it_over(scene: &Scene<'_>) -> Result<Deeds> {
+    let (probe, _master) = on_a_terminal(scene)?;
+    // Giving the terminal up sends SIGHUP.
+    must(call!(probe, __NR_rt_sigprocmask, SIG_SETMASK, [u64::MAX], 0, 8))?;
+    Ok(deeds![probe;
+        "set the line discipline": __NR_ioctl(2, TIOCSETD, [0]),
+        "lock others out": __NR_ioctl(2, TIOCEXCL),
+        "choose the foreground": __NR_ioctl(2, TIOCSPGRP, [u64::from(probe.id())]),
+        "claim it": __NR_ioctl(2, TIOCSCTTY, 0),
+        "escape job control": __NR_ioctl(2, TIOCNOTTY),
+    ])
+}
