@@ -19,6 +19,7 @@ cloister_tests::suite![
     a_large_tree_needs_few_handles,
     a_fifo_reaches_outside,
     an_inherited_file_can_be_truncated,
+    many_processes_share_the_broker_and_can_be_killed_in_it,
 ];
 
 fn shell(scratch: &Scratch, grants: &[&str], script: &str) -> Result<Command> {
@@ -125,5 +126,29 @@ fn an_inherited_file_can_be_truncated() -> Result<()> {
         let mut guest = configuration.command(&scratch, "perl")?;
         guest.args(["-e", "syswrite STDOUT, 'abcdef'; truncate STDOUT, 3 or die $!"]);
         wrap("sh", &["-c", "\"$@\" > log; cat log", "sh"], &guest).run()?.prints("abc").map(drop)
+    })
+}
+
+/// They outnumber its lanes.
+fn many_processes_share_the_broker_and_can_be_killed_in_it() -> Result<()> {
+    let script = r#"for my $round (1 .. 5) {
+        pipe my $news, my $report;
+        my @children = map {
+            my ($name, $child) = ("$round-$_", fork // die);
+            for (my $step = 0; !$child; $step++) {
+                open my $file, ">>", $name or die;
+                utime $step, $step, $name and (stat $name)[9] == $step or die;
+                syswrite $report, "." if $step == 10;
+            }
+            $child
+        } 1 .. 20;
+        sysread $news, my $byte, 1 for @children;
+        kill KILL => @children;
+        waitpid $_, 0 and $? == 9 or die for @children;
+    }
+    print chmod(0600, "1-1"), "\n""#;
+    System::each(|configuration| {
+        let scratch = Scratch::new()?;
+        configuration.command(&scratch, "perl")?.args(["-e", script]).run()?.success()?.prints("1\n").map(drop)
     })
 }
