@@ -17,6 +17,7 @@ pub const VERSION: u32 = 1;
 #[serde(rename_all = "kebab-case", deny_unknown_fields)]
 #[schemars(title = "Cloister manifest")]
 #[schemars(extend("oneOf" = [{ "required": ["program"] }, { "required": ["name"], "not": { "required": ["program"] } }]))]
+#[schemars(extend("dependentRequired" = { "groups": ["user"] }))]
 pub struct Manifest {
     /// The version of this format.
     #[schemars(range(min = 1, max = VERSION))]

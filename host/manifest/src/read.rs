@@ -88,14 +88,22 @@ impl Manifest {
     }
 }
 
-/// The folder that holds the file at `path`, with no link in it.
+/// The folder that holds the file at `path`, with no link in it. For a pipe or a descriptor that is the current one.
 fn folder_of(path: &Path) -> io::Result<PathBuf> {
-    std::path::absolute(path)?.parent().unwrap_or(path).canonicalize()
+    let folder = std::path::absolute(path)?.parent().unwrap_or(path).canonicalize()?;
+    if folder == Path::new("/dev") || folder.starts_with("/proc") { std::env::current_dir() } else { Ok(folder) }
 }
 
 fn from_toml(text: &str) -> Result<Manifest, Fault> {
     let table = DeTable::parse(text).map_err(|error| {
         let Fault { offset, message } = error.into();
+        let message = match text.get(offset..).and_then(|rest| rest.chars().next()) {
+            // A no-break space or a curly quote looks right on the screen.
+            Some(letter) if !letter.is_ascii() => {
+                format!("U+{:04X} cannot stand here; use plain spaces and straight quotes", u32::from(letter))
+            }
+            _ => message,
+        };
         Fault::new(offset, format!("this is not TOML: {message}"))
     })?;
     // A newer version may have any keys, so it must be named first.
@@ -104,6 +112,9 @@ fn from_toml(text: &str) -> Result<Manifest, Fault> {
     let manifest = Manifest::deserialize(Deserializer::from(table.clone()))?;
     if manifest.program.is_none() {
         check_library(table.get_ref())?;
+    }
+    if let Some(groups) = table.get_ref().get("groups").filter(|_| manifest.user.is_none()) {
+        return Err(Fault::new(groups.span().start, "`groups` needs `user`; add that, or remove it"));
     }
     Ok(manifest)
 }

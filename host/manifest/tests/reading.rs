@@ -68,6 +68,13 @@ fn a_file_from_windows_in_an_awkward_folder_reads_like_a_clean_one() {
 }
 
 #[test]
+fn the_paths_of_a_piped_manifest_start_at_the_current_folder() {
+    for path in ["/dev/stdin", "/dev/fd/63"] {
+        assert_eq!(Manifest::read_from(START.as_bytes(), path.as_ref()).unwrap().workdir, std::env::current_dir().ok());
+    }
+}
+
+#[test]
 fn an_error_names_the_file_and_counts_characters() {
     let message = |bytes: &[u8]| Manifest::read_from(bytes, "app.toml".as_ref()).unwrap_err().to_string();
     assert!(message("\u{feff}verison = 1".as_bytes()).starts_with("app.toml:1:1: unknown key `verison`"));
@@ -122,6 +129,9 @@ fn a_bad_value_is_refused_where_it_stands() {
         ("[files]\nmemory = [\"/a\", \"\"]", "4:17: the path is empty"),
         ("[files]\ntrusted = [{ host = \"a\", guest = \"b\" }]", "4:12: the guest path must start with /"),
         ("arguments = [\"a\\u0000b\"]", "3:14: text cannot hold a NUL"),
+        ("groups = [4]", "3:10: `groups` needs `user`"),
+        ("user =\u{a0}\"me\"", "3:7: this is not TOML: U+00A0 cannot stand here"),
+        ("user = “me”", "3:8: this is not TOML: U+201C cannot stand here"),
         ("user = \"\"", "3:8: `user` is empty"),
         ("program = \"/bin/sh\"", "3:1: this is not TOML: duplicate key"),
         ("\"\\u001b[2J\" = 1", "3:1: unknown key `\\u{1b}[2J`"),

@@ -43,6 +43,7 @@ fn the_schema_and_the_reader_agree() {
     for (right, wrong) in [
         ("version = 1\n", "version = 2\n"),
         ("version = 1\n", ""),
+        ("user = \"1000:1000\"", ""),
         ("read-only", "read_only"),
         ("guest =", "to ="),
         ("threads = 100", "threads = 0"),
