@@ -15,6 +15,7 @@ use cloister_hostcall::Handle;
 use cloister_manifest::User;
 use cloister_signer::Signed;
 use rustix::fs::{Mode, OFlags, open};
+use rustix::io::Errno;
 
 use crate::application::{Application, Rules, Settled};
 use crate::environment::{self, Environment};
@@ -262,7 +263,11 @@ fn open_host(host: &Path, access: Access, child: &mut Child) -> Result<Content, 
         _ => (host, None),
     };
     let folder = open(folder, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).map_err(|errno| {
-        Error::Grant { path: host.into(), flag: "the folders that lead to it", source: errno.into() }
+        let flag = match errno {
+            Errno::MFILE => "`ulimit -n`, or grant folders in place of their files",
+            _ => "the folders that lead to it",
+        };
+        Error::Grant { path: host.into(), flag, source: errno.into() }
     })?;
     Ok(Content::Host { folder: child.give(folder), file, writable: access == Access::Write })
 }
