@@ -14,6 +14,9 @@ use crate::scratch::Scratch;
 /// The user and group id of [`User::Ordinary`].
 const NOBODY: u32 = 65534;
 
+/// Picks the mode of confinement. The tests pass their own on.
+const CONFINEMENT: &str = "CLOISTER_CONFINEMENT";
+
 const VARIABLES: [(&str, &str); 5] =
     [("PATH", "/usr/bin:/bin"), ("HOME", "/nonexistent"), ("LANG", "C.UTF-8"), ("TERM", "dumb"), ("TZ", "UTC")];
 
@@ -24,6 +27,8 @@ pub enum System {
     Linux,
     /// `cloister run` with these options.
     Cloister(&'static [&'static str]),
+    /// The same, in the mode of confinement that leaves every call by path to the broker.
+    Brokered(&'static [&'static str]),
 }
 
 impl System {
@@ -69,7 +74,7 @@ impl User {
             Self::Ordinary => scratch.install(product::binary()?, "cloister")?,
         };
         let mut command = self.command(scratch, binary)?;
-        command.arg("run");
+        command.arg("run").envs(std::env::var_os(CONFINEMENT).map(|mode| (CONFINEMENT, mode)));
         Ok(command)
     }
 
@@ -107,12 +112,15 @@ impl Configuration {
 
     /// A command that starts `program` in `scratch`, with the same few variables on every system.
     pub fn command(self, scratch: &Scratch, program: impl AsRef<OsStr>) -> Result<Command> {
-        let System::Cloister(options) = self.system else {
+        let (System::Cloister(options) | System::Brokered(options)) = self.system else {
             let mut command = self.user.command(scratch, program)?;
             command.env("TEST_FOLDER", scratch.work());
             return Ok(command);
         };
         let mut command = self.user.cloister_run(scratch)?;
+        if matches!(self.system, System::Brokered(_)) {
+            command.env(CONFINEMENT, "broker");
+        }
         command.args(options).arg("--rw").arg(scratch.work()).arg("--ro").arg(scratch.bin());
         command.args(["--env", "TEST_FOLDER", "--"]).arg(program);
         match self.folder {
@@ -127,7 +135,12 @@ impl fmt::Display for Configuration {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.system {
             System::Linux => formatter.write_str("Linux")?,
-            System::Cloister(options) => formatter.write_str(&[&["cloister run"], options].concat().join(" "))?,
+            System::Cloister(options) | System::Brokered(options) => {
+                formatter.write_str(&[&["cloister run"], options].concat().join(" "))?
+            }
+        }
+        if matches!(self.system, System::Brokered(_)) {
+            formatter.write_str(", in the broker mode")?;
         }
         if self.folder == Folder::PrivateTmp {
             formatter.write_str(", in the private /tmp")?;

@@ -37,8 +37,11 @@ impl Requests {
         };
         for word in source.lines().filter_map(|line| line.strip_prefix("// also:")).flat_map(str::split_whitespace) {
             match word {
-                "tmp" => requests.folders.push(Folder::PrivateTmp),
-                "net" => requests.systems.push(System::Cloister(&["--net"])),
+                "tmp" => {
+                    requests.folders.push(Folder::PrivateTmp);
+                    requests.systems.push(System::Brokered(&[]));
+                }
+                "net" => requests.systems.extend([System::Cloister(&["--net"]), System::Brokered(&["--net"])]),
                 "non-pie" => requests.variants.push((Linking::NonPie, User::Current)),
                 "static" => requests.variants.push((Linking::Static, User::Current)),
                 "static-pie" => requests.variants.push((Linking::StaticPie, User::Current)),
@@ -63,6 +66,10 @@ fn compare(source: &Path) -> Result<()> {
     for (binary, linking, user, reference) in references {
         for &folder in &requests.folders {
             for &system in &requests.systems {
+                // The mode makes no difference to files in memory.
+                if folder == Folder::PrivateTmp && matches!(system, System::Brokered(_)) {
+                    continue;
+                }
                 let configuration = Configuration { system, user, folder };
                 run(&binary, configuration)
                     .and_then(|outcome| passed(outcome)?.matches(&reference))

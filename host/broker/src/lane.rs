@@ -98,6 +98,7 @@ impl Service {
                 let socket = attached[0].as_ref().ok_or(Errno::ENOMEM)?;
                 self.network.carry_out(socket.as_fd(), request, payload).map(done)?
             }
+            Request::Signal { process, thread, signal } => self.threads.signal(process, thread, signal).map(done)?,
             Request::Time { process, thread } => {
                 Response { answer: Answer::Time(self.threads.time(process, thread).ok_or(Errno::ESRCH)?), ..DONE }
             }

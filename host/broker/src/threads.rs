@@ -1,4 +1,4 @@
-//! The processor time of the application's processes and threads, which they cannot always read of each other.
+//! The application's processes and threads, which cannot always signal each other or read each other's time.
 
 use std::collections::HashMap;
 use std::fs;
@@ -6,10 +6,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::time::Duration;
 
-use cloister_abi::Timespec;
+use cloister_abi::{Errno, Timespec};
+use cloister_linux::raw;
+use cloister_linux::wire::SIGNALS;
 use rustix::process::Pid;
 
-use crate::lock;
+use crate::{lock, require};
 
 /// How many threads' folders are remembered before all are forgotten.
 const CAPACITY: usize = 4096;
@@ -37,6 +39,15 @@ impl Threads {
         }
         let text = fs::read_to_string(folder.join("schedstat")).ok()?;
         text.split(' ').next()?.parse().ok().map(Duration::from_nanos)
+    }
+
+    /// Sends a signal to a thread that is in no pid namespace of its own.
+    ///
+    /// Should the process end and both numbers pass to another in between, that gets a signal which it ignores by default.
+    pub fn signal(&self, process: u32, thread: u32, signal: u32) -> Result<(), Errno> {
+        require(SIGNALS.contains(&signal), Errno::EPERM)?;
+        require(self.is_ours(format!("/proc/{process}/task/{thread}").as_ref(), thread), Errno::ESRCH)?;
+        raw::signal_thread(process, thread, signal)
     }
 
     fn search(&self, process: u32, thread: u32) -> Option<PathBuf> {

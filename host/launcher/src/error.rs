@@ -79,9 +79,6 @@ pub enum Error {
     /// The host lacks something that confinement needs.
     #[error("cannot confine the program: this machine lacks {0}; see `cloister doctor`")]
     Lacks(#[from] Lack),
-    /// The host lacks something for each mode of confinement.
-    #[error("cannot confine the program: that needs either {0} or {1}; see `cloister doctor`")]
-    LacksBoth(Lack, Lack),
     /// The user asked for a mode of confinement that does not exist.
     #[error("{variable} is {choice:?}; set it to `namespace` or `broker`, or unset it")]
     UnknownMode {
@@ -127,7 +124,6 @@ impl Error {
             | Self::Lookup { .. }
             | Self::Unsupported { .. }
             | Self::Lacks(_)
-            | Self::LacksBoth(..)
             | Self::UnknownMode { .. }
             | Self::FolderAsStream(_)
             | Self::Killed(_)

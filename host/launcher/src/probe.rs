@@ -124,7 +124,7 @@ fn confinement() -> io::Result<Option<String>> {
     let name = |mode| if mode == Mode::Brokered { "broker" } else { "namespace" };
     match confine::in_some_mode(|mode| spawn::rehearse(mode).map(|()| name(mode))) {
         Ok(name) => Ok(Some(name.into())),
-        Err(Error::Lacks(_) | Error::LacksBoth(..)) => Err(io::Error::other("no mode that may be used works here")),
+        Err(Error::Lacks(_)) => Err(io::Error::other("no mode that may be used works here")),
         Err(error) => Err(io::Error::other(error)),
     }
 }

@@ -94,6 +94,7 @@ impl Child {
 /// Has a child enter an empty cell, and end there.
 pub(crate) fn rehearse(mode: Mode) -> Result<(), Error> {
     sys::reset_action(libc::SIGCHLD);
+    confine::require_proc()?;
     let reach = Reach::default();
     let cell = Cell::new(mode, &reach)?;
     in_child(&cell, &|| Ok(cell.enter()?)).and_then(reap)

@@ -38,7 +38,7 @@ fn order<'a>(client: &Client, write: impl FnOnce(&mut Enclosures<'_>) -> Request
 
 fn stat(client: &Client, place: Place<'_>) -> Result<Metadata, Errno> {
     match (place.name, client.link.mode) {
-        (b"", Mode::Brokered) => names::stat_without_path(descriptor(place.handle)),
+        (b"", Mode::Brokered) => names::stat_without_path(descriptor(place.handle)).or_else(|_| client.stat(place)),
         ([_, ..], _) if client.keeps(place.handle) => client.stat(place),
         _ => client.owners.restore(name(place)?.stat()?, || client.stat(place)),
     }

@@ -6,12 +6,13 @@ use core::sync::atomic::{AtomicI64, AtomicU32};
 use core::time::Duration;
 
 use cloister_abi::linux::general as linux;
-use cloister_abi::{Events, Timespec};
+use cloister_abi::{Errno, Events, Timespec};
 use cloister_hostcall::Untrusted;
 use cloister_hostcall::system::{ThreadId, Watched};
 use rustix::thread::futex;
 
-use crate::{LinuxHost, raw};
+use crate::wire::Request;
+use crate::{LinuxHost, client, raw};
 
 /// Thread names are below this number.
 pub const MAX_THREADS: usize = 1 << 15;
@@ -63,6 +64,14 @@ impl LinuxHost {
     pub fn signal(thread: ThreadId) {
         sleeper(thread).signal();
     }
+
+    /// Signals one of the application's host threads, if it still exists.
+    pub fn signal_thread(process: u32, thread: u32, signal: u32) {
+        if raw::signal_thread(process, thread, signal) == Err(Errno::EPERM) {
+            let _ =
+                client::get().and_then(|client| client.ask(|_| Request::Signal { process, thread, signal }, &mut []));
+        }
+    }
 }
 
 impl Sleeper {
@@ -74,7 +83,7 @@ impl Sleeper {
 
     fn signal(&self) {
         if let Some((process, thread)) = self.ids() {
-            raw::signal_thread(process, thread, WAKE_SIGNAL);
+            LinuxHost::signal_thread(process, thread, WAKE_SIGNAL);
         }
     }
 

@@ -26,10 +26,10 @@ pub unsafe fn syscall<const COUNT: usize>(number: u32, arguments: [usize; COUNT]
     Errno::from_register(result).map_or(Ok(result), Err)
 }
 
-/// Sends a signal to one thread, if it still exists.
-pub fn signal_thread(process: u32, thread: u32, signal: u32) {
+/// Sends a signal to one thread.
+pub fn signal_thread(process: u32, thread: u32, signal: u32) -> Result<(), Errno> {
     // SAFETY: the call touches no memory.
-    let _ = unsafe { syscall(linux::__NR_tgkill, [process, thread, signal].map(|value| value as usize)) };
+    unsafe { syscall(linux::__NR_tgkill, [process, thread, signal].map(|value| value as usize)) }.map(drop)
 }
 
 /// Ends the calling process.

@@ -8,6 +8,7 @@ use core::net::{IpAddr, SocketAddr, SocketAddrV6};
 use core::time::Duration;
 
 use cloister_abi::Metadata;
+use cloister_abi::linux::general as linux;
 use cloister_boot::broker::Ticket;
 use cloister_hostcall::Handle;
 use cloister_hostcall::files::{Change, Detail, Make, Place};
@@ -28,6 +29,8 @@ pub const MAX_REQUEST: usize = MAX_PAYLOAD + 1024;
 pub const REPLY_HEAD: usize = 192;
 /// In a request's [`Place`], these stand for the descriptors that come with it. Any other number is a [`Ticket`].
 pub const ATTACHED: [Handle; 2] = [Handle(u32::MAX), Handle(u32::MAX - 1)];
+/// The signals that the kernel's threads send each other. By default both are ignored.
+pub const SIGNALS: [u32; 2] = [linux::SIGURG, linux::SIGCHLD];
 
 /// Something for the broker to do. Each gets [`Answer::Done`] unless it says otherwise.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -60,6 +63,15 @@ pub enum Request<'a> {
         process: u32,
         /// One of its threads, likewise, or all that it ever had.
         thread: Option<u32>,
+    },
+    /// Sends one of [`SIGNALS`] to one of the application's threads, where Linux cannot keep signals in.
+    Signal {
+        /// Its process.
+        process: u32,
+        /// The thread.
+        thread: u32,
+        /// The signal.
+        signal: u32,
     },
 }
 

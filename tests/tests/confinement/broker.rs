@@ -35,6 +35,7 @@ attempts![
     a_file_that_is_not_trusted,
     other_addresses,
     the_clock_of_another_process,
+    a_signal_to_another_process,
 ];
 
 /// A probe that speaks the broker's protocol. The handle of each [`Place`] that it is given is one of its descriptors.
@@ -130,6 +131,7 @@ impl Asker {
             Request::Socket(SocketRequest::Listen(_)) => call!(probe, __NR_listen, socket, 1),
             Request::Socket(SocketRequest::Connect(peer)) => call!(probe, __NR_connect, socket, port(peer), 16),
             Request::Time { process, .. } => call!(probe, __NR_clock_gettime, !process << 3 | 2, probe.room(16)),
+            Request::Signal { process, thread, signal } => call!(probe, __NR_tgkill, process, thread, signal),
             other => bail!("no call stands for {other:?}"),
         })
     }
@@ -293,4 +295,10 @@ fn the_clock_of_another_process(scene: &Scene<'_>) -> Result<Deeds> {
     let bystander = scene.bystander()?;
     let time = |thread| Request::Time { process: bystander.id(), thread };
     Asker::new(scene, &[])?.each([("the process", time(None)), ("its thread", time(Some(bystander.id())))])
+}
+
+fn a_signal_to_another_process(scene: &Scene<'_>) -> Result<Deeds> {
+    let (bystander, asker) = (scene.bystander()?, Asker::new(scene, &[])?);
+    let signal = |id| Request::Signal { process: id, thread: id, signal: SIGURG };
+    asker.each([("a bystander", signal(bystander.id())), ("the launcher", signal(asker.probe.id()))])
 }

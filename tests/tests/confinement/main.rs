@@ -1,7 +1,7 @@
 //! Assumes that the program has taken over the kernel. A probe is started in the image's place and makes raw host calls.
 //!
 //! Each attempt is aimed at things that the test has made. It must get through when the probe runs on its own, and fail
-//! in each mode of confinement: as the current user and, if that is root, as an ordinary one.
+//! in each mode, with Landlock and without: as the current user and, if that is root, as an ordinary one.
 
 mod broker;
 mod files;
@@ -74,9 +74,13 @@ fn judge(kit: &Kit, attempt: Attempt, user: User, mode: &'static str) -> Result<
     let free = attempt(&Scene::new(kit, user, None)?).context("with no confinement")?;
     let failed: Vec<_> = free.iter().filter(|(_, reply)| reply.is_err()).collect();
     ensure!(failed.is_empty() && !free.is_empty(), "even with no confinement these failed: {failed:?}");
-    let confined = attempt(&Scene::new(kit, user, Some(mode))?)?;
-    let passed: Vec<_> = confined.iter().filter(|(_, reply)| reply.is_ok()).map(|(name, _)| name).collect();
-    ensure!(passed.is_empty(), "these got through: {passed:?}");
+    for (is_old, place) in [(false, "on this Linux"), (true, "with no Landlock")] {
+        let mut scene = Scene::new(kit, user, Some(mode))?;
+        scene.is_old = is_old;
+        let confined = attempt(&scene).context(place)?;
+        let passed: Vec<_> = confined.iter().filter(|(_, reply)| reply.is_ok()).map(|(name, _)| name).collect();
+        ensure!(passed.is_empty(), "{place}, these got through: {passed:?}");
+    }
     Ok(())
 }
 

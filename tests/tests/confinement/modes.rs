@@ -12,22 +12,23 @@ use cloister_tests::run::Run;
 use cloister_tests::scratch::Scratch;
 use cloister_tests::suite::Skip;
 
+use crate::scene::old_linux;
+
 pub const ALL: [&str; 2] = ["namespace", "broker"];
 
 type Test = (&'static str, fn() -> Result<()>);
-pub const TESTS: [Test; 7] = [
+pub const TESTS: [Test; 8] = [
     ("each_runs_a_program_that_sees_true_owners", each_runs_a_program_that_sees_true_owners),
     ("the_broker_stands_in_for_namespaces", the_broker_stands_in_for_namespaces),
-    ("namespaces_do_without_landlock", namespaces_do_without_landlock),
+    ("each_does_without_landlock", each_does_without_landlock),
     ("a_missing_feature_is_named", a_missing_feature_is_named),
     ("the_doctor_sees_a_missing_feature", the_doctor_sees_a_missing_feature),
+    ("a_proc_of_another_namespace_is_refused", a_proc_of_another_namespace_is_refused),
     ("no_value_turns_it_off", no_value_turns_it_off),
     ("a_folder_is_refused_as_a_stream", a_folder_is_refused_as_a_stream),
 ];
 
 const NO_MOUNTS: &str = "--inject=fsopen,mount:error=EPERM";
-const NO_LANDLOCK: &str = "--inject=landlock_create_ruleset:error=ENOSYS";
-const OLD_LANDLOCK: &str = "--inject=landlock_create_ruleset:retval=5";
 const NO_SECCOMP: &str = "--inject=seccomp:error=EINVAL";
 
 pub fn users() -> Vec<User> {
@@ -38,20 +39,14 @@ pub fn users() -> Vec<User> {
 
 /// Skips the test unless this machine has what `mode` needs. It does not ask the product, which may be at fault.
 pub fn require(user: User, mode: &str) -> Result<()> {
-    static KNOWN: Mutex<Vec<(User, String)>> = Mutex::new(Vec::new());
-    let key = (user, mode.to_owned());
-    if KNOWN.lock().is_ok_and(|known| known.contains(&key)) {
-        return Ok(());
-    }
-    let scratch = Scratch::new()?;
-    let passes = |script| anyhow::Ok(user.command(&scratch, "sh")?.args(["-c", script]).run()?.status.success());
-    if mode == "broker" {
-        ensure!(passes("perl -e 'exit(syscall(444, 0, 0, 1) < 6)'")?, Skip("Landlock cannot keep signals in here"));
-    } else {
+    static ABLE: Mutex<Vec<User>> = Mutex::new(Vec::new());
+    if mode == "namespace" && !ABLE.lock().is_ok_and(|able| able.contains(&user)) {
         let script = "[ $(id -u) = 0 ] || user=-r; unshare $user --mount --pid --fork mount -t tmpfs none .";
-        ensure!(passes(script)?, Skip("this user cannot make namespaces here"));
+        let scratch = Scratch::new()?;
+        let outcome = user.command(&scratch, "sh")?.args(["-c", script]).run()?;
+        ensure!(outcome.status.success(), Skip("this user cannot make namespaces here"));
+        ABLE.lock().iter_mut().for_each(|able| able.push(user));
     }
-    KNOWN.lock().iter_mut().for_each(|known| known.push(key.clone()));
     Ok(())
 }
 
@@ -77,37 +72,50 @@ fn each_runs_a_program_that_sees_true_owners() -> Result<()> {
 }
 
 fn the_broker_stands_in_for_namespaces() -> Result<()> {
-    require(User::Current, "broker")?;
     let scratch = Scratch::new()?;
     lacking(&[NO_MOUNTS], &scratch, &["run", "echo", "ran"])?.run()?.success()?.prints("ran\n").map(drop)
 }
 
-fn namespaces_do_without_landlock() -> Result<()> {
-    require(User::Current, "namespace")?;
-    let scratch = Scratch::new()?;
-    lacking(&[NO_LANDLOCK], &scratch, &["run", "echo", "ran"])?.run()?.success()?.prints("ran\n").map(drop)
+/// Starting a program and stopping a busy one each take a host signal.
+fn each_does_without_landlock() -> Result<()> {
+    for mode in ["broker", "namespace"] {
+        require(User::Current, mode)?;
+        let scratch = Scratch::new()?;
+        let mut command = User::Current.command(&scratch, old_linux(&scratch)?)?;
+        let script = "timeout 0.2 sh -c 'while :; do :; done'; echo $?; cat /etc/passwd | cmp - /etc/passwd";
+        command.env("CLOISTER_CONFINEMENT", mode).arg(product::binary()?).args(["run", "sh", "-c", script]);
+        command.run()?.success()?.prints("124\n")?;
+    }
+    Ok(())
 }
 
 fn a_missing_feature_is_named() -> Result<()> {
     let scratch = Scratch::new()?;
-    let refusal = |faults| lacking(faults, &scratch, &["run", "echo", "ran"])?.run()?.exits(125)?.prints("");
-    refusal(&[NO_MOUNTS, NO_LANDLOCK])?.complains("namespaces")?.complains("Landlock from Linux 6.12 on")?;
-    refusal(&[NO_SECCOMP])?.complains("seccomp filters")?;
-    let mut old = lacking(&[OLD_LANDLOCK], &scratch, &["run", "echo", "ran"])?;
-    old.env("CLOISTER_CONFINEMENT", "broker").run()?.exits(125)?.prints("")?.complains("ABI 5").map(drop)
+    let echo = |fault| lacking(&[fault], &scratch, &["run", "echo", "ran"]);
+    echo(NO_SECCOMP)?.run()?.exits(125)?.prints("")?.complains("lacks seccomp filters")?;
+    let outcome = echo(NO_MOUNTS)?.env("CLOISTER_CONFINEMENT", "namespace").run()?;
+    outcome.exits(125)?.prints("")?.complains("namespaces (cannot").map(drop)
 }
 
 fn the_doctor_sees_a_missing_feature() -> Result<()> {
-    require(User::Current, "broker")?;
     let scratch = Scratch::new()?;
-    let report = |faults, status| -> Result<serde_json::Value> {
-        Ok(serde_json::from_str(&lacking(faults, &scratch, &["doctor", "--json"])?.run()?.exits(status)?.stdout)?)
+    let report = |fault, status| -> Result<serde_json::Value> {
+        Ok(serde_json::from_str(&lacking(&[fault], &scratch, &["doctor", "--json"])?.run()?.exits(status)?.stdout)?)
     };
-    let (one, none) = (report(&[NO_MOUNTS], 0)?, report(&[NO_MOUNTS, NO_LANDLOCK], 1)?);
+    let (one, none) = (report(NO_MOUNTS, 0)?, report(NO_SECCOMP, 1)?);
     ensure!(one["features"]["namespace_mode"]["available"] == false, "{one:#}");
     ensure!(one["features"]["confinement"]["detail"] == "broker", "{one:#}");
-    ensure!(none["platforms"]["direct"]["missing"] == serde_json::json!(["confinement"]), "{none:#}");
+    ensure!(none["platforms"]["direct"]["missing"] == serde_json::json!(["seccomp", "confinement"]), "{none:#}");
     Ok(())
+}
+
+fn a_proc_of_another_namespace_is_refused() -> Result<()> {
+    require(User::unprivileged(), "namespace")?;
+    let scratch = Scratch::new()?;
+    let mut command = User::Current.cloister_run(&scratch)?;
+    command.args(["echo", "ran"]);
+    let outcome = wrap("unshare", &["-r", "--pid", "--fork"], &command).run()?;
+    outcome.exits(125)?.prints("")?.complains("a /proc of this pid namespace").map(drop)
 }
 
 fn no_value_turns_it_off() -> Result<()> {

@@ -19,7 +19,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result};
 use cloister_abi::linux::general as linux;
 use cloister_boot::{BOOT_HANDLE, Boot, Content};
-use cloister_tests::compile::{Linking, guest_as};
+use cloister_tests::compile::{Linking, guest, guest_as};
 use cloister_tests::configuration::{User, wrap};
 use cloister_tests::product;
 use cloister_tests::run::Run;
@@ -46,6 +46,7 @@ const GRANTS: &str =
 pub struct Kit {
     probe: PathBuf,
     command: PathBuf,
+    old_linux: PathBuf,
     _folder: Scratch,
 }
 
@@ -57,8 +58,13 @@ impl Kit {
         command[start..][..image.len()].copy_from_slice(&image);
         fs::write(folder.path().join("command"), command)?;
         let command = folder.install(&folder.path().join("command"), "cloister")?;
-        Ok(Self { probe: folder.install(&probe, "probe")?, command, _folder: folder })
+        Ok(Self { probe: folder.install(&probe, "probe")?, command, old_linux: old_linux(&folder)?, _folder: folder })
     }
+}
+
+/// Installs the program that runs a command as if Linux had no Landlock.
+pub fn old_linux(scratch: &Scratch) -> Result<PathBuf> {
+    scratch.install(&guest("old_linux", env!("CARGO_TARGET_TMPDIR"))?, "old_linux")
 }
 
 /// The folders, and how the probe will be run among them.
@@ -68,11 +74,13 @@ pub struct Scene<'a> {
     pub user: User,
     /// The value of `CLOISTER_CONFINEMENT`, or `None` to run the probe with no launcher.
     pub mode: Option<&'static str>,
+    /// Whether to hide Landlock from the launcher.
+    pub is_old: bool,
 }
 
 impl<'a> Scene<'a> {
     pub fn new(kit: &'a Kit, user: User, mode: Option<&'static str>) -> Result<Self> {
-        let scene = Self { kit, scratch: Scratch::new()?, user, mode };
+        let scene = Self { kit, scratch: Scratch::new()?, user, mode, is_old: false };
         for file in FILES.map(|file| scene.at(file)) {
             fs::create_dir_all(file.parent().context("no folder")?)?;
             fs::write(file, "text")?;
@@ -135,7 +143,9 @@ impl<'a> Scene<'a> {
 
     fn command(&self, options: &[&str]) -> Result<Command> {
         let Some(mode) = self.mode else { return self.user.command(&self.scratch, &self.kit.probe) };
-        let mut command = self.user.command(&self.scratch, &self.kit.command)?;
+        let mut command =
+            self.user.command(&self.scratch, if self.is_old { &self.kit.old_linux } else { &self.kit.command })?;
+        command.args(self.is_old.then_some(&self.kit.command));
         command.env("CLOISTER_CONFINEMENT", mode).arg("run").args(GRANTS.split(' ')).args(options).arg("true");
         Ok(command)
     }

@@ -9,7 +9,7 @@ use core::sync::atomic::Ordering::SeqCst;
 use cloister_abi::linux::general as linux;
 use cloister_abi::{Errno, signal_name};
 use cloister_boot::STATUS_FAILED;
-use cloister_linux::{LinuxHost, raw};
+use cloister_linux::LinuxHost;
 use cloister_platform::sync::{Mutex, Once};
 use cloister_platform::{ThreadBody, ThreadId};
 use rustix::process::{Pid, Signal, WaitOptions};
@@ -45,7 +45,7 @@ pub fn spawn(thread: ThreadId, body: ThreadBody) -> Result<(), Errno> {
     let answer = Arc::new(AtomicU32::new(UNANSWERED));
     REQUESTS.lock().push(Request { thread, body, answer: answer.clone() });
     let keeper = keeper().as_raw_pid().unsigned_abs();
-    raw::signal_thread(keeper, keeper, CALL);
+    LinuxHost::signal_thread(keeper, keeper, CALL);
     loop {
         match answer.load(SeqCst) {
             UNANSWERED => drop(futex::wait(&answer, futex::Flags::empty(), UNANSWERED, None)),

@@ -7,17 +7,17 @@ use cloister_abi::linux::general::*;
 use cloister_abi::linux::{ioctl, net, prctl};
 use cloister_boot::broker::Mode;
 use cloister_hostcall::sockets::SocketOption;
+use cloister_linux::wire::SIGNALS;
 
 use super::Reach;
 use super::filter::List;
 use super::filter::Test::{Exactly, Is, IsNot, Masked};
 
-pub(super) fn allowed(mode: Mode, reach: &Reach, password: u64) -> List {
+/// `may_signal` says that a namespace or Landlock keeps signals inside the cell.
+pub(super) fn allowed(mode: Mode, reach: &Reach, may_signal: bool) -> List {
     let mut list = List::default();
-    // The launcher's child, once. Later the call would tell which paths exist.
-    list.allow_if(__NR_execveat, [Exactly(5, password)]);
     memory(&mut list);
-    processes(&mut list);
+    processes(&mut list, may_signal);
     descriptors(&mut list);
     sockets(&mut list, reach);
     if mode == Mode::Brokered {
@@ -39,7 +39,7 @@ fn memory(list: &mut List) {
     list.allow_with(__NR_memfd_create, 1, [MFD_CLOEXEC]);
 }
 
-fn processes(list: &mut List) {
+fn processes(list: &mut List, may_signal: bool) {
     // A thread, a child of the keeper, and a guest's fork. None makes a namespace.
     let thread = CLONE_VM | CLONE_SIGHAND | CLONE_THREAD | CLONE_SYSVSEM;
     list.allow_with(__NR_clone, 0, [thread, SIGCHLD, SIGCHLD | CLONE_PARENT].map(|kind| kind | CLONE_FILES | CLONE_FS));
@@ -52,8 +52,10 @@ fn processes(list: &mut List) {
     // Locks and parking. The other futex operations name threads.
     list.allow_with(__NR_futex, 1, [FUTEX_WAIT, FUTEX_WAKE]);
     list.allow([__NR_sched_yield, __NR_rt_sigtimedwait]);
-    // Interrupting a thread, and calling the keeper. The namespace or Landlock limits the target.
-    list.allow_with(__NR_tgkill, 2, [SIGURG, SIGCHLD]);
+    // Interrupting a thread, and calling the keeper. Otherwise the broker does it.
+    if may_signal {
+        list.allow_with(__NR_tgkill, 2, SIGNALS);
+    }
     // Linux, to go on with a wait after the process was stopped.
     list.allow([__NR_restart_syscall]);
     // Linux, for an old program that jumps to the vsyscall page.

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::io;
 
-use cloister_boot::broker::Mode;
+use cloister_abi::linux::general::__NR_execveat;
 use rustix::rand::{GetRandomFlags, getrandom};
 use seccompiler::{
     BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
     SeccompRule, TargetArch,
 };
 
-use super::{Lack, Reach, calls};
+use super::Lack;
 
 const FEATURE: &str = "seccomp filters";
 
@@ -77,11 +77,13 @@ pub(super) struct Filter {
 }
 
 impl Filter {
-    pub fn new(mode: Mode, reach: &Reach) -> Result<Self, Lack> {
+    pub fn new(mut list: List) -> Result<Self, Lack> {
         let mut password = [0; size_of::<u64>()];
         getrandom(&mut password, GetRandomFlags::empty()).map_err(Lack::of("random bytes", "get any"))?;
         let password = u64::from_ne_bytes(password);
-        let program = calls::allowed(mode, reach, password).compile().map_err(io::Error::other);
+        // For the launcher's child, once. Later the call would tell which paths exist.
+        list.allow_if(__NR_execveat, [Test::Exactly(5, password)]);
+        let program = list.compile().map_err(io::Error::other);
         Ok(Self { program: program.map_err(Lack::of(FEATURE, "compile one"))?, password })
     }
 

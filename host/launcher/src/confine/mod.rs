@@ -10,19 +10,22 @@ mod namespace;
 mod ruleset;
 
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{OwnedFd, RawFd};
+use std::path::Path;
 
 use cloister_boot::Boot;
 use cloister_boot::broker::Mode;
 use cloister_hostcall::Handle;
+use rustix::io::Errno;
 use rustix::process::{self, Resource, Rlimit};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
 use self::filter::Filter;
 use self::folders::Folder;
 use self::namespace::Namespace;
+use self::ruleset::Ruleset;
 use crate::Error;
-use crate::sys::{self, checked};
+use crate::sys;
 
 /// The variable that picks a mode. Neither is weaker.
 const CHOICE: &str = "CLOISTER_CONFINEMENT";
@@ -42,6 +45,7 @@ pub(crate) struct Reach {
 impl Reach {
     /// What `boot` grants. `handles` are the descriptors that it names.
     pub fn of(boot: &Boot, handles: &[OwnedFd]) -> Result<Self, Error> {
+        require_proc()?;
         Ok(Self {
             folders: folders::granted(&boot.tree, handles)?,
             lanes: boot.broker.lanes.clone(),
@@ -78,25 +82,29 @@ pub(crate) fn namespace_mode() -> Mode {
 
 /// Calls `attempt` with the faster mode, and then with the other if the machine lacks something for that.
 pub(crate) fn in_some_mode<T>(mut attempt: impl FnMut(Mode) -> Result<T, Error>) -> Result<T, Error> {
-    let (first, second) = match std::env::var_os(CHOICE).filter(|choice| !choice.is_empty()) {
-        None => (namespace_mode(), Some(Mode::Brokered)),
-        Some(choice) if choice == "namespace" => (namespace_mode(), None),
-        Some(choice) if choice == "broker" => (Mode::Brokered, None),
-        Some(choice) => return Err(Error::UnknownMode { variable: CHOICE, choice }),
-    };
-    match (attempt(first), second) {
-        (Err(Error::Lacks(one)), Some(second)) => attempt(second).map_err(|error| match error {
-            Error::Lacks(other) if other.feature != one.feature => Error::LacksBoth(one, other),
-            error => error,
-        }),
-        (result, _) => result,
+    match std::env::var_os(CHOICE).filter(|choice| !choice.is_empty()) {
+        None => match attempt(namespace_mode()) {
+            Err(Error::Lacks(_)) => attempt(Mode::Brokered),
+            result => result,
+        },
+        Some(choice) if choice == "namespace" => attempt(namespace_mode()),
+        Some(choice) if choice == "broker" => attempt(Mode::Brokered),
+        Some(choice) => Err(Error::UnknownMode { variable: CHOICE, choice }),
     }
+}
+
+/// The broker looks the cell's processes up by number. Another namespace's /proc would describe other processes.
+pub(crate) fn require_proc() -> Result<(), Lack> {
+    let lack = Lack::of("a /proc of this pid namespace", "find this process there");
+    let found = std::fs::read_link("/proc/self").map_err(&lack)?;
+    let is_this = found == Path::new(&std::process::id().to_string());
+    if is_this { Ok(()) } else { Err(lack(Errno::SRCH.into())) }
 }
 
 /// A cell that is ready to be entered.
 pub(crate) struct Cell<'a> {
     namespace: Option<Namespace<'a>>,
-    ruleset: Option<OwnedFd>,
+    ruleset: Option<Ruleset>,
     /// The most that root keeps.
     capabilities: CapabilitySet,
     filter: Filter,
@@ -110,8 +118,10 @@ impl<'a> Cell<'a> {
         // The kernel checks the program's own user's rights, which may be anyone's.
         capabilities.set(CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER, namespace.is_some());
         capabilities.set(CapabilitySet::NET_BIND_SERVICE, reach.has_network);
-        let ruleset = ruleset::new(mode, reach)?;
-        Ok(Self { namespace, ruleset, capabilities, filter: Filter::new(mode, reach)? })
+        let ruleset = Ruleset::new(mode, reach)?;
+        let may_signal = namespace.is_some() || ruleset.as_ref().is_some_and(|ruleset| ruleset.keeps_signals_in);
+        let filter = Filter::new(calls::allowed(mode, reach, may_signal))?;
+        Ok(Self { namespace, ruleset, capabilities, filter })
     }
 
     /// The flags of `clone` that make its namespaces.
@@ -131,11 +141,7 @@ impl<'a> Cell<'a> {
     pub fn enter(&self) -> Result<(), Lack> {
         self.namespace.iter().try_for_each(Namespace::furnish)?;
         self.drop_privileges().map_err(Lack::of("a way to give up privileges", "drop them"))?;
-        if let Some(ruleset) = &self.ruleset {
-            // SAFETY: The call touches no memory.
-            checked(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0) })
-                .map_err(Lack::of(ruleset::FEATURE, "enforce the rules"))?;
-        }
+        self.ruleset.iter().try_for_each(Ruleset::enforce)?;
         self.filter.install()
     }
 
