@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/random.h>
+#include <sys/socket.h>
 
 #define SHAPE(count, size) (&(struct mq_attr){.mq_maxmsg = count, .mq_msgsize = size})
 
@@ -201,4 +202,42 @@ CASE(notification) {
     OK(mq_notify(queue, &event));
     OK(mq_notify(queue, NULL));
     OK(mq_notify(queue, &event));
+}
+
+static void pass_baton(union sigval value) { baton_pass(*(struct baton *)value.sival_ptr); }
+
+CASE(a_notice_can_start_a_thread) {
+    mqd_t queue = MUST(try_queue(NULL));
+    struct baton baton = baton_new();
+    struct sigevent event = {.sigev_notify = SIGEV_THREAD, .sigev_notify_function = pass_baton, .sigev_value.sival_ptr = &baton};
+    OK(mq_notify(queue, &event));
+    OK(mq_notify(queue, NULL));
+    OK(mq_notify(queue, &event));
+    EXITS(SPAWN(MUST(put(queue, "news", 0))), 0);
+    baton_take(baton);
+}
+
+static long notify_through(mqd_t queue, int fd, void *cookie) {
+    return syscall(SYS_mq_notify, queue, &(struct sigevent){.sigev_notify = SIGEV_THREAD, .sigev_signo = fd, .sigev_value.sival_ptr = cookie});
+}
+
+CASE(a_netlink_socket_hears_what_became_of_the_request) {
+    mqd_t queue = MUST(try_queue(NULL));
+    int fd = MUST(socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK, 0));
+    char cookie[32] = "cookie", got[64];
+    FAILS(notify_through(queue, -1, BAD), EFAULT);
+    FAILS(notify_through(queue, -1, cookie), EBADF);
+    FAILS(notify_through(queue, queue, cookie), ENOTSOCK);
+    FAILS(notify_through(queue, MUST(socket(AF_UNIX, SOCK_DGRAM, 0)), cookie), EINVAL);
+    OK(notify_through(queue, fd, cookie));
+    FAILS(notify_through(queue, fd, cookie), EBUSY);
+    FAILS(read(fd, got, sizeof got), EAGAIN);
+    MUST(close(MUST(dup(queue))));
+    CHECK(read(fd, got, sizeof got) == 32 && !strcmp(got, "cookie") && got[31] == 2);
+    OK(notify_through(queue, fd, cookie));
+    MUST(put(queue, "news", 0));
+    CHECK(read(fd, got, sizeof got) == 32 && !strcmp(got, "cookie") && got[31] == 1);
+    OK(notify_through(queue, fd, cookie));
+    MUST(close(fd));
+    OK(mq_notify(queue, NULL));
 }

@@ -3,7 +3,7 @@
 pub mod control;
 mod file;
 pub mod inet;
-mod netlink;
+pub mod netlink;
 mod options;
 mod protocol;
 mod transfer;
@@ -78,6 +78,10 @@ impl Socket {
     }
 
     fn as_unix(&self) -> Option<&unix::Unix> {
+        self.protocol_as()
+    }
+
+    fn protocol_as<T: Protocol>(&self) -> Option<&T> {
         (self.protocol() as &dyn core::any::Any).downcast_ref()
     }
 

@@ -8,6 +8,8 @@ use crate::file::{Fd, OpenFile, Patience};
 use crate::ipc::posix::{Message, Notice, PRIORITIES, Queue, QueueFile, Shape, USUAL};
 use crate::prelude::*;
 use crate::signal::Signal;
+use crate::socket::Socket;
+use crate::socket::netlink::Reply;
 use crate::time::Deadline;
 
 syscall_table! {
@@ -15,7 +17,7 @@ syscall_table! {
     __NR_mq_unlink => full(sys_mq_unlink),
     __NR_mq_timedsend => full(sys_mq_timedsend),
     __NR_mq_timedreceive => full(sys_mq_timedreceive),
-    __NR_mq_notify => partial(sys_mq_notify, "`SIGEV_THREAD` gives ENOSYS."),
+    __NR_mq_notify => full(sys_mq_notify),
     __NR_mq_getsetattr => full(sys_mq_getsetattr),
 }
 
@@ -109,7 +111,12 @@ fn sys_mq_notify(task: &Task, fd: Fd, event: UserPtr<Event>) -> SysResult {
     let notice = task.memory.read_optional(event)?.map(|event| match event.kind {
         linux::SIGEV_NONE => Ok(Notice::None),
         linux::SIGEV_SIGNAL => Ok(Notice::Signal(Signal::optional(event.signal)?, event.value)),
-        linux::SIGEV_THREAD => Err(Errno::ENOSYS),
+        // The value points to the message, and the signal's field holds the socket.
+        linux::SIGEV_THREAD => {
+            let cookie = task.memory.read(UserPtr::new(event.value.widen()))?;
+            let socket = task.file(Fd(event.signal.cast_signed()))?;
+            Ok(Notice::Thread(Reply::reserve(task, Socket::of(&socket)?)?, cookie))
+        }
         _ => Err(Errno::EINVAL),
     });
     let (notice, file) = (notice.transpose()?, task.file(fd)?);

@@ -11,6 +11,7 @@ use crate::ipc::sleeper::{Sleeper, Wakeups};
 use crate::prelude::*;
 use crate::process::Process;
 use crate::signal::Signal;
+use crate::socket::netlink::Reply;
 use crate::wait::WaitQueue;
 
 /// One message.
@@ -27,7 +28,16 @@ pub enum Notice {
     None,
     /// By a signal, if there is one, that carries this value.
     Signal(Option<Signal>, u64),
+    /// By this message on a netlink socket, for which the C library starts a thread.
+    Thread(Reply, Cookie),
 }
+
+/// The message of `SIGEV_THREAD`. Its last byte is replaced by what became of the registration.
+pub type Cookie = [u8; 32];
+
+/// The values of that byte.
+const WOKEN_UP: u8 = 1;
+const REMOVED: u8 = 2;
 
 struct Registration {
     process: Arc<Process>,
@@ -142,7 +152,7 @@ impl Queue {
     pub fn register(&self, task: &Task, notice: Option<Notice>) -> Result<()> {
         let registration = &mut self.state.lock().registration;
         let Some(notice) = notice else {
-            registration.take_if(|registration| registration.process.id == task.process.id);
+            Registration::remove_if(registration, |registration| registration.process.id == task.process.id);
             return Ok(());
         };
         require(registration.is_none(), Errno::EBUSY)?;
@@ -151,7 +161,7 @@ impl Queue {
     }
 
     pub(super) fn closed_in(&self, table: usize) {
-        self.state.lock().registration.take_if(|registration| registration.table == table);
+        Registration::remove_if(&mut self.state.lock().registration, |registration| registration.table == table);
     }
 
     /// What reading its descriptor gives.
@@ -161,6 +171,7 @@ impl Queue {
         let (kind, signal) = match state.registration.as_ref().map(|registration| &registration.notice) {
             None => (0, 0),
             Some(Notice::None) => (linux::SIGEV_NONE, 0),
+            Some(Notice::Thread(..)) => (linux::SIGEV_THREAD, 0),
             Some(Notice::Signal(signal, _)) => (linux::SIGEV_SIGNAL, signal.map_or(0, Signal::number)),
         };
         let process = state.registration.as_ref().map_or(0, |registration| registration.process.id);
@@ -170,11 +181,27 @@ impl Queue {
 
 impl Registration {
     fn notify(self, sender: &Task) {
-        if let Notice::Signal(Some(signal), value) = self.notice {
-            let mut info = sender.sender_info(signal, linux::SI_MESGQ);
-            info.fields[1] = value;
-            // The message is sent even if the process has too many signals queued to hear of it.
-            let _ = self.process.send(sender.kernel, info);
+        match self.notice {
+            Notice::None | Notice::Signal(None, _) => {}
+            Notice::Signal(Some(signal), value) => {
+                let mut info = sender.sender_info(signal, linux::SI_MESGQ);
+                info.fields[1] = value;
+                // The message is sent even if the process has too many signals queued to hear of it.
+                let _ = self.process.send(sender.kernel, info);
+            }
+            Notice::Thread(reply, cookie) => send_cookie(reply, cookie, WOKEN_UP),
         }
     }
+
+    fn remove_if(slot: &mut Option<Self>, chosen: impl FnOnce(&mut Self) -> bool) {
+        if let Some(Self { notice: Notice::Thread(reply, cookie), .. }) = slot.take_if(chosen) {
+            send_cookie(reply, cookie, REMOVED);
+        }
+    }
+}
+
+fn send_cookie(reply: Reply, mut cookie: Cookie, outcome: u8) {
+    let [.., last] = &mut cookie;
+    *last = outcome;
+    reply.send(&cookie);
 }

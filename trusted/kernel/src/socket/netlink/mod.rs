@@ -1,11 +1,11 @@
-//! Netlink sockets, for listing interfaces. They talk only to the kernel, and it has no news: nothing changes.
+//! Netlink sockets, for listing interfaces and for `mq_notify`. They talk only to the kernel, and no group has news.
 
 mod route;
 
 use cloister_abi::linux::netlink as abi;
 
 use self::route::Body;
-use super::{Incoming, Options, Outgoing, Protocol, net, parse};
+use super::{Incoming, Options, Outgoing, Protocol, Socket, net, parse};
 use crate::file::{Notifier, Sink, Source};
 use crate::prelude::*;
 use crate::wait::WaitQueue;
@@ -62,15 +62,38 @@ struct State {
 struct Netlink {
     kernel: &'static Kernel,
     kind: u32,
-    state: Mutex<State>,
+    state: Arc<Mutex<State>>,
     queue: WaitQueue,
+}
+
+/// The means to send a netlink socket one message later. It does not keep the socket open.
+pub struct Reply {
+    state: Weak<Mutex<State>>,
+    queue: WaitQueue,
+}
+
+impl Reply {
+    /// Waits until `socket` has room for a message.
+    pub fn reserve(task: &Task, socket: &Socket) -> Result<Self> {
+        let Netlink { state, queue, .. } = socket.protocol_as().ok_or(Errno::EINVAL)?;
+        task.wait(queue, None, || (state.lock().replies.len() < MAX_WAITING).then_some(()))?;
+        Ok(Self { state: Arc::downgrade(state), queue: queue.clone() })
+    }
+
+    /// Sends `bytes` as they are.
+    pub fn send(self, bytes: &[u8]) {
+        if let Some(state) = self.state.upgrade() {
+            state.lock().replies.push_back(bytes.into());
+            self.queue.wake(Events::READABLE);
+        }
+    }
 }
 
 /// Makes a socket of `AF_NETLINK`.
 pub fn create(task: &Task, kind: u32, protocol: u32) -> Result<Box<dyn Protocol>> {
     require(matches!(kind, net::SOCK_RAW | net::SOCK_DGRAM), Errno::ESOCKTNOSUPPORT)?;
     require(protocol == abi::NETLINK_ROUTE, Errno::EPROTONOSUPPORT)?;
-    let state = Mutex::new(State { own: Address::KERNEL, replies: VecDeque::new() });
+    let state = Arc::new(Mutex::new(State { own: Address::KERNEL, replies: VecDeque::new() }));
     Ok(Box::new(Netlink { kernel: task.kernel, kind, state, queue: WaitQueue::default() }))
 }
 
@@ -189,7 +212,11 @@ impl Protocol for Netlink {
         let mut state = self.state.lock();
         let reply = state.replies.front().ok_or(Errno::EAGAIN)?;
         let (length, stored) = (reply.len(), sink.write_all(&reply[..reply.len().min(sink.remaining())]));
-        state.replies.pop_front_if(|_| flags & net::MSG_PEEK == 0);
+        if state.replies.pop_front_if(|_| flags & net::MSG_PEEK == 0).is_some()
+            && state.replies.len() == MAX_WAITING - 1
+        {
+            self.queue.wake(Events::WRITABLE);
+        }
         stored.map(|stored| Incoming {
             length: if flags & net::MSG_TRUNC == 0 { stored } else { length },
             from: Address::KERNEL.as_bytes().to_vec(),
@@ -225,6 +252,7 @@ impl Protocol for Netlink {
 
 impl Drop for Netlink {
     fn drop(&mut self) {
-        self.kernel.network.netlink_ports.lock().remove(&self.state.get_mut().own.port);
+        let port = self.state.lock().own.port;
+        self.kernel.network.netlink_ports.lock().remove(&port);
     }
 }
