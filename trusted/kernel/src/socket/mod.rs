@@ -3,6 +3,7 @@
 pub mod control;
 mod file;
 pub mod inet;
+pub mod listing;
 pub mod netlink;
 mod options;
 mod protocol;

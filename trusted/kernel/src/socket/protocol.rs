@@ -4,6 +4,7 @@
 use core::any::Any;
 
 use super::Options;
+use super::listing::InetRow;
 use crate::file::{Notifier, OpenFile, Sink, Source};
 use crate::prelude::*;
 
@@ -95,6 +96,11 @@ pub trait Protocol: Any + Send + Sync {
 
     /// Carries out a request other than those for the socket's owner.
     fn ioctl(&self, task: &Task, request: u32, argument: usize) -> SysResult;
+
+    /// Its line in /proc/net, if it is a TCP or UDP socket that Linux would list.
+    fn inet_row(&self, _task: &Task) -> Option<InetRow> {
+        None
+    }
 
     /// As in [`File`](crate::file::File): it leaves out what only a host handle can tell.
     fn readiness(&self, task: &Task) -> Events;

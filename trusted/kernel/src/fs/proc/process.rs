@@ -8,7 +8,7 @@ use super::{Row, Subject, escape, maps, status};
 use crate::fs::{Jump, Target};
 use crate::memory::Image;
 use crate::prelude::*;
-use crate::socket::inet::v6_listing;
+use crate::socket::{inet, listing, net};
 
 pub const ROWS: &[Row] = &[
     ("auxv", Secret(|task, subject| Ok(subject.resources(task)?.memory.image().auxiliary.as_bytes().into()))),
@@ -30,13 +30,23 @@ pub const ROWS: &[Row] = &[
     ("maps", Secret(maps::maps)),
     ("mountinfo", Text(|task, _| Ok(mounts(task, true)))),
     ("mounts", Text(|task, _| Ok(mounts(task, false)))),
-    ("net", Folder(&[("if_inet6", Text(|task, _| Ok(v6_listing(task).into())))])),
+    ("net", Folder(NET)),
     ("root", Link(|task, subject| Ok(Jump::To(Target::Location(subject.resources(task)?.fs.root()))))),
     ("smaps", Secret(maps::smaps)),
     ("stat", Text(status::stat)),
     ("statm", Text(status::statm)),
     ("status", Text(status::status)),
     ("task", Threads),
+];
+
+const NET: &[Row] = &[
+    ("dev", Text(|task, _| Ok(inet::traffic_listing(task).into()))),
+    ("if_inet6", Text(|task, _| Ok(inet::v6_listing(task).into()))),
+    ("tcp", Text(|task, _| Ok(listing::inet(task, net::AF_INET, net::SOCK_STREAM).into()))),
+    ("tcp6", Text(|task, _| Ok(listing::inet(task, net::AF_INET6, net::SOCK_STREAM).into()))),
+    ("udp", Text(|task, _| Ok(listing::inet(task, net::AF_INET, net::SOCK_DGRAM).into()))),
+    ("udp6", Text(|task, _| Ok(listing::inet(task, net::AF_INET6, net::SOCK_DGRAM).into()))),
+    ("unix", Text(|task, _| Ok(listing::unix(task)))),
 ];
 
 fn children(task: &Task, subject: Subject) -> Result<Vec<u8>> {

@@ -89,6 +89,17 @@ pub fn ioctl(task: &Task, request: u32, argument: usize) -> SysResult {
     task.memory.write(place, &Request::new(interface, &value)).map(|()| 0)
 }
 
+/// The text of `/proc/net/dev`. The kernel counts no traffic.
+pub fn traffic_listing(task: &Task) -> String {
+    const HEADING: &str = "\
+Inter-|   Receive                                                |  Transmit
+ face |bytes    packets errs drop fifo frame compressed multicast|bytes    packets errs drop fifo colls carrier compressed
+";
+    let zeros = [7, 7, 4, 4, 4, 5, 10, 9, 8, 7, 4, 4, 4, 5, 7, 10].map(|width| format!(" {:width$}", 0)).concat();
+    let rows = task.kernel.network.interfaces.iter().map(|interface| format!("{:>6}:{zeros}\n", interface.name));
+    rows.fold(HEADING.into(), |text: String, row| text + &row)
+}
+
 /// The text of `/proc/net/if_inet6`. Java uses IPv6 only if this lists an address.
 pub fn v6_listing(task: &Task) -> String {
     let mut text = String::new();

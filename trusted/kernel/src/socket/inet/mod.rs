@@ -22,7 +22,7 @@ mod tcp;
 mod udp;
 
 use cloister_hostcall::sockets::{Family, Transport};
-pub use interfaces::{broadcast, ioctl as interface_ioctl, v6_listing};
+pub use interfaces::{broadcast, ioctl as interface_ioctl, traffic_listing, v6_listing};
 pub use network::Network;
 
 use self::endpoint::Endpoint;

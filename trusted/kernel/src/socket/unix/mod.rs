@@ -53,6 +53,11 @@ impl Unix {
         end.options.call_once(|| options.clone());
         Self { kernel: task.kernel, end, options, setup: Mutex::default() }
     }
+
+    /// Whether it takes connections.
+    pub fn is_listening(&self) -> bool {
+        self.end.state.lock().listener.is_some()
+    }
 }
 
 impl Protocol for Unix {

@@ -112,6 +112,15 @@ fn locate(task: &Task, path: &[u8], follow: Follow) -> Result<Location> {
 }
 
 impl Unix {
+    /// Its name, with `@` for each NUL of an abstract one.
+    pub fn printable_name(&self) -> Option<Vec<u8>> {
+        let name = match self.end.name.get()?.strip_prefix(&UNNAMED)? {
+            name @ [0, ..] => name,
+            path => path.strip_suffix(b"\0")?,
+        };
+        Some(name.iter().map(|&byte| if byte == 0 { b'@' } else { byte }).collect())
+    }
+
     /// Carries out `bind`. An address with no name asks for any free one.
     pub(super) fn take_name(&self, task: &Task, address: &[u8]) -> Result<()> {
         let name = (address != UNNAMED).then(|| Name::parse(address)).transpose()?;

@@ -11,6 +11,7 @@ use cloister_hostcall::sockets::{Manner, Question, SocketOption};
 use cloister_hostcall::streams::Request;
 use cloister_hostcall::{Handle, MAX_TRANSFER};
 pub use listener::Listener;
+pub use statistics::{CLOSE, ESTABLISHED};
 
 use self::connection::Progress;
 use self::state::{Phase, State};
@@ -18,6 +19,7 @@ use super::endpoint::Endpoint;
 use super::{address, error_number, number, store_count};
 use crate::file::{Notifier, Sink, Source};
 use crate::prelude::*;
+use crate::socket::listing::InetRow;
 use crate::socket::{Incoming, Options, Outgoing, Protocol, net};
 use crate::wait::WaitQueue;
 
@@ -38,6 +40,25 @@ impl Tcp {
 
     fn with(state: State) -> Self {
         Self { identity: state.endpoint.identity(), state: Mutex::new(state) }
+    }
+
+    /// The number that an `ioctl` asks for.
+    fn count(&self, task: &Task, request: u32) -> SysResult {
+        let (State { endpoint, phase, .. }, host) = (&*self.state.lock(), task.kernel.host);
+        let handle = |index: &usize| endpoint.outlets[*index].handle();
+        Ok(match (request, phase) {
+            (ioctl::FIONREAD | ioctl::TIOCOUTQ, Phase::Listening(..)) => return Err(Errno::EINVAL),
+            (ioctl::FIONREAD, Phase::Inside { end, .. }) => end.unread(),
+            (ioctl::TIOCOUTQ, Phase::Inside { end, .. }) => end.unsent(),
+            (ioctl::SIOCATMARK, Phase::Inside { end, .. }) => end.is_at_mark().into(),
+            (ioctl::FIONREAD, Phase::Outside(index)) => host.control_number(handle(index), Request::Unread)?,
+            (ioctl::TIOCOUTQ, Phase::Outside(index)) => host.control_number(handle(index), Request::Unsent)?,
+            (ioctl::SIOCATMARK, Phase::Outside(index)) => {
+                (host.socket_number(handle(index), Question::AtMark)? != 0).into()
+            }
+            (ioctl::FIONREAD | ioctl::TIOCOUTQ | ioctl::SIOCATMARK, _) => 0,
+            _ => return Err(Errno::ENOTTY),
+        })
     }
 }
 
@@ -180,22 +201,26 @@ impl Protocol for Tcp {
     }
 
     fn ioctl(&self, task: &Task, request: u32, argument: usize) -> SysResult {
-        let (State { endpoint, phase, .. }, host) = (&*self.state.lock(), task.kernel.host);
-        let handle = |index: &usize| endpoint.outlets[*index].handle();
-        let count = match (request, phase) {
-            (ioctl::FIONREAD | ioctl::TIOCOUTQ, Phase::Listening(..)) => return Err(Errno::EINVAL),
-            (ioctl::FIONREAD, Phase::Inside { end, .. }) => end.unread(),
-            (ioctl::TIOCOUTQ, Phase::Inside { end, .. }) => end.unsent(),
-            (ioctl::SIOCATMARK, Phase::Inside { end, .. }) => end.is_at_mark().into(),
-            (ioctl::FIONREAD, Phase::Outside(index)) => host.control_number(handle(index), Request::Unread)?,
-            (ioctl::TIOCOUTQ, Phase::Outside(index)) => host.control_number(handle(index), Request::Unsent)?,
-            (ioctl::SIOCATMARK, Phase::Outside(index)) => {
-                (host.socket_number(handle(index), Question::AtMark)? != 0).into()
-            }
-            (ioctl::FIONREAD | ioctl::TIOCOUTQ | ioctl::SIOCATMARK, _) => 0,
-            _ => return Err(Errno::ENOTTY),
+        store_count(task, argument, self.count(task, request)?)
+    }
+
+    fn inet_row(&self, task: &Task) -> Option<InetRow> {
+        let state =
+            *self.option(task, net::SOL_TCP, net::TCP_INFO, 1).ok()?.first().filter(|&&state| state != CLOSE)?;
+        let (family, backlog, aim) = match &*self.state.lock() {
+            State { endpoint, phase: Phase::Listening(listener, _), .. } => (endpoint.family, listener.load().0, None),
+            State { endpoint, phase: Phase::Inside { end, .. }, .. } => (endpoint.family, 0, Some(end.peer())),
+            State { endpoint, phase: Phase::Outside(index), .. } => (endpoint.family, 0, endpoint.outlets[*index].peer),
+            State { phase: Phase::Idle, .. } => return None,
         };
-        store_count(task, argument, count)
+        let decode = |bytes: Result<Vec<u8>>| address::decode(family, &bytes.ok()?).ok();
+        Some(InetRow {
+            local: address::written_in(family, decode(self.local_address(task))?),
+            peer: aim.or_else(|| decode(self.peer_address(task))).map(|peer| address::written_in(family, peer)),
+            state,
+            unsent: self.count(task, ioctl::TIOCOUTQ).unwrap_or(0),
+            unread: self.count(task, ioctl::FIONREAD).unwrap_or(backlog),
+        })
     }
 
     fn readiness(&self, _: &Task) -> Events {

@@ -10,10 +10,10 @@ use crate::socket::inet::network::LOOPBACK_MTU;
 /// The segment size on Linux's loopback.
 pub const SEGMENT_SIZE: u16 = 65483;
 
-const ESTABLISHED: u8 = 1;
+pub const ESTABLISHED: u8 = 1;
 const SYN_SENT: u8 = 2;
 const FIN_WAIT2: u8 = 5;
-const CLOSE: u8 = 7;
+pub const CLOSE: u8 = 7;
 const CLOSE_WAIT: u8 = 8;
 const LISTEN: u8 = 10;
 

@@ -50,6 +50,11 @@ impl Mailbox {
         }
     }
 
+    /// How much of the receive buffer is in use.
+    pub fn charged(&self) -> usize {
+        self.state.lock().charged
+    }
+
     /// The length of the oldest datagram.
     pub fn next_length(&self) -> Option<usize> {
         self.state.lock().datagrams.front().map(|(label, _)| label.length)

@@ -16,10 +16,11 @@ use self::mailbox::Label;
 use self::state::State;
 use super::endpoint::Endpoint;
 use super::settings::ENVELOPE_PARTS;
-use super::{address, error_number, number, store_count};
+use super::{address, error_number, number, store_count, tcp};
 use crate::file::{Notifier, Sink, Source};
 use crate::host::MAX_DATAGRAM;
 use crate::prelude::*;
+use crate::socket::listing::InetRow;
 use crate::socket::{Control, Incoming, Options, Outgoing, Protocol, net};
 
 const UDP_HEADER: usize = 8;
@@ -203,6 +204,17 @@ impl Protocol for Udp {
             _ => return Err(Errno::ENOTTY),
         };
         store_count(task, argument, count)
+    }
+
+    fn inet_row(&self, _: &Task) -> Option<InetRow> {
+        let State { endpoint, peer, mailbox, .. } = &*self.state.lock();
+        endpoint.reservation.is_some().then(|| InetRow {
+            local: address::written_in(endpoint.family, endpoint.local),
+            peer: peer.map(|peer| address::written_in(endpoint.family, peer)),
+            state: if peer.is_some() { tcp::ESTABLISHED } else { tcp::CLOSE },
+            unsent: 0,
+            unread: mailbox.charged(),
+        })
     }
 
     fn readiness(&self, _: &Task) -> Events {
