@@ -122,3 +122,33 @@ CASE(msync) {
     MUST(munmap(pages + PAGE, PAGE));
     FAILS(msync(pages, 3 * PAGE, MS_SYNC), ENOMEM);
 }
+
+static struct stat times_of(int fd) {
+    struct stat status;
+    MUST(fstat(fd, &status));
+    return status;
+}
+
+CASE(mappings_of_a_file_in_memory_change_its_times) {
+    const struct timespec long_ago[2] = {{.tv_sec = 1000}, {.tv_sec = 1000}};
+    int fd = MUST(memfd_create("file", 0));
+    MUST(ftruncate(fd, 2 * PAGE));
+    MUST(futimens(fd, long_ago));
+    char *own = MUST(mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE, fd, 0));
+    char *view = MUST(mmap(NULL, PAGE, PROT_READ, MAP_SHARED, fd, 0));
+    *own = 1;
+    MUST(msync(own, PAGE, MS_SYNC));
+    MUST(msync(view, PAGE, MS_SYNC));
+    CHECK(times_of(fd).st_atime > 1000 && times_of(fd).st_mtime == 1000);
+
+    char *shared = MUST(mmap(NULL, 2 * PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0));
+    shared[0] = 1;
+    CHECK(times_of(fd).st_mtime > 1000);
+    MUST(futimens(fd, long_ago));
+    shared[PAGE] = 1;
+    MUST(msync(shared, 2 * PAGE, MS_ASYNC));
+    CHECK(times_of(fd).st_mtime > 1000);
+    MUST(futimens(fd, long_ago));
+    MUST(munmap(shared, 2 * PAGE));
+    EXPECT(times_of(fd).st_mtime, 1000);
+}

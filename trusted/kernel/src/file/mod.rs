@@ -126,6 +126,10 @@ pub trait File: Any + Send + Sync {
         false
     }
 
+    /// Says that `file` has been mapped, or that a mapping of it is being synchronised. `stores` says that the mapping
+    /// can change it. The kernel sees no use of a mapping, so these are its only chances to record one.
+    fn note_mapping(&self, _file: &OpenFile, _stores: bool) {}
+
     /// Makes what was written durable.
     fn sync(&self, _task: &Task, _data_only: bool) -> Result<()> {
         Err(Errno::EINVAL)

@@ -146,17 +146,18 @@ impl Memory {
 }
 
 impl Task {
-    /// Does what `msync` does. Shared mappings are always coherent with their files, so only `MS_SYNC` has work to do.
+    /// Does what `msync` does. Shared mappings are always coherent with their files, so only `MS_SYNC` writes.
     pub fn sync_pages(&self, start: usize, length: usize, flags: u32) -> Result<()> {
         let end = page_up(length).and_then(|length| start.checked_add(length)).ok_or(Errno::ENOMEM)?;
         let mut files = Vec::new();
         let result = self.memory.each_part(start..end, |_, part| {
             require(flags & linux::MS_INVALIDATE == 0 || !part.traits.contains(Traits::LOCKED), Errno::EBUSY)?;
-            files.extend(
-                part.label.as_ref().and_then(|label| label.file.clone()).filter(|_| flags & linux::MS_SYNC != 0),
-            );
+            let stores = part.protection.contains(Protection::WRITE);
+            files.extend(part.label.as_ref().and_then(|label| Some((label.file.clone()?, stores))));
             Ok(())
         });
-        files.iter().try_for_each(|file| file.inner().sync(self, true)).and(result)
+        files.iter().filter(|(_, stores)| *stores).for_each(|(file, _)| file.inner().note_mapping(file, true));
+        files.retain(|_| flags & linux::MS_SYNC != 0);
+        files.iter().try_for_each(|(file, _)| file.inner().sync(self, true)).and(result)
     }
 }

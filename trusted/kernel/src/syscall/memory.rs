@@ -78,6 +78,9 @@ fn sys_mmap(task: &Task, address: usize, length: usize, protection: u32, flags: 
         () => Placement::Near(address),
     };
     let start = task.memory.map(&mapping, placement)?;
+    if let Some(file) = &file {
+        file.inner().note_mapping(file, shared && protection.contains(Protection::WRITE));
+    }
     // Checking all of a large file would take long, and it may not fit.
     if has(linux::MAP_POPULATE) && !has(linux::MAP_NONBLOCK) && !mapping.is_paged() {
         let writes = !shared && protection.contains(Protection::WRITE);

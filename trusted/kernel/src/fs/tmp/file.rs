@@ -2,7 +2,7 @@
 
 use cloister_abi::Metadata;
 
-use super::node::TmpNode;
+use super::node::{State, TmpNode};
 use crate::file::{File, OpenFile, Sink, Source, Transfer};
 use crate::fs::regular;
 use crate::memory::Pages;
@@ -26,6 +26,13 @@ impl TmpFile {
         data.seals |= seals;
         Ok(())
     }
+
+    /// As with `relatime`, only the first read after a change is recorded.
+    fn note_read(&self, state: &mut State, file: &OpenFile) {
+        if state.accessed <= state.modified.max(state.changed) && file.flags() & linux::O_NOATIME == 0 {
+            state.accessed = self.0.now();
+        }
+    }
 }
 
 impl File for TmpFile {
@@ -37,10 +44,7 @@ impl File for TmpFile {
         regular::reading(transfer.file, || {
             let mut state = self.0.state.lock();
             let result = state.data()?.read(transfer.task, transfer.offset, sink);
-            // As with `relatime`, only the first read after a change is recorded.
-            if state.accessed <= state.modified.max(state.changed) && transfer.file.flags() & linux::O_NOATIME == 0 {
-                state.accessed = self.0.now();
-            }
+            self.note_read(&mut state, transfer.file);
             result
         })
     }
@@ -74,6 +78,14 @@ impl File for TmpFile {
 
     fn pages(&self, _: &Task, shared_write: bool) -> Result<Pages> {
         self.0.state.lock().data()?.object(self.0.system.budget, shared_write).map(Pages::Object)
+    }
+
+    fn note_mapping(&self, file: &OpenFile, stores: bool) {
+        let mut state = self.0.state.lock();
+        self.note_read(&mut state, file);
+        if stores {
+            state.touch(self.0.now());
+        }
     }
 
     fn sync(&self, _: &Task, _data_only: bool) -> Result<()> {
