@@ -185,6 +185,8 @@ pub struct Machine {
     pub handles: u64,
     /// The host's /proc/cpuinfo, if it has one.
     pub cpuinfo: Option<Handle>,
+    /// The host's /proc/meminfo, if it has one.
+    pub meminfo: Option<Handle>,
 }
 
 /// The limits that the user set.

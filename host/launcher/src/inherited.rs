@@ -91,7 +91,7 @@ pub(crate) fn process() -> io::Result<Program> {
 }
 
 /// The machine, as far as this process may use it.
-pub(crate) fn machine(cpuinfo: Option<Handle>) -> io::Result<Machine> {
+pub(crate) fn machine([cpuinfo, meminfo]: [Option<Handle>; 2]) -> io::Result<Machine> {
     let system = rustix::system::sysinfo();
     Ok(Machine {
         hostname: rustix::system::uname().nodename().to_bytes().into(),
@@ -99,5 +99,6 @@ pub(crate) fn machine(cpuinfo: Option<Handle>) -> io::Result<Machine> {
         memory: system.totalram.saturating_mul(system.mem_unit.into()),
         handles: process::getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX),
         cpuinfo,
+        meminfo,
     })
 }

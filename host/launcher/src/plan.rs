@@ -154,7 +154,8 @@ impl Plan {
         let (control, kernel_control) = UnixStream::pair().step("make the control socket")?;
         kernel_control.set_nonblocking(true).step("make the control socket")?;
         let terminal = open("/dev/tty", OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty());
-        let cpuinfo = open("/proc/cpuinfo", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty());
+        let reports =
+            ["/proc/cpuinfo", "/proc/meminfo"].map(|path| open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()));
         let (journal, kernel_journal) = journal::create().step("make the journal")?;
         let signed = self.rules.iter().flat_map(|rules| &rules.signed);
         let mut boot = Boot {
@@ -167,7 +168,7 @@ impl Plan {
             log: child.give(self.log()?),
             journal: child.give(kernel_journal.into()),
             record: self.request.record,
-            machine: self.machine(cpuinfo.ok().map(|cpuinfo| child.give(cpuinfo)))?,
+            machine: self.machine(reports.map(|report| report.ok().map(|report| child.give(report))))?,
             limits: self.request.limits,
             aliases,
             network: self.network.clone(),
@@ -194,8 +195,8 @@ impl Plan {
         file.map(OwnedFd::from).map_err(|source| Error::Log { path: path.clone(), source })
     }
 
-    fn machine(&self, cpuinfo: Option<Handle>) -> Result<Machine, Error> {
-        let host = inherited::machine(cpuinfo).step("describe this machine")?;
+    fn machine(&self, reports: [Option<Handle>; 2]) -> Result<Machine, Error> {
+        let host = inherited::machine(reports).step("describe this machine")?;
         let memory = host.memory.min(self.request.limits.memory.unwrap_or(u64::MAX));
         Ok(Machine { hostname: self.request.hostname.as_ref().map_or(host.hostname.clone(), bytes), memory, ..host })
     }

@@ -120,6 +120,7 @@ CASE(the_machine_is_described_as_the_calls_describe_it) {
     CHECK(strcmp(strtok(text, "\n"), names.release) == 0);
     load("/proc/meminfo");
     CHECK((unsigned long)field("MemTotal:") == machine.totalram * machine.mem_unit / 1024);
+    CHECK(field("MemFree:") > 0 && field("MemAvailable:") < field("MemTotal:") && field("\nCached:") > 0);
     load("/proc/cpuinfo");
     CHECK(strstr(text, "\nflags"));
     EXPECT(load("/proc/sys/kernel/random/uuid"), 37);

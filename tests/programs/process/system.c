@@ -25,7 +25,7 @@ CASE(uname) {
 CASE(sysinfo) {
     struct sysinfo info;
     OK(sysinfo(&info));
-    CHECK(info.mem_unit >= 1 && info.totalram > 0 && info.freeram <= info.totalram && info.procs >= 1);
+    CHECK(info.mem_unit >= 1 && info.totalram > 0 && info.freeram < info.totalram && info.procs >= 1);
     FAILS(sysinfo(BAD), EFAULT);
 }
 

@@ -106,13 +106,6 @@ impl Kernel {
         })))
     }
 
-    /// The bytes of memory that programs have yet to commit. The host's other users are not counted.
-    pub(crate) fn free_memory(&self) -> u64 {
-        // Without a limit programs may commit far more than they will use, so the count says little.
-        let committed = if self.memory.limit == u64::MAX { 0 } else { self.memory.used() };
-        self.machine.memory.saturating_sub(committed * PAGE_SIZE as u64)
-    }
-
     /// The mask of all processors, in whole words: bit N is processor N.
     pub(crate) fn all_processors(&self) -> Vec<u8> {
         let count = self.machine.processors;

@@ -15,6 +15,7 @@ mod boot;
 mod device;
 mod exec;
 mod file;
+mod free_memory;
 mod fs;
 mod futex;
 mod host;

@@ -12,7 +12,7 @@ syscall_table! {
     __NR_uname => full(sys_uname),
     __NR_sethostname => full(|task: &Task, name: UserPtr<u8>, length: u32| set_name(task, 0, name, length)),
     __NR_setdomainname => full(|task: &Task, name: UserPtr<u8>, length: u32| set_name(task, 1, name, length)),
-    __NR_sysinfo => partial(sys_sysinfo, "The load is zero. Without `--memory`, all memory counts as free."),
+    __NR_sysinfo => partial(sys_sysinfo, "The load is zero. No swap or shared memory is reported."),
     __NR_getrandom => full(sys_getrandom),
     __NR_getrlimit => full(sys_getrlimit),
     __NR_setrlimit => full(sys_setrlimit),
@@ -48,7 +48,9 @@ struct SystemInfo {
     loads: [u64; 3],
     total_memory: u64,
     free_memory: u64,
-    shared_buffers_and_swap: [u64; 4],
+    shared_memory: u64,
+    buffers: u64,
+    swap: [u64; 2],
     threads: u16,
     padding: [u16; 3],
     high_memory: [u64; 2],
@@ -57,11 +59,12 @@ struct SystemInfo {
 }
 
 fn sys_sysinfo(task: &Task, out: UserPtr<SystemInfo>) -> SysResult {
-    let kernel = task.kernel;
+    let (kernel, memory) = (task.kernel, task.kernel.free_memory());
     let info = SystemInfo {
         uptime: kernel.host.now(Clock::Monotonic).as_secs(),
         total_memory: kernel.machine.memory,
-        free_memory: kernel.free_memory(),
+        free_memory: memory.free,
+        buffers: memory.buffers,
         threads: kernel.processes.census().0.try_into().unwrap_or(u16::MAX),
         memory_unit: 1,
         ..SystemInfo::default()

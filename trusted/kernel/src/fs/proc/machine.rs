@@ -5,6 +5,7 @@ use cloister_hostcall::system::Clock;
 
 use super::Content::{Folder, Link, Processors, Text};
 use super::{Row, Subject, line};
+use crate::free_memory::FreeMemory;
 use crate::fs::locks::leases;
 use crate::fs::{Jump, notify};
 use crate::ipc::{Kind, messages, posix, segments, semaphores};
@@ -131,10 +132,12 @@ fn loadavg(task: &Task, _: Subject) -> Result<Vec<u8>> {
 }
 
 fn meminfo(task: &Task, _: Subject) -> Result<Vec<u8>> {
-    let (total, free) = (task.kernel.machine.memory / 1024, task.kernel.free_memory() / 1024);
-    let whole = [("MemTotal:", total), ("MemFree:", free), ("MemAvailable:", free)];
-    let none = ["Buffers:", "Cached:", "SwapCached:", "Active:", "Inactive:", "SwapTotal:", "SwapFree:", "Shmem:"];
-    let rows = whole.into_iter().chain(none.map(|name| (name, 0)));
+    let FreeMemory { free, available, buffers, cached } = task.kernel.free_memory();
+    let names = ["MemTotal:", "MemFree:", "MemAvailable:", "Buffers:", "Cached:"];
+    let known =
+        names.into_iter().zip([task.kernel.machine.memory, free, available, buffers, cached].map(|bytes| bytes / 1024));
+    let none = ["SwapCached:", "Active:", "Inactive:", "SwapTotal:", "SwapFree:", "Shmem:"];
+    let rows = known.chain(none.map(|name| (name, 0)));
     Ok(rows.flat_map(|(name, size)| format!("{name:16}{size:8} kB\n").into_bytes()).collect())
 }
 
