@@ -48,6 +48,9 @@ static void show(const char *name, int fd, int peer_port) {
     say("%s: %s to %s, state %u, unread %u", name, local, remote, state, name[0] == 'u' ? unread > 0 : unread);
 }
 
+// netstat ignores a link to a socket whose number has one digit.
+CASE(inode_numbers_are_not_tiny) { CHECK(inode_of(listener("127.0.0.1")) >= 10); }
+
 CASE(the_headings) {
     const char *names[] = {"tcp", "tcp6", "udp", "udp6", "unix", "dev"};
     for (size_t index = 0; index < COUNT(names); index++) {

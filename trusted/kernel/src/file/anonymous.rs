@@ -18,7 +18,8 @@ pub fn anonymous_metadata() -> Metadata {
 
 /// The attributes of a new pipe or socket of the task's.
 pub fn pathless_metadata(task: &Task, kind: FileKind, permissions: u32) -> Metadata {
-    static NEXT_INODE: AtomicU64 = AtomicU64::new(2);
+    // Linux has used up the low numbers by the time it has booted, and tools that read /proc overlook them.
+    static NEXT_INODE: AtomicU64 = AtomicU64::new(1000);
     let credentials = task.credentials();
     let now = task.kernel.host.now(Clock::RealtimeCoarse).into();
     Metadata {
