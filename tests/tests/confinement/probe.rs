@@ -61,12 +61,16 @@ impl Probe {
     /// Copies `bytes` to the probe, and returns their address there.
     pub fn put(&self, bytes: &[u8]) -> Result<u64> {
         let address = self.room(bytes.len());
+        self.write(address, bytes).map(|()| address)
+    }
+
+    pub fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
         for (chunk, address) in bytes.chunks(4096).zip((address..).step_by(4096)) {
             self.request(0, linux::__NR_read, &[0, address, chunk.len() as u64])?;
             self.send(chunk)?;
             ensure!(self.reply()? == Ok(chunk.len() as u64), "the probe took only some bytes");
         }
-        Ok(address)
+        Ok(())
     }
 
     /// The address of `length` zeros in the probe, which more zeros follow.

@@ -41,6 +41,13 @@ pub fn tcp_socket(probe: &Probe) -> Result<u64> {
     must(call!(probe, __NR_socket, AF_INET, SOCK_STREAM | FLAGS, 0))
 }
 
+/// Copies `bytes` to an address whose lower 32 bits are zero.
+fn half_null(probe: &Probe, bytes: &[u8]) -> Result<u64> {
+    let (protection, flags) = (PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE);
+    let page = must(call!(probe, __NR_mmap, 1_u64 << 40, 4096, protection, flags, -1))?;
+    probe.write(page, bytes).map(|()| page)
+}
+
 /// Sends a datagram in each way.
 fn send(probe: &Probe, socket: u32, address: &Vec<u8>) -> Result<Deeds> {
     let (length, vector) = (address.len() as u64, [probe.put(b"x")?, 1]);
@@ -48,6 +55,7 @@ fn send(probe: &Probe, socket: u32, address: &Vec<u8>) -> Result<Deeds> {
     let message = [probe.put(address)?, length, vector, 1, 0, 0, 0, 0];
     Ok(deeds![probe;
         "sendto": __NR_sendto(socket, "x", 1, 0, *address, length),
+        "sendto, by a pointer that is half null": __NR_sendto(socket, "x", 1, 0, half_null(probe, address)?, length),
         "sendmsg": __NR_sendmsg(socket, message, 0),
         "sendmmsg": __NR_sendmmsg(socket, message, 1, 0),
         "connect": __NR_connect(socket, *address, length),

@@ -10,8 +10,8 @@ use cloister_hostcall::sockets::SocketOption;
 use cloister_linux::wire::SIGNALS;
 
 use super::Reach;
-use super::filter::List;
-use super::filter::Test::{Exactly, Is, IsNot, Masked};
+use super::filter::Test::{Is, IsNot, Masked};
+use super::filter::{List, exactly};
 
 /// `may_signal` says that a namespace or Landlock keeps signals inside the cell.
 pub(super) fn allowed(mode: Mode, reach: &Reach, may_signal: bool) -> List {
@@ -93,7 +93,7 @@ fn sockets(list: &mut List, reach: &Reach) {
     // Sockets that have their addresses, and the broker's replies.
     list.allow([__NR_recvfrom, __NR_recvmsg, __NR_accept4, __NR_shutdown]);
     list.allow([__NR_getsockname, __NR_getpeername, __NR_getsockopt]);
-    list.allow_if(__NR_sendto, [Exactly(4, 0)]);
+    list.allow_if(__NR_sendto, exactly(4, 0));
     // The guest's options, resetting on close, and the envelopes of datagrams. None steers a packet elsewhere.
     let options = SocketOption::ALL.iter().map(|option| option.number()).chain([(net::SOL_SOCKET, net::SO_LINGER)]);
     let v4 = [net::IP_PKTINFO, net::IP_RECVTTL, net::IP_RECVTOS].map(|name| (net::SOL_IP, name));
@@ -138,7 +138,7 @@ fn within_namespaces(list: &mut List) {
 /// The forms of those calls that name nothing.
 fn without_namespaces(list: &mut List) {
     // The attributes of an open file.
-    list.allow_if(__NR_statx, [Exactly(1, 0)]);
+    list.allow_if(__NR_statx, exactly(1, 0));
     // The time, where the vDSO cannot tell it.
     list.allow_with(__NR_clock_gettime, 0, [CLOCK_REALTIME, CLOCK_MONOTONIC]);
     list.allow_with(__NR_clock_gettime, 0, [CLOCK_REALTIME_COARSE, CLOCK_MONOTONIC_COARSE]);

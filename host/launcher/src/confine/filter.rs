@@ -1,30 +1,43 @@
 //! The seccomp filter. A call that is not on the list fails with `EPERM`, and a 32-bit call ends the process.
+//!
+//! Linux runs a new filter once for every call number as it installs it, so each comparison on the way to a refusal
+//! adds to the time that a program takes to start. Here there is one for each allowed call.
 
 use std::collections::BTreeMap;
 use std::io;
+use std::mem::offset_of;
+use std::num::TryFromIntError;
 
 use cloister_abi::linux::general::__NR_execveat;
+use libc::{SECCOMP_RET_ALLOW, SECCOMP_RET_ERRNO, SECCOMP_RET_KILL_PROCESS, seccomp_data, sock_filter};
 use rustix::rand::{GetRandomFlags, getrandom};
-use seccompiler::{
-    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
-    SeccompRule, TargetArch,
-};
 
 use super::Lack;
+use crate::sys::checked;
 
 const FEATURE: &str = "seccomp filters";
 
+/// `AUDIT_ARCH_X86_64`. The x32 entry point has it too, but its calls have numbers of their own.
+const NATIVE: u32 = 0xc000_003e;
+const ALLOW: sock_filter = answer(SECCOMP_RET_ALLOW);
+const REFUSE: sock_filter = answer(SECCOMP_RET_ERRNO | libc::EPERM.unsigned_abs());
+
 /// Something that must be true of the argument with this index.
 ///
-/// Linux ignores the upper half of an argument that is an `int`, so every test but [`Test::Exactly`] does too.
+/// Linux ignores the upper half of an argument that is an `int`, so only [`Test::UpperHalf`] looks there.
 #[derive(Clone, Copy)]
 pub(super) enum Test {
     Is(u8, u32),
     IsNot(u8, u32),
     /// The bits of the mask, which comes first, have this value.
     Masked(u8, u32, u32),
-    /// All 64 bits have this value.
-    Exactly(u8, u64),
+    UpperHalf(u8, u32),
+}
+
+/// The tests that all 64 bits of the argument at `index` have this value.
+pub(super) fn exactly(index: u8, value: u64) -> [Test; 2] {
+    let [a, b, c, d, upper @ ..] = value.to_le_bytes();
+    [Test::Is(index, u32::from_le_bytes([a, b, c, d])), Test::UpperHalf(index, u32::from_le_bytes(upper))]
 }
 
 /// For each allowed call, the sets of tests of which one must hold. If there is no set, any arguments will do.
@@ -47,31 +60,61 @@ impl List {
         values.into_iter().for_each(|value| self.allow_if(call, [Test::Is(index, value)]));
     }
 
-    fn compile(self) -> Result<BpfProgram, BackendError> {
-        let rule = |tests: Vec<Test>| SeccompRule::new(tests.into_iter().map(condition).collect::<Result<_, _>>()?);
-        let mut rules = BTreeMap::new();
-        for (call, cases) in self.0 {
-            rules.insert(call.into(), cases.into_iter().map(rule).collect::<Result<_, _>>()?);
+    /// Fails if a jump is too long.
+    fn compile(&self) -> Result<Vec<sock_filter>, TryFromIntError> {
+        let mut program = vec![load(offset_of!(seccomp_data, arch))?, branch(NATIVE, 1, 0)];
+        program.extend([answer(SECCOMP_RET_KILL_PROCESS), load(offset_of!(seccomp_data, nr))?]);
+        // Linux remembers which calls are always allowed, and runs the filter only for the others. So those come first.
+        let (always, sometimes): (Vec<_>, Vec<_>) = self.0.iter().partition(|(_, cases)| cases.is_empty());
+        for (&call, cases) in sometimes.into_iter().chain(always) {
+            let mut body = cases.iter().map(|tests| case(tests)).collect::<Result<Vec<_>, _>>()?.concat();
+            body.push(if cases.is_empty() { ALLOW } else { REFUSE });
+            program.push(branch(call, 0, body.len().try_into()?));
+            program.extend(body);
         }
-        let refusal = SeccompAction::Errno(libc::EPERM.unsigned_abs());
-        SeccompFilter::new(rules, refusal, SeccompAction::Allow, TargetArch::x86_64)?.try_into()
+        program.push(REFUSE);
+        Ok(program)
     }
 }
 
-fn condition(test: Test) -> Result<SeccompCondition, BackendError> {
-    let low =
-        |index, operator, value: u32| SeccompCondition::new(index, SeccompCmpArgLen::Dword, operator, value.into());
-    match test {
-        Test::Is(index, value) => low(index, SeccompCmpOp::Eq, value),
-        Test::IsNot(index, value) => low(index, SeccompCmpOp::Ne, value),
-        Test::Masked(index, mask, value) => low(index, SeccompCmpOp::MaskedEq(mask.into()), value),
-        Test::Exactly(index, value) => SeccompCondition::new(index, SeccompCmpArgLen::Qword, SeccompCmpOp::Eq, value),
-    }
+/// Steps that allow the call if all of `tests` hold, and otherwise go on after their end.
+fn case(tests: &[Test]) -> Result<Vec<sock_filter>, TryFromIntError> {
+    let argument = |index: u8| offset_of!(seccomp_data, args) + usize::from(index) * size_of::<u64>();
+    tests.iter().try_fold(vec![ALLOW], |rest, &test| {
+        let out = rest.len().try_into()?;
+        let steps = match test {
+            Test::Is(index, value) => vec![load(argument(index))?, branch(value, 0, out)],
+            Test::IsNot(index, value) => vec![load(argument(index))?, branch(value, out, 0)],
+            Test::Masked(index, mask, value) => vec![load(argument(index))?, and(mask), branch(value, 0, out)],
+            Test::UpperHalf(index, value) => vec![load(argument(index) + size_of::<u32>())?, branch(value, 0, out)],
+        };
+        Ok([steps, rest].concat())
+    })
+}
+
+/// `BPF_LD | BPF_W | BPF_ABS`: takes the word at `offset` of the call's description.
+fn load(offset: usize) -> Result<sock_filter, TryFromIntError> {
+    Ok(sock_filter { code: 0x20, jt: 0, jf: 0, k: offset.try_into()? })
+}
+
+/// `BPF_ALU | BPF_AND | BPF_K`.
+const fn and(mask: u32) -> sock_filter {
+    sock_filter { code: 0x54, jt: 0, jf: 0, k: mask }
+}
+
+/// `BPF_JMP | BPF_JEQ | BPF_K`: skips so many steps, by whether the word is `value`.
+const fn branch(value: u32, if_so: u8, if_not: u8) -> sock_filter {
+    sock_filter { code: 0x15, jt: if_so, jf: if_not, k: value }
+}
+
+/// `BPF_RET | BPF_K`.
+const fn answer(action: u32) -> sock_filter {
+    sock_filter { code: 0x06, jt: 0, jf: 0, k: action }
 }
 
 /// A filter that is ready to be installed.
 pub(super) struct Filter {
-    program: BpfProgram,
+    program: Vec<sock_filter>,
     /// What `execveat` needs as its unused sixth argument. The one call that starts the image erases the cell's copy.
     pub password: u64,
 }
@@ -82,14 +125,17 @@ impl Filter {
         getrandom(&mut password, GetRandomFlags::empty()).map_err(Lack::of("random bytes", "get any"))?;
         let password = u64::from_ne_bytes(password);
         // For the launcher's child, once. Later the call would tell which paths exist.
-        list.allow_if(__NR_execveat, [Test::Exactly(5, password)]);
+        list.allow_if(__NR_execveat, exactly(5, password));
         let program = list.compile().map_err(io::Error::other);
         Ok(Self { program: program.map_err(Lack::of(FEATURE, "compile one"))?, password })
     }
 
     pub fn install(&self) -> Result<(), Lack> {
-        // Every error but that of an empty program has set `errno`.
-        let result = seccompiler::apply_filter(&self.program).map_err(|_| io::Error::last_os_error());
-        result.map_err(Lack::of(FEATURE, "install one"))
+        // Linux refuses a length as great as this.
+        let length = self.program.len().try_into().unwrap_or(u16::MAX);
+        let program = libc::sock_fprog { len: length, filter: self.program.as_ptr().cast_mut() };
+        // SAFETY: Linux only reads the steps, and no more than there are.
+        let result = unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, 0, &raw const program) };
+        checked(result).map(drop).map_err(Lack::of(FEATURE, "install one"))
     }
 }
