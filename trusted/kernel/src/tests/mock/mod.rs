@@ -34,7 +34,7 @@ pub struct Mock {
     random: Mutex<fastrand::Rng>,
     /// How many address spaces have been made.
     pub spaces: AtomicUsize,
-    /// Whether forks fail at their last step, as when the host has too many processes.
+    /// Whether forks fail, before they call their founder.
     pub refuses_forks: AtomicBool,
 }
 

@@ -276,13 +276,12 @@ impl AddressSpace for Space {
 
     fn fork(&self, thread: ThreadId, founder: Founder<'_>) -> Result<()> {
         self.assert_home();
-        let table = Arc::new(Mutex::new(self.table.lock().clone()));
-        let copy = Self { table, ..Self::new(self.mock) };
         if self.mock.refuses_forks.load(SeqCst) {
-            drop(founder(Arc::new(copy)));
+            drop(founder);
             return Err(Errno::EAGAIN);
         }
-        copy.found(thread, founder);
+        let table = Arc::new(Mutex::new(self.table.lock().clone()));
+        Self { table, ..Self::new(self.mock) }.found(thread, founder);
         Ok(())
     }
 }
