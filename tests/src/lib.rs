@@ -8,6 +8,7 @@ pub mod example;
 pub mod host;
 pub mod page;
 pub mod product;
+mod rehearsal;
 pub mod run;
 pub mod scratch;
 pub mod suite;

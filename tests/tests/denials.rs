@@ -13,7 +13,7 @@ cloister_tests::suite![
     a_hostile_name_is_harmless_to_the_terminal_and_the_shell,
     a_program_that_was_denied_nothing_gets_no_words,
     a_program_that_succeeds_gets_no_words,
-    the_last_denial_survives_a_flood,
+    denials_survive_a_flood_of_misses,
     a_hidden_current_folder_is_named,
 ];
 
@@ -85,11 +85,14 @@ fn a_program_that_succeeds_gets_no_words() -> Result<()> {
     Ok(())
 }
 
-fn the_last_denial_survives_a_flood() -> Result<()> {
+fn denials_survive_a_flood_of_misses() -> Result<()> {
     let script = "for i in $(seq 3000); do test -e /tmp/absent-$$-$i; done; cat ../hidden/file";
     let flags = follow_advice(&scratch()?, script)?;
     ensure!(flags == "--ro @/hidden/file", "{flags}");
-    Ok(())
+    let door = std::net::TcpListener::bind("127.0.0.1:0")?;
+    let port = door.local_addr()?.port();
+    let script = format!("bash -c ': < /dev/tcp/127.0.0.1/{port}'; {script}");
+    run(&scratch()?, "", &script)?.complains(&format!("add --connect 127.0.0.1:{port}\n")).map(drop)
 }
 
 fn a_hidden_current_folder_is_named() -> Result<()> {

@@ -11,7 +11,7 @@ cloister_tests::examples! {
     "go" => [builds_and_runs],
     "java" => [collects_and_compiles],
     "node" => [starts_workers_and_children],
-    "python" => [uses_each_start_method],
+    "python" => [uses_each_start_method, runs_signed],
     "r" => [forks_and_draws],
 }
 
@@ -38,6 +38,13 @@ fn uses_each_start_method(example: &Example) -> Result<()> {
     compare(example, &["fork", "spawn", "forkserver"].map(line).concat())
 }
 
+fn runs_signed(example: &Example) -> Result<()> {
+    example.record()?;
+    run(example)?.success()?;
+    example.sign()?;
+    uses_each_start_method(example)
+}
+
 fn forks_and_draws(example: &Example) -> Result<()> {
     compare(example, "The chart starts with %PDF \n")
 }
@@ -47,9 +54,7 @@ fn compare(example: &Example, ending: &str) -> Result<()> {
     let _ = fs::remove_dir_all(example.folder().join(".cache"));
     let outcome = run(example)?;
 
-    let stand_in = example.scratch.path().join("stand-in");
-    fs::write(&stand_in, STAND_IN)?;
-    example.scratch.install(&stand_in, "cloister")?;
+    example.replace_cloister(STAND_IN)?;
     let reference = run(example).and_then(Outcome::success).context("Linux")?;
     ensure!(reference.stdout.ends_with(ending), "on Linux the output must end with {ending:?}: {reference}");
     outcome.matches(&reference).map(drop)

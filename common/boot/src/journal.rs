@@ -74,7 +74,7 @@ pub enum Use {
     File(Manner, Bytes),
     /// It reached this peer through the host.
     Connect(SocketAddr),
-    /// It could be reached from outside at this address.
+    /// It could be reached from outside at this address. Port 0 is one that the host chose.
     Listen(SocketAddr),
     /// It executed memory that it wrote.
     GeneratedCode,
@@ -83,7 +83,7 @@ pub enum Use {
 /// How a file was used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Manner {
-    /// It was found: on the way to another, or to be examined.
+    /// It was examined, or is a link that was followed.
     Found,
     /// It was opened.
     Opened,

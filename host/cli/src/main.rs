@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod doctor;
+mod init;
 mod inspect;
 mod key;
 mod network;
@@ -22,6 +23,7 @@ use cloister_boot::STATUS_FAILED;
 #[command(name = "cloister", version, after_help = "Example:\n  cloister run -- python3 app.py")]
 enum Command {
     Run(Box<run::Options>),
+    Init(Box<init::Options>),
     #[command(subcommand)]
     Key(key::Action),
     Sign(sign::Options),
@@ -35,6 +37,7 @@ fn main() -> ExitCode {
             say(&error);
             error.status()
         }),
+        Ok(Command::Init(options)) => init::run(*options).unwrap_or_else(fail),
         Ok(Command::Key(action)) => key::run(action).map_or_else(fail, |()| 0),
         Ok(Command::Sign(options)) => sign::run(&options).map_or_else(fail, |()| 0),
         Ok(Command::Inspect(options)) => inspect::run(&options).unwrap_or_else(fail),

@@ -10,9 +10,10 @@ pub(crate) type Environment = BTreeMap<OsString, OsString>;
 /// The value of one `--env`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Variable {
-    name: OsString,
+    /// Its name.
+    pub name: OsString,
     /// `None` asks for the host's value.
-    value: Option<OsString>,
+    pub value: Option<OsString>,
 }
 
 impl Variable {

@@ -26,6 +26,6 @@ pub use cloister_boot::network::Listen;
 pub use environment::Variable;
 pub use error::Error;
 pub use grant::{Access, Grant};
-pub use journal::{Ending, Remedy, quoted};
+pub use journal::{Ending, Footprint, UsedFile, is_of_the_machine, quoted};
 pub use network::{Destination, NetworkRequest, parse_listen};
 pub use plan::{Plan, Request};

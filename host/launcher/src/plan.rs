@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
-use cloister_boot::journal::Journal;
+use cloister_boot::journal::{Journal, Manner};
 use cloister_boot::network::Network;
 use cloister_boot::{Alias, Aliases, Boot, Bytes, Code, Content, Entry, Limits, Machine, Patching, Program};
 use cloister_hostcall::Handle;
@@ -21,7 +21,7 @@ use crate::application::{Application, Rules, Settled};
 use crate::environment::{self, Environment};
 use crate::error::Step;
 use crate::install::Finder;
-use crate::journal::{self, Ending, Explainer, Remedy};
+use crate::journal::{self, Ending, Explainer, Footprint, Remedy};
 use crate::spawn::Child;
 use crate::supervise::Supervisor;
 use crate::view::{Node, View};
@@ -134,6 +134,24 @@ impl Plan {
         let search_path = search_path(&self.environment);
         let hidden_folder = self.hidden_folder().filter(|_| remedy == Remedy::Flags);
         Explainer { view: &self.view, search_path, hidden_folder }.explain(&journal.denials, remedy)
+    }
+
+    /// What the run that wrote `journal` used. [`Request::record`] must have been set.
+    pub fn footprint(&self, journal: &Journal) -> Footprint {
+        let mut footprint = Footprint {
+            program: self.folder.join(&self.path).components().collect(),
+            workdir: self.folder.components().collect(),
+            environment: self.environment.clone(),
+            ..Footprint::default()
+        };
+        footprint.fill(&self.view, journal);
+        if self.user.is_some() {
+            // The launcher read these itself.
+            for file in ["/etc/passwd", "/etc/group"] {
+                footprint.add(&self.view, file.as_ref(), Manner::Opened);
+            }
+        }
+        footprint
     }
 
     /// The current folder, if the program starts in it and does not see the files in it.

@@ -55,7 +55,7 @@ pub struct Position {
 
 impl Position {
     /// The place that follows `before`.
-    pub(crate) fn after(before: &str) -> Self {
+    pub fn after(before: &str) -> Self {
         let last_line = before.rsplit('\n').next().unwrap_or_default();
         Self { line: before.matches('\n').count() + 1, column: last_line.chars().count() + 1 }
     }

@@ -12,7 +12,7 @@ cloister_tests::examples! {
     "curl" => [curl::fetches_over_tls],
     "lighttpd" => [web::serves_under_load],
     "memcached" => [memcached::clients_share_a_counter, memcached::holds_ten_thousand_connections],
-    "nginx" => [web::serves_under_load, web::reloads_under_load],
-    "postgresql" => [postgresql::serves_eight_clients_and_a_parallel_query, postgresql::recovers_from_sigkill],
+    "nginx" => [web::serves_under_load, web::reloads_under_load, web::serves_signed],
+    "postgresql" => [postgresql::serves_eight_clients_and_a_parallel_query, postgresql::recovers_from_sigkill, postgresql::serves_signed],
     "redis" => [redis::saves_under_load],
 }

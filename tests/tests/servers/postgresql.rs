@@ -29,7 +29,11 @@ fn query(server: &Server, sql: &str) -> Result<Outcome> {
 }
 
 fn start(example: &Example) -> Result<Server> {
-    let server = Server::start(example, &[])?;
+    start_on(free_port()?, example)
+}
+
+fn start_on(port: u16, example: &Example) -> Result<Server> {
+    let server = Server::start_on(port, example, &[])?;
     server.await_log("ready to accept connections")?;
     Ok(server)
 }
@@ -37,6 +41,25 @@ fn start(example: &Example) -> Result<Server> {
 pub fn serves_eight_clients_and_a_parallel_query(example: &Example) -> Result<()> {
     let server = start(example)?;
     example.script()?.env("PORT", free_port()?.to_string()).run()?.exits(1)?.complains("Another server is using")?;
+    load(server)
+}
+
+/// The recorded server answers one query. The signed `initdb` then starts again from nothing.
+pub fn serves_signed(example: &Example) -> Result<()> {
+    example.record()?;
+    let server = start(example)?;
+    let port = server.port;
+    query(&server, "select 1")?;
+    server.finish_recording()?;
+    example.sign()?;
+    std::fs::remove_dir_all(example.folder().join("data"))?;
+    let server = start_on(port, example)?;
+    query(&server, "do $$ begin set timezone = 'Asia/Tokyo'; end $$; select to_tsvector('french', 'chats')")?
+        .prints("'chat':1\n")?;
+    load(server)
+}
+
+fn load(server: Server) -> Result<()> {
     client(&server, "pgbench").args(["--initialize", "--quiet"]).run()?.success()?;
     let report = client(&server, "pgbench").args(["--client", "8", "--transactions", "100"]).run()?.success()?;
     ensure!(report.stdout.contains("actually processed: 800/800"), "{report}");

@@ -35,7 +35,11 @@ pub struct Server {
 impl Server {
     /// Starts the recipe with these variables, and waits until its port is open.
     pub fn start(example: &Example, variables: &[(&str, &str)]) -> Result<Self> {
-        let port = free_port()?;
+        Self::start_on(free_port()?, example, variables)
+    }
+
+    /// The same, on this port.
+    pub fn start_on(port: u16, example: &Example, variables: &[(&str, &str)]) -> Result<Self> {
         // A pipe would fill, since nothing reads it while the clients run.
         let log = example.folder().join("output");
         // Most logins start with this few descriptors.
@@ -88,6 +92,12 @@ impl Server {
     pub fn kill(mut self) -> Result<()> {
         self.end(Signal::KILL)?;
         eventually(|| self.connect().err().map(drop).context("the port is still open"))
+    }
+
+    /// Stops a server that `cloister init` runs, which must then write its manifest.
+    pub fn finish_recording(mut self) -> Result<()> {
+        let stopped = self.end(Signal::INT).and_then(Outcome::success);
+        stopped.with_context(|| format!("init failed, and logged:\n{}", self.log())).map(drop)
     }
 
     /// Asks the server to stop. It must succeed, and have logged nothing that holds one of `complaints`.

@@ -39,12 +39,18 @@ fn had_no_errors(wrk: Outcome) -> Result<()> {
 
 /// Serves a page, and a file that is too large for one write. Returns the log.
 fn serve(example: &Example, variables: &[(&str, &str)]) -> Result<String> {
-    let large = large_text();
+    add_large_file(example)?;
+    load(example, Server::start(example, variables)?)
+}
+
+fn add_large_file(example: &Example) -> Result<()> {
     example.command("sh")?.args(["-c", "umask 022; : > www/large"]).run()?.success()?;
-    fs::write(example.folder().join("www/large"), &large)?;
-    let server = Server::start(example, variables)?;
+    Ok(fs::write(example.folder().join("www/large"), large_text())?)
+}
+
+fn load(example: &Example, server: Server) -> Result<String> {
     get(&server, "")?.prints(&fs::read_to_string(example.folder().join("www/index.html"))?)?;
-    ensure!(get(&server, "large")?.stdout == large, "the large file changed on its way");
+    ensure!(get(&server, "large")?.stdout == large_text(), "the large file changed on its way");
     for path in ["", "large"] {
         had_no_errors(wrk(&server, path, "2s").run()?)?;
     }
@@ -56,6 +62,18 @@ fn serve(example: &Example, variables: &[(&str, &str)]) -> Result<String> {
 
 pub fn serves_under_load(example: &Example) -> Result<()> {
     serve(example, &[]).map(drop)
+}
+
+/// The recorded run serves one request, and never the large file.
+pub fn serves_signed(example: &Example) -> Result<()> {
+    add_large_file(example)?;
+    example.record()?;
+    let server = Server::start(example, &[])?;
+    let port = server.port;
+    get(&server, "")?;
+    server.finish_recording()?;
+    example.sign()?;
+    load(example, Server::start_on(port, example, &[])?).map(drop)
 }
 
 fn apache(example: &Example, mpm: &str) -> Result<()> {

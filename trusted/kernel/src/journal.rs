@@ -34,11 +34,21 @@ struct Uses {
 }
 
 impl Denials {
-    /// Takes the latest [`MAX_DENIALS`], oldest first, and drops the rest.
+    /// Takes the latest, up to [`MAX_DENIALS`], oldest first, and drops the rest.
     fn take(&mut self) -> Vec<(Denial, u64)> {
         let mut all: Vec<_> = core::mem::take(&mut self.latest).into_iter().collect();
         all.sort_unstable_by_key(|&(_, count)| count);
-        all.split_off(all.len().saturating_sub(MAX_DENIALS))
+        // Most denials of files are harmless, and must not crowd out the others.
+        let (mut kept, mut room) = (Vec::new(), [MAX_DENIALS / 2; 2]);
+        for (denial, count) in all.into_iter().rev() {
+            let room = &mut room[usize::from(matches!(denial, Denial::File(..)))];
+            if *room > 0 {
+                *room -= 1;
+                kept.push((denial, count));
+            }
+        }
+        kept.reverse();
+        kept
     }
 }
 

@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+use super::is_of_the_machine;
 use crate::Access;
 
 /// How the user can allow more.
@@ -51,8 +52,9 @@ impl Need {
                 if host != guest {
                     value.extend([":".as_ref(), guest.as_os_str()]);
                 }
+                let key = if is_of_the_machine(host) { "files.read-only" } else { "files.trusted" };
                 match access {
-                    Access::Read => (format!("see {}", quoted(guest)), add("--ro", "files.trusted", &value)),
+                    Access::Read => (format!("see {}", quoted(guest)), add("--ro", key, &value)),
                     Access::Write => (format!("change {}", quoted(guest)), add("--rw", "files.writable", &value)),
                 }
             }

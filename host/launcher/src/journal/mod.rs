@@ -5,6 +5,8 @@
 
 mod advice;
 mod denials;
+mod footprint;
+mod machine;
 mod probes;
 #[cfg(test)]
 mod tests;
@@ -18,6 +20,8 @@ use std::path::Path;
 pub use advice::{Remedy, quoted};
 use cloister_boot::journal::{Journal, MAX_SIZE};
 pub(crate) use denials::Explainer;
+pub use footprint::{Footprint, UsedFile};
+pub use machine::is_of_the_machine;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 /// How an application ended.

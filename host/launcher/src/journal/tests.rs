@@ -2,7 +2,7 @@ use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
 
-use cloister_boot::journal::{Denial, Purpose};
+use cloister_boot::journal::{Denial, Manner, Purpose, Use};
 
 use super::*;
 use crate::view::View;
@@ -92,6 +92,18 @@ fn a_long_list_is_cut_and_a_manifest_gets_keys() {
     assert!(lines[0].contains("100 things"));
     assert!(lines[7].ends_with("add \"192.0.2.1:99\" to network.connect and sign the manifest again"));
     assert!(lines[8].contains(r#"add "/bin/\"s\U0000001Bh" to code.programs"#));
+}
+
+#[test]
+fn a_footprint_holds_nothing_that_the_run_could_not_see() {
+    let host = Host::new();
+    let top = host.folder.path();
+    std::os::unix::fs::symlink("../hidden", top.join("shown/link")).unwrap();
+    let claims = ["shown/tool", "hidden/tool", "shown/../hidden/tool", "shown/link/tool", "shown/..", "shown/absent"];
+    let uses = claims.map(|file| Use::File(Manner::Opened, top.join(file).into_os_string().into_encoded_bytes()));
+    let mut footprint = Footprint::default();
+    footprint.fill(&host.view, &Journal { uses: uses.into(), ..Journal::default() });
+    assert_eq!(Vec::from_iter(footprint.files.keys()), [&top.join("shown/tool")]);
 }
 
 #[test]

@@ -18,7 +18,7 @@ const HOSTS: &str = "/etc/hosts";
 const NAME_SERVERS: &str = "/etc/resolv.conf";
 
 /// The network flags.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct NetworkRequest {
     /// `--net`.
     pub everything: bool,

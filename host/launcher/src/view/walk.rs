@@ -31,6 +31,16 @@ impl View {
         }
     }
 
+    /// Whether `path` holds no link and no `..`.
+    pub fn is_direct(&self, path: &Path) -> bool {
+        self.walk(path, Unshown::Absent).is_ok_and(|trail| trail.links.is_empty() && trail.end == path)
+    }
+
+    /// The target of the link that the program sees at `path`, if there is one.
+    pub fn shown_link(&self, path: &Path) -> Option<PathBuf> {
+        self.link_at(path, Unshown::Absent)
+    }
+
     pub(super) fn walk(&self, path: &Path, unshown: Unshown) -> io::Result<Trail> {
         walk(path, |step| self.link_at(step, unshown))
     }

@@ -297,7 +297,12 @@ impl Walk<'_> {
             b".." => self.up(folder)?,
             _ => self.down(folder, name, on_the_way)?,
         };
-        next.record(self.task, Manner::Found);
+        // A folder on the way comes with what is found in it, unless the path leaves it again.
+        if name == b".." {
+            folder.record(self.task, Manner::Found);
+        } else if !on_the_way || !next.entry.is_folder() {
+            next.record(self.task, Manner::Found);
+        }
         self.cross(folder, next.uncovered())
     }
 

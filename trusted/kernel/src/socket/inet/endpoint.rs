@@ -146,10 +146,10 @@ impl Endpoint {
         Ok(())
     }
 
-    /// Tells the journal whether the host's programs can reach the port, if the program chose it.
+    /// Tells the journal whether the host's programs can reach the port.
     pub fn note_listening(&self) {
         match (self.chosen.port(), self.outlets.iter().any(|outlet| outlet.coverage.is_some())) {
-            (0, _) => {}
+            (0, is_open) if !is_open || self.transport == Transport::Udp => {}
             (_, true) => self.network().journal.record(|| Use::Listen(self.chosen)),
             (_, false) => self.network().journal.deny(Denial::Listen(self.chosen)),
         }

@@ -1,0 +1,37 @@
+//! Writes manifests, from a recorded run or from Gramine's.
+//!
+//! A [`Target`] is the file, as it was before the run. [`Recording`] and [`gramine`] each work out a `Manifest` of what
+//! to add to it. The text is then edited in place, so that what the user wrote stays as it is.
+
+#![forbid(unsafe_code)]
+
+mod document;
+mod error;
+mod files;
+pub mod gramine;
+mod network;
+mod recording;
+mod target;
+mod variables;
+
+pub use error::Error;
+pub use recording::Recording;
+pub use target::Target;
+
+/// What was written, in words for the user. Nothing in it can steer a terminal.
+#[derive(Debug, Default)]
+pub struct Report {
+    /// A line for each value that was added to a manifest that already existed.
+    pub added: Vec<String>,
+    /// What the user should know about the result.
+    pub notes: Vec<String>,
+}
+
+/// `text` on one line, with no control character.
+fn printable(text: impl std::fmt::Display) -> String {
+    let escape = |letter: char| match letter {
+        '"' | '\'' | '\\' => letter.to_string(),
+        _ => letter.escape_debug().collect(),
+    };
+    text.to_string().trim().chars().map(escape).collect()
+}
