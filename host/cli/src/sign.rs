@@ -58,8 +58,8 @@ pub fn run(options: &Options) -> Result<(), Error> {
 
 fn sign(options: &Options, key_path: &Path) -> Result<(), Error> {
     let (key, output) = (PrivateKey::read(key_path)?, Output::replacing(&options.output, &[&options.file])?);
-    // In a trusted folder, the program could read it.
-    let (draft, summary) = draft(options, key.public(), &output, (key_path, "the private key"))?;
+    let unwanted = (key_path, "the private key, which is not safe among a program's files");
+    let (draft, summary) = draft(options, key.public(), &output, unwanted)?;
     draft.sign(&key, &output)?;
     say(format_args!("wrote {}: {summary}, signed by {}", options.output.display(), key.public().fingerprint()));
     Ok(())

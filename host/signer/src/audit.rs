@@ -1,9 +1,9 @@
 //! Reads all of a signed file, and compares the host's files with it.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use cloister_signed::{Builder, Contents, Kind, Listing, MAX_PATH, Node, Sink, Tree};
+use cloister_signed::{Builder, Contents, Kind, Listing, MAX_PATH, Mount, Node, Sink, Tree};
 
 use crate::hashing::{HostFile, hash_files};
 use crate::{Error, Fault, Progress, Signed, as_bytes, as_path};
@@ -20,6 +20,17 @@ pub struct Item {
     pub host: PathBuf,
     /// What was signed.
     pub node: Node,
+    /// How far it lies below the path that the manifest lists.
+    depth: usize,
+}
+
+impl Item {
+    /// The host's regular file for it. As in a run, links may lead to the listed path, but none is followed below that.
+    fn find(&self) -> io::Result<Option<HostFile>> {
+        let path = self.host.canonicalize()?;
+        let (found, mut below) = (path.symlink_metadata()?, self.host.ancestors().take(self.depth));
+        Ok((found.is_file() && !below.any(Path::is_symlink)).then(|| HostFile::new(path, &found)))
+    }
 }
 
 impl Signed {
@@ -29,10 +40,11 @@ impl Signed {
     }
 
     fn walk(&self) -> Result<Vec<Item>, Fault> {
-        let item = |mount: &cloister_signed::Mount| Item {
+        let item = |mount: &Mount| Item {
             guest: as_path(&mount.guest).into(),
             host: as_path(&mount.host).into(),
             node: mount.node.clone(),
+            depth: 0,
         };
         let (mut pending, mut items): (Vec<_>, _) = (self.mounts.iter().map(item).collect(), Vec::new());
         // Each part of the heap has one owner. Otherwise a few pages that name each other twice would list for ever.
@@ -49,8 +61,8 @@ impl Signed {
                     while let Some(entry) = listing.entry(&self.heap, index)? {
                         let target = if let Kind::Link(target) = &entry.node.kind { target.len() } else { 0 };
                         own(MIN_ENTRY + (entry.name.len() + target) as u64)?;
-                        let (name, node) = (as_path(&entry.name), entry.node.clone());
-                        pending.push(Item { guest: item.guest.join(name), host: item.host.join(name), node });
+                        let (name, node, depth) = (as_path(&entry.name), entry.node.clone(), item.depth + 1);
+                        pending.push(Item { guest: item.guest.join(name), host: item.host.join(name), node, depth });
                         index += 1;
                     }
                 }
@@ -92,11 +104,11 @@ impl<'a> Comparison<'a> {
         let mut this = Self::default();
         for item in items {
             let Kind::File(contents) = item.node.kind else { continue };
-            let difference = match item.host.symlink_metadata() {
-                Ok(found) if !found.is_file() => Difference::Missing,
-                Ok(found) if found.len() != contents.size => Difference::Changed,
-                Ok(found) => {
-                    this.files.push(HostFile::new(item.host.clone(), &found));
+            let difference = match item.find() {
+                Ok(None) => Difference::Missing,
+                Ok(Some(file)) if file.size() != contents.size => Difference::Changed,
+                Ok(Some(file)) => {
+                    this.files.push(file);
                     this.expected.push((item, contents));
                     continue;
                 }

@@ -35,12 +35,13 @@ pub(crate) struct HostFile {
 struct Stamp {
     size: u64,
     identity: (u64, u64),
-    changed: (i64, i64),
+    times: [(i64, i64); 2],
 }
 
 impl From<&Metadata> for Stamp {
     fn from(found: &Metadata) -> Self {
-        Self { size: found.len(), identity: (found.dev(), found.ino()), changed: (found.ctime(), found.ctime_nsec()) }
+        let times = [(found.mtime(), found.mtime_nsec()), (found.ctime(), found.ctime_nsec())];
+        Self { size: found.len(), identity: (found.dev(), found.ino()), times }
     }
 }
 
