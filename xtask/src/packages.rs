@@ -16,6 +16,7 @@ pub const FOR_TESTS: &[Package] = &[
     ("git", "git"),
     ("libc6-dev", "/usr/include/stdio.h"),
     ("make", "make"),
+    ("openssl", "openssl"),
     ("perl", "/usr/bin/perl"),
     ("python3", "/usr/bin/python3"),
     ("python3-jsonschema", "/usr/lib/python3/dist-packages/jsonschema"),

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use cloister_manifest::Signer;
 use rsa::pkcs1::{DecodeRsaPrivateKey, DecodeRsaPublicKey};
 use rsa::pkcs8::{DecodePrivateKey, DecodePublicKey, EncodePrivateKey, EncodePublicKey, LineEnding};
+use rsa::rand_core::TryCryptoRng;
 use rsa::traits::PublicKeyParts;
 use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
@@ -106,11 +107,10 @@ impl PrivateKey {
     pub fn create(path: &Path) -> Result<(PublicKey, PathBuf), Error> {
         let public_path = path.with_added_extension("pub");
         let (private_file, public_file) = (Output::fresh(path)?.private(), Output::fresh(&public_path)?);
-        let Self { key, public } = Self::generate()?;
-        let private_text = key.to_pkcs8_pem(LineEnding::LF).map_err(rsa::Error::from)?;
-        let public_text = public.key.to_public_key_pem(LineEnding::LF).map_err(|_| rsa::Error::Internal)?;
+        let key = Self::generate(&mut getrandom::SysRng)?;
+        let (private_text, public_text) = key.to_pem()?;
         Output::write_both((&private_file, private_text.as_bytes()), (&public_file, public_text.as_bytes()))?;
-        Ok((public, public_path))
+        Ok((key.public, public_path))
     }
 
     /// Reads the PEM file at `path`.
@@ -126,13 +126,19 @@ impl PrivateKey {
         &self.public
     }
 
-    pub(crate) fn generate() -> Result<Self, rsa::Error> {
-        let key = rsa::PrivateKey::new_with_exp(&mut getrandom::SysRng, BITS as usize, EXPONENTS[0].into())?;
+    pub(crate) fn generate(random: &mut impl TryCryptoRng) -> Result<Self, rsa::Error> {
+        let key = rsa::PrivateKey::new_with_exp(random, BITS as usize, EXPONENTS[0].into())?;
         Self::new(key).map_err(|_| rsa::Error::Internal)
     }
 
     fn new(key: rsa::PrivateKey) -> Result<Self, KeyFault> {
         Ok(Self { public: PublicKey::new(key.to_public_key())?, key: Box::new(key) })
+    }
+
+    /// The texts of the private file and the public one.
+    pub(crate) fn to_pem(&self) -> Result<(Zeroizing<String>, String), rsa::Error> {
+        let public = self.public.key.to_public_key_pem(LineEnding::LF).map_err(|_| rsa::Error::Internal)?;
+        Ok((self.key.to_pkcs8_pem(LineEnding::LF)?, public))
     }
 
     pub(crate) fn sign(&self, message: &[u8]) -> Result<Vec<u8>, Error> {

@@ -15,6 +15,8 @@ mod library;
 mod output;
 mod signed;
 mod survey;
+#[cfg(test)]
+mod tests;
 mod walker;
 
 use std::ffi::OsStr;

@@ -53,8 +53,13 @@ impl Signed {
         if let Some(expected) = expected.filter(|&expected| expected != signer) {
             return Err(Fault::OtherSigner { found: signer, expected });
         }
+        Self::accept(path, envelope)
+    }
+
+    /// Checks all but the signature.
+    pub(crate) fn accept(path: &Path, envelope: Envelope) -> Result<Self, Fault> {
         envelope.check_length()?;
-        let Envelope { statement, heap, .. } = envelope;
+        let (signer, Envelope { statement, heap, .. }) = (envelope.signer.fingerprint(), envelope);
         if heap.length <= SMALL_HEAP {
             heap.check(&statement.heap_hash)?;
         }

@@ -1,0 +1,39 @@
+//! `cloister key`, `sign` and `inspect`, and what `run` makes of their files.
+
+mod inspect;
+mod keys;
+mod libraries;
+mod outside;
+mod refusals;
+mod sign;
+mod workshop;
+
+use inspect::*;
+use keys::*;
+use libraries::*;
+use outside::*;
+use refusals::*;
+use sign::*;
+
+cloister_tests::suite![
+    a_new_key_is_private_and_openssl_reads_it,
+    a_key_replaces_nothing_and_leaves_no_half_pair,
+    keys_work_as_people_save_them,
+    an_unusable_key_is_refused_with_the_cause,
+    the_same_files_give_the_same_bytes,
+    every_kind_of_file_is_signed_or_named,
+    the_output_the_key_and_other_grants_are_left_out,
+    a_failure_names_the_file_and_keeps_the_old_output,
+    the_output_replaces_no_input_key_or_special_file,
+    a_file_larger_than_memory_is_signed,
+    a_terminal_shows_progress,
+    an_outside_signer_gives_the_same_bytes,
+    a_wrong_signature_is_not_attached,
+    each_refusal_has_its_cause,
+    a_fixed_library_runs_under_the_old_signature,
+    another_library_is_refused,
+    an_application_lists_nothing_in_a_librarys_folder,
+    the_json_has_its_fields_and_the_documented_hashes,
+    the_text_cannot_steer_a_terminal,
+    comparing_finds_other_contents_and_nothing_else,
+];
