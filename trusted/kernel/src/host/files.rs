@@ -99,7 +99,7 @@ impl Host {
     /// Opens the host's copy of a trusted file. Nothing that is read from it may be used before it is checked.
     pub fn open_trusted(self, path: &[u8]) -> Result<(OwnedHandle, Metadata)> {
         let reply = self.calls.open_trusted(path);
-        reply.accept(OPEN_ERRORS, |(handle, metadata)| Some((self.own(handle), well_formed(metadata)?)))
+        reply.accept(OPEN_ERRORS, |(handle, metadata)| Some((self.own_new(handle)?, well_formed(metadata)?)))
     }
 
     /// Reads some of the names in an open folder, through `buffer`. There are none at the end.

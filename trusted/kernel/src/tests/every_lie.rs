@@ -3,6 +3,8 @@
 use std::net::{Ipv6Addr, SocketAddr};
 
 use cloister_abi::Timespec;
+use cloister_boot::{Boot, Content, Entry, Signed};
+use cloister_signed::{Builder, Kind};
 
 use super::mock::Lie;
 use super::prelude::*;
@@ -26,6 +28,8 @@ const STEPS: &[Step] = &[
     ("seek", |scene| shown(sys!(scene.guest, lseek(scene.open("file")?, 0, SEEK_HOLE))), "4"),
     ("chmod", |scene| shown(sys!(scene.guest, chmod("file", 0o755))), "0"),
     ("fsync", |scene| shown(sys!(scene.guest, fsync(scene.open("file")?))), "0"),
+    ("trusted read", |scene| scene.guest.read(sys!(scene.guest, open("/trusted", O_RDONLY))?), "signed"),
+    ("trusted mapping", trusted_mapping, "signed"),
     ("names", names, "0"),
     ("unread", |scene| scene.word(0, |out| sys!(scene.guest, ioctl(0, 0x541b, out))), "0"),
     ("epoll", epoll, "1"),
@@ -82,6 +86,24 @@ fn names(Scene { guest, .. }: &Scene) -> Result<String> {
     sys!(guest, mkdir("old", 0o755))?;
     sys!(guest, rename("old", "new"))?;
     shown(sys!(guest, rmdir("new")))
+}
+
+fn trusted_mapping(Scene { guest, .. }: &Scene) -> Result<String> {
+    let start = sys!(guest, mmap(0, 6, PROT_READ, MAP_PRIVATE, sys!(guest, open("/trusted", O_RDONLY))?, 0))?;
+    let text = String::from_utf8_lossy(&guest.load_bytes(start, 6)).into();
+    sys!(guest, munmap(start, 6)).map(|_| text)
+}
+
+/// Adds /trusted. It has one chunk, so the signed file is never read: a lie about that stops the application.
+fn trust_a_file(application: Application, boot: &mut Boot) {
+    application.host.put(application.folder, "trusted", b"signed");
+    let mut builder = Builder::new(Vec::new());
+    let kind = Kind::File(builder.contents(b"signed"));
+    let content = Content::Trusted { signed: 0, node: builder.node(0o644, kind) };
+    boot.tree.push(Entry { path: "/trusted".into(), content });
+    boot.signed.push(Signed { file: application.host.new_stream(), name: "app.signed".into(), heap_start: 0 });
+    // With so few handles the kernel keeps no file open, so each step asks the host again.
+    boot.machine.handles = 15;
 }
 
 fn epoll(Scene { guest, page }: &Scene) -> Result<String> {
@@ -144,13 +166,10 @@ fn lies(application: Application) -> Vec<Lie> {
 #[test]
 fn every_host_call_lies_and_the_program_gets_the_truth_or_an_error() {
     // These two have no reply. Ignoring them stalls the program, which `lies.rs` tests.
-    for call in cloister_hostcall::calls()
-        .map(|call| call.name)
-        .filter(|name| !["exit", "unpark", "open_trusted"].contains(name))
-    {
+    for call in cloister_hostcall::calls().map(|call| call.name).filter(|name| !["exit", "unpark"].contains(name)) {
         let mut application = Application::new(false);
         application.is_online = true;
-        application.run(move |guest, application| {
+        let script = move |guest: &Guest, application: Application| {
             let scene = Scene { guest, page: guest.map(1, ANONYMOUS, -1) };
             guest.create("file", "text");
             sys!(guest, symlink("file", "link")).and_then(|_| sys!(guest, mkdir("folder", 0o755))).unwrap();
@@ -169,6 +188,8 @@ fn every_host_call_lies_and_the_program_gets_the_truth_or_an_error() {
                 assert_eq!(scene.take(step).as_deref(), Ok(*truth), "{name} after `{call}` told {lie:?}");
             }
             assert!(told > 0, "`{call}` never lied: add a step that needs it");
-        });
+        };
+        application.start_with(|boot| trust_a_file(application, boot), script);
+        assert_eq!(application.finish(), Ok(0));
     }
 }
