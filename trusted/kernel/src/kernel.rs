@@ -86,7 +86,7 @@ impl Kernel {
             processes: ProcessTable::default(),
             futexes: FutexTable::default(),
             ipc: Ipc::default(),
-            pages: PageCache::new(boot.limits.memory.unwrap_or(u64::MAX).min(boot.machine.memory)),
+            pages: PageCache::new(boot.machine.memory),
             texts: TextCache::default(),
             vdso: Arc::new(crate::exec::build_vdso(platform)?),
             vfs: Vfs::new(platform, host, &boot.machine, files),

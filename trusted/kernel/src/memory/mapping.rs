@@ -132,6 +132,10 @@ impl Mapping {
             pages => pages,
         };
 
+        if let Pages::Paged(file) = &pages {
+            file.note_mapping(offset..offset + length as u64, protection);
+        }
+
         let is_code = !shared && protection.contains(Protection::EXECUTE) && !protection.contains(Protection::WRITE);
         let patchable = is_code && metadata.kind() == FileKind::Regular && task.memory.state.lock().patching;
         let (text, unpatched) =

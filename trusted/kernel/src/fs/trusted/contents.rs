@@ -55,7 +55,8 @@ impl Contents {
         Self { system, number, path, signed, handle: Mutex::default(), checkers: Mutex::default() }
     }
 
-    fn handle(&self) -> Result<Arc<OwnedHandle>, Refusal> {
+    /// The host's copy, for a read of `length` bytes.
+    fn handle(&self, length: usize) -> Result<Arc<OwnedHandle>, Refusal> {
         if let Some(handle) = &*self.handle.lock() {
             return Ok(handle.clone());
         }
@@ -68,7 +69,9 @@ impl Contents {
         // A host that lies about these gains nothing, but an honest one saves the user a surprise later.
         match (found.kind(), found.size, self.signed.size) {
             (FileKind::Regular, found, signed) if found != signed => return Err(Refusal::Resized { found, signed }),
-            (FileKind::Regular, _, size @ ..=SMALL) => self.read_chunks(&handle, 0, &mut vec![0; size.widen()])?,
+            (FileKind::Regular, _, size @ ..=SMALL) if length < size.widen() => {
+                self.read_chunks(&handle, 0, &mut vec![0; size.widen()])?
+            }
             (FileKind::Regular, ..) => {}
             _ => return Err(Refusal::Replaced),
         }
@@ -92,7 +95,7 @@ impl Contents {
     }
 
     fn read_range(&self, mut offset: u64, mut buffer: &mut [u8]) -> Result<(), Refusal> {
-        let handle = self.handle()?;
+        let handle = self.handle(buffer.len())?;
         while !buffer.is_empty() {
             let (skipped, left) = (offset.widen() % CHUNK, (self.signed.size - offset).widen());
             let whole = if buffer.len() == left { left } else { buffer.len() - buffer.len() % CHUNK };

@@ -1,15 +1,12 @@
-//! The pages of all files together: how many there may be, and which to fetch before they are touched.
+//! The pages of all files together, and how many there may be.
 
-use core::ops::Range;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::{Need, Paged, View};
+use super::Paged;
+use super::ahead::Ahead;
 use crate::fs::FileId;
 use crate::prelude::*;
-
-/// The most runs of blocks that wait to be read ahead.
-const MAX_AHEAD: usize = 64;
 
 /// The checked pages of an application.
 pub struct PageCache {
@@ -17,8 +14,7 @@ pub struct PageCache {
     pub(super) budget: u64,
     used: AtomicU64,
     files: Mutex<BTreeMap<FileId, Weak<Paged>>>,
-    /// The blocks to read ahead, in order.
-    ahead: Mutex<VecDeque<(Weak<Paged>, Range<u64>)>>,
+    pub(super) ahead: Ahead,
 }
 
 impl PageCache {
@@ -60,44 +56,6 @@ impl PageCache {
         let files: Vec<_> = self.files.lock().values().filter_map(Weak::upgrade).collect();
         for file in files {
             file.evict(|| self.used() > self.budget / 4 * 3);
-        }
-    }
-
-    /// Fetches one block that may soon be touched, and says whether there was one. The service thread calls it.
-    pub fn read_ahead(&self) -> bool {
-        let Some((file, block)) = self.next_ahead() else { return false };
-        if self.is_full() || View::new(&file).fetch(block, Need::Perhaps).is_err() {
-            self.ahead.lock().clear();
-        }
-        true
-    }
-
-    fn next_ahead(&self) -> Option<(Arc<Paged>, u64)> {
-        loop {
-            let (weak, mut blocks) = self.ahead.lock().pop_front()?;
-            if let Some(file) = weak.upgrade()
-                && let Some(block) = blocks.find(|&block| !file.is_full(block))
-            {
-                self.ahead.lock().push_front((weak, blocks));
-                return Some((file, block));
-            }
-        }
-    }
-}
-
-impl Paged {
-    /// Has another processor fetch some blocks, if there is one.
-    pub(super) fn expect(self: &Arc<Self>, blocks: Range<u64>) {
-        if self.kernel.machine.processors < 2 || blocks.clone().all(|block| self.is_full(block)) {
-            return;
-        }
-        let mut ahead = self.kernel.pages.ahead.lock();
-        let was_idle = ahead.is_empty();
-        ahead.push_front((Arc::downgrade(self), blocks));
-        ahead.truncate(MAX_AHEAD);
-        drop(ahead);
-        if was_idle {
-            self.kernel.service.wake();
         }
     }
 }

@@ -14,8 +14,6 @@ const MAX_OPENINGS: usize = 8192;
 const MIN_OPENINGS: usize = 16;
 /// It may also always open this share of the cache's budget, whatever others hold.
 const SURE_SHARE: u64 = 8;
-/// How many blocks after a touched one are read ahead.
-const AHEAD: u64 = 4;
 
 /// The bits of a page fault's error code.
 const WAS_WRITE: usize = 1 << 1;
@@ -95,9 +93,7 @@ impl Memory {
         if offset - offset % PAGE_SIZE as u64 >= file.size {
             return Paging::Failed;
         }
-        if block.checked_sub(1).is_some_and(|before| file.is_full(before)) {
-            file.expect(block + 1..file.blocks_in(0..file.size).end.min(block + 1 + AHEAD));
-        }
+        file.note_touch(block);
         if view.fetch(block, Need::Now).is_err() {
             return Paging::Failed;
         }

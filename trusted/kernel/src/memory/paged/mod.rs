@@ -4,11 +4,12 @@
 //! with bytes that have been checked. An address space maps all of it with no access, and opens a block only once that
 //! is full and its [`View`] holds it. A block that no view holds may be emptied again.
 //!
-//! Locks, from first taken to last:
+//! Locks, from first taken to last (none is held while a file is read):
 //!   `Memory::state`
-//!     `View::held`
-//!       `Paged::blocks`, and those of [`PageCache`] (none is held while a file is read)
+//!     `View::held`, `PageCache::files` and `PageCache::ahead`
+//!       `Paged::blocks`
 
+mod ahead;
 mod cache;
 mod fault;
 mod view;
@@ -90,10 +91,6 @@ impl Paged {
     fn length_of(&self, block: u64) -> u64 {
         let bytes = self.bytes_in(block..block + 1);
         bytes.end - bytes.start
-    }
-
-    fn is_full(&self, block: u64) -> bool {
-        self.blocks.lock().get(&block).is_some_and(|block| block.is_full)
     }
 
     /// Fills a block that the caller holds. Several threads may do so at once, since all store the same bytes.
