@@ -4,10 +4,12 @@ mod application;
 mod code;
 mod running;
 mod signed;
+mod trusted;
 
 use code::*;
 use running::*;
 use signed::*;
+use trusted::*;
 
 cloister_tests::suite![
     a_manifest_gives_what_it_lists_and_no_more,
@@ -29,4 +31,9 @@ cloister_tests::suite![
     chroot_gives_a_program_no_other_name,
     a_listed_program_must_be_trusted_and_not_writable,
     code_is_still_patched,
+    a_file_that_is_not_the_signed_one_is_refused_by_name,
+    a_change_between_two_reads_or_after_mapping_is_caught,
+    mappings_hold_under_threads_forks_and_scattered_touches,
+    a_changed_program_or_library_does_not_run,
+    damage_to_the_signed_file_stops_a_running_application,
 ];
