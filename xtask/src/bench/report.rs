@@ -23,17 +23,17 @@ impl Line {
         self.cells.iter().find(|cell| cell.system == system)
     }
 
-    /// The median of each round's time over Linux's. Pairing the rounds cancels slow changes in the machine's load.
+    /// The median of each round's time over the baseline's. Pairing the rounds cancels slow changes in the machine's load.
     fn ratio(&self, system: System) -> Option<f64> {
         let times = |system| self.cell(system)?.times.as_ref().ok();
         let ratios: Vec<_> =
-            times(system)?.iter().zip(times(System::Linux)?).map(|(time, linux)| time / linux).collect();
+            times(system)?.iter().zip(times(system.baseline())?).map(|(time, baseline)| time / baseline).collect();
         Some(median(&ratios))
     }
 
     /// `None` if there is no goal. A row that failed has missed it.
     fn meets_goal(&self) -> Option<bool> {
-        self.row.goal.map(|goal| self.ratio(System::Cloister).is_some_and(|ratio| ratio <= goal))
+        self.row.goal.map(|goal| self.ratio(self.row.subject()).is_some_and(|ratio| ratio <= goal))
     }
 }
 
@@ -80,7 +80,8 @@ pub fn table(lines: &[Line]) -> String {
     for system in System::ALL.into_iter().filter(|&system| lines.iter().any(|line| line.cell(system).is_some())) {
         columns.push(column(system.name(), lines, |line| line.cell(system).map(time)));
         if system != System::Linux {
-            columns.push(column("Ratio", lines, |line| line.ratio(system).map(|ratio| format!("{ratio:.2}"))));
+            let heading = if system.baseline() == System::Linux { "Ratio" } else { "Ratio to unsigned" };
+            columns.push(column(heading, lines, |line| line.ratio(system).map(|ratio| format!("{ratio:.2}"))));
         }
     }
     columns.push(column("Goal", lines, |line| {

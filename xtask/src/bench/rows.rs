@@ -4,7 +4,7 @@
 pub struct Row {
     pub name: &'static str,
     pub work: Work,
-    /// The most that Cloister's time should be, over Linux's.
+    /// The most that Cloister's time should be, over Linux's, or a signed application's over an unsigned one's.
     pub goal: Option<f64>,
 }
 
@@ -18,6 +18,17 @@ pub enum Work {
     OnHost(&'static str),
     /// A whole command, timed from outside.
     Command(&'static [&'static str]),
+    /// The same, and also as the application that `cloister init` and `cloister sign` make of it.
+    Signed(&'static [&'static str]),
+}
+
+const PYTHON: &[&str] = &["/usr/bin/python3", "-c", "pass"];
+
+impl Row {
+    /// The system that its goal applies to.
+    pub fn subject(&self) -> System {
+        if matches!(self.work, Work::Signed(_)) { System::Signed } else { System::Cloister }
+    }
 }
 
 const fn row(name: &'static str, work: Work) -> Row {
@@ -42,42 +53,56 @@ pub const ROWS: &[Row] = &[
     row("fork, exec, wait", Work::Operation("exec")),
     row("thread create, join", Work::Operation("thread")),
     row("/bin/true", Work::Command(&["/bin/true"])),
-    Row { goal: Some(2.0), ..row("python3 -c pass", Work::Command(&["/usr/bin/python3", "-c", "pass"])) },
+    Row { goal: Some(2.0), ..row("python3 -c pass", Work::Command(PYTHON)) },
+    Row { goal: Some(1.3), ..row("signed python3 -c pass", Work::Signed(PYTHON)) },
 ];
 
 /// Something that runs the rows.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum System {
-    /// The baseline of every ratio.
+    /// The program on its own.
     Linux,
-    /// The one that goals apply to.
+    /// Cloister with no manifest.
     Cloister,
     /// Cloister with every system call trapped.
     Unpatched,
+    /// Cloister with a signed file.
+    Signed,
 }
 
 impl System {
-    /// In the table's order, with the baseline first.
-    pub const ALL: [Self; 3] = [Self::Linux, Self::Cloister, Self::Unpatched];
+    /// In the table's order.
+    pub const ALL: [Self; 4] = [Self::Linux, Self::Cloister, Self::Unpatched, Self::Signed];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Linux => "Linux",
             Self::Cloister => "Cloister",
             Self::Unpatched => "Cloister --no-patch",
+            Self::Signed => "Cloister, signed",
         }
     }
 
-    pub fn runs(self, row: &Row) -> bool {
-        self != Self::Unpatched || matches!(row.work, Work::Operation("getppid"))
+    /// What its ratio compares it with.
+    pub fn baseline(self) -> Self {
+        if self == Self::Signed { Self::Cloister } else { Self::Linux }
     }
 
-    /// The words that go before a command, to run it with the current folder writable.
+    pub fn runs(self, row: &Row) -> bool {
+        match self {
+            Self::Linux | Self::Cloister => true,
+            Self::Unpatched => matches!(row.work, Work::Operation("getppid")),
+            Self::Signed => row.subject() == self,
+        }
+    }
+
+    /// The words that go before a command, to run it with the current folder writable. A signed file has its own command.
     pub fn prefix(self, cloister: &str) -> Vec<&str> {
         match self {
             Self::Linux => vec![],
             Self::Cloister => vec![cloister, "run", "--rw", ".", "--"],
             Self::Unpatched => vec![cloister, "run", "--rw", ".", "--no-patch", "--"],
+            Self::Signed => vec![cloister, "run", "--manifest", "app.signed", "--signer", "key.pub"],
         }
     }
 }

@@ -43,8 +43,22 @@ impl Workbench {
         match *work {
             Work::Operation(name) | Work::OnHost(name) => self.time_operation(system, name, "."),
             Work::InTmp(name) => self.time_operation(system, name, "/tmp"),
-            Work::Command(words) => self.time_command(system, words),
+            Work::Signed(words) if system == System::Signed => {
+                self.sign_once(words).and_then(|()| self.time_command(system, &[]))
+            }
+            Work::Command(words) | Work::Signed(words) => self.time_command(system, words),
         }
+    }
+
+    /// Makes the signed file of a command, as a user would.
+    fn sign_once(&self, words: &[&str]) -> Result<()> {
+        if !self.folder.path().join("app.signed").exists() {
+            let cloister = |words: &[&str]| self.run(System::Linux, &[&[self.cloister.as_str()], words].concat());
+            cloister(&[&["init", "-o", "app.toml", "--"], words].concat())?;
+            cloister(&["key", "new", "--signing", "key"])?;
+            cloister(&["sign", "app.toml", "--key", "key", "-o", "app.signed"])?;
+        }
+        Ok(())
     }
 
     fn time_operation(&self, system: System, name: &str, folder: &str) -> Result<f64> {
