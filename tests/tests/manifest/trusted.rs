@@ -12,8 +12,8 @@ use cloister_tests::run::{Outcome, Run};
 use crate::application::{Application, Form, SYSTEM};
 
 const SIGBUS_STATUS: i32 = 128 + 7;
-/// The length of `data`, which is too long to be checked whole when it is opened.
-const LENGTH: usize = 200_000;
+/// The length of `data`, which is too long to be checked whole when it is opened, or read ahead when it is mapped.
+const LENGTH: usize = 300_000;
 
 /// An application whose program is `tests/guests/reader.c`, with the flags that run it unsigned and signed.
 struct Reader {
@@ -71,7 +71,7 @@ pub fn a_file_that_is_not_the_signed_one_is_refused_by_name() -> Result<()> {
     let is_refused =
         |reason| refuses(reader.command(reader.signed, "read")?.run()?.exits(1)?.prints("read: EIO\n")?, &path, reason);
     for (length, reason) in
-        [(LENGTH, "its contents are not"), (LENGTH - 1, "it has 199999 bytes"), (LENGTH + 1, "it has 200001 bytes")]
+        [(LENGTH, "its contents are not"), (LENGTH - 1, "it has 299999 bytes"), (LENGTH + 1, "it has 300001 bytes")]
     {
         reader.application.write("other", data(length, "tampered"))?;
         fs::rename(reader.application.path("other"), &path)?;
