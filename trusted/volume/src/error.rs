@@ -1,0 +1,75 @@
+//! What can go wrong.
+
+use cloister_abi::Errno;
+
+use crate::header::{Root, VERSION};
+
+/// The result of anything that a volume does.
+pub type Result<T> = core::result::Result<T, Error>;
+
+/// Why a volume did not do something.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// Neither header starts as a volume's does.
+    #[error("it is not a volume")]
+    NotAVolume,
+    /// The format has this version.
+    #[error("its format is version {0}, and this Cloister reads only version {VERSION}")]
+    Newer(u32),
+    /// The volume was made with another key.
+    #[error("wrong key")]
+    WrongKey,
+    /// The volume has this root, and another was expected.
+    #[error("its root is {0}, which is not the one expected")]
+    WrongRoot(Root),
+    /// Something that was needed failed authentication, or makes no sense.
+    #[error("a block is damaged")]
+    Damaged,
+    /// The log goes on past a commit that cannot be read.
+    #[error("its log is damaged, so its latest changes are lost")]
+    DamagedLog,
+    /// The disk has no room. Nothing was lost.
+    #[error("the disk is full")]
+    Full,
+    /// The disk failed.
+    #[error("the disk failed with {0}")]
+    Disk(Errno),
+    /// A commit failed in a way that leaves the disk's state unknown. Opening the volume again finds it out.
+    #[error("it takes no more changes, since the disk failed during a commit")]
+    Stopped,
+    /// Any file system would refuse, with this error.
+    #[error("{0}")]
+    Refused(Errno),
+}
+
+impl Error {
+    pub(crate) fn of_disk(errno: Errno) -> Self {
+        match errno {
+            Errno::ENOSPC | Errno::EDQUOT | Errno::EFBIG => Self::Full,
+            _ => Self::Disk(errno),
+        }
+    }
+}
+
+impl From<Error> for Errno {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::NotAVolume | Error::Newer(_) => Self::EINVAL,
+            Error::WrongKey => Self::EKEYREJECTED,
+            Error::WrongRoot(_) => Self::ESTALE,
+            Error::Damaged | Error::DamagedLog | Error::Disk(_) | Error::Stopped => Self::EIO,
+            Error::Full => Self::ENOSPC,
+            Error::Refused(errno) => errno,
+        }
+    }
+}
+
+/// Refuses with `errno` unless the condition holds.
+pub fn require(condition: bool, errno: Errno) -> Result<()> {
+    if condition { Ok(()) } else { Err(Error::Refused(errno)) }
+}
+
+/// Reports damage unless the condition holds.
+pub fn sound(condition: bool) -> Result<()> {
+    if condition { Ok(()) } else { Err(Error::Damaged) }
+}

@@ -1,0 +1,228 @@
+//! The file system's records: the tree, and above it the changes that have not been merged into it.
+//!
+//! A change is accepted only when the disk has set aside the room to merge it. So a full disk refuses a change at once,
+//! and never fails the commit of one that was accepted.
+
+pub mod chunk;
+pub mod records;
+mod transaction;
+
+use core::ops::Bound;
+
+use records::{Kind, VOLUME};
+pub use transaction::Transaction;
+
+use crate::device::Device;
+use crate::prelude::*;
+use crate::space::{Bitmap, Space};
+use crate::tree::entry::{self, Changes, Entry};
+use crate::tree::{Tree, blocks_to_merge};
+
+/// About what the map of changes spends on each, besides its bytes.
+const CHANGE_OVERHEAD: usize = 128;
+
+/// Whether a change may use the room that is kept for deleting.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Growth {
+    Grows,
+    Shrinks,
+}
+
+/// A place in a scan of the records whose keys start in some way. It stays good while records come and go.
+#[derive(Clone)]
+pub struct Cursor {
+    prefix: Vec<u8>,
+    /// The lowest key that has not been seen, until the end is reached.
+    pub from: Option<Vec<u8>>,
+}
+
+impl Cursor {
+    pub fn new(prefix: Vec<u8>) -> Self {
+        Self { from: Some(prefix.clone()), prefix }
+    }
+
+    /// A file's records of one kind, starting at a number.
+    pub fn numbered(kind: Kind, inode: u64, from: u64) -> Self {
+        Self { prefix: kind.key(inode, &[]), from: Some(kind.numbered(inode, from)) }
+    }
+}
+
+pub struct Store {
+    device: Arc<Device>,
+    pub tree: Tree,
+    pub space: Space,
+    changes: Changes,
+    change_bytes: usize,
+    /// The nodes that merging the changes will replace, by the address of their first copies.
+    touched: BTreeSet<u64>,
+    /// The keys that have changed since the last commit began.
+    unlogged: BTreeSet<Vec<u8>>,
+    /// Blocks that are no longer used, but that the last durable state may need.
+    pub retired: Vec<u64>,
+    /// How many transactions there have been since the volume was opened.
+    pub sequence: u64,
+    /// How many times each file is held.
+    pub holds: BTreeMap<u64, u64>,
+    /// Why no change is accepted.
+    pub refusal: Option<Error>,
+}
+
+impl Store {
+    /// A store that accepts no changes yet.
+    pub fn new(device: Arc<Device>, tree: Tree) -> Self {
+        Self {
+            device,
+            tree,
+            space: Space::default(),
+            changes: Changes::new(),
+            change_bytes: 0,
+            touched: BTreeSet::new(),
+            unlogged: BTreeSet::new(),
+            retired: Vec::new(),
+            sequence: 0,
+            holds: BTreeMap::new(),
+            refusal: Some(Error::Refused(Errno::EROFS)),
+        }
+    }
+
+    /// Finds out which blocks are free, and accepts changes from then on. `fixed` has the headers and the log.
+    pub fn start_writing(&mut self, fixed: impl Iterator<Item = u64>) -> Result<()> {
+        let mut busy = self.used_by_contents()?;
+        fixed.into_iter().try_for_each(|address| busy.claim(address))?;
+        self.tree.walk(&self.device, &mut |link| {
+            link.iter().try_for_each(|copy| busy.claim(copy.address.get())).map(|()| true)
+        })?;
+        for key in self.changes.keys() {
+            self.tree.locate(&self.device, key, |link| _ = self.touched.insert(link[0].address.get())).leaf?;
+        }
+        (self.space, self.refusal) = (Space::new(busy), None);
+        Ok(())
+    }
+
+    /// The blocks that are recorded as holding contents.
+    pub fn used_by_contents(&mut self) -> Result<Bitmap> {
+        let (mut used, mut cursor) = (Bitmap::default(), Cursor::new(Kind::Used.key(VOLUME, &[])));
+        while cursor.from.is_some() {
+            for (key, value) in self.scan(&mut cursor, usize::MAX)? {
+                used.claim_page(records::number(&key)?, records::decode(&value)?)?;
+            }
+        }
+        Ok(used)
+    }
+
+    pub fn get(&mut self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.changes.get(key).map_or_else(|| self.tree.get(&self.device, key), |value| Ok(value.clone()))
+    }
+
+    /// The next few records, at most `limit`. There are none only at the end. After a failure the cursor is where the
+    /// damage starts.
+    pub fn scan(&mut self, cursor: &mut Cursor, limit: usize) -> Result<Vec<Entry>> {
+        while let Some(from) = cursor.from.as_deref() {
+            let place = self.tree.locate(&self.device, from, |_| {});
+            let (leaf, until) = (place.leaf.clone()?, place.until());
+            let wanted = |key: &[u8]| key.starts_with(&cursor.prefix) && until.is_none_or(|until| key < until);
+            let changes = self.changes.range::<[u8], _>((Bound::Included(from), Bound::Unbounded));
+            let entries = entry::overlay(&leaf.entries[leaf.below(from)..], changes.take_while(|(key, _)| wanted(key)));
+            let entries: Vec<Entry> = entries.take_while(|(key, _)| wanted(key)).take(limit).collect();
+            cursor.from = match entries.last() {
+                Some((last, _)) if entries.len() == limit => Some([last, &[0][..]].concat()),
+                _ => until.filter(|until| until.starts_with(&cursor.prefix)).map(<[u8]>::to_vec),
+            };
+            if !entries.is_empty() {
+                return Ok(entries);
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    /// The first key after the leaf, or the damage, where `key` lies.
+    pub fn skip(&mut self, key: &[u8]) -> Option<Vec<u8>> {
+        self.tree.locate(&self.device, key, |_| {}).until().map(<[u8]>::to_vec)
+    }
+
+    /// Takes in changes that are already in the log, or are about to be.
+    pub fn absorb(&mut self, changes: impl IntoIterator<Item = entry::Change>) {
+        for (key, value) in changes {
+            self.change_bytes += entry::size(&key, value.as_deref());
+            if let Some(old) = self.changes.get(&key) {
+                self.change_bytes -= entry::size(&key, old.as_deref());
+            }
+            self.changes.insert(key, value);
+        }
+    }
+
+    /// Applies all of a transaction's changes, or none.
+    fn apply(&mut self, changes: Changes, retired: Vec<u64>, growth: Growth) -> Result<()> {
+        let mut touched = BTreeSet::new();
+        for key in changes.keys().filter(|key| !self.changes.contains_key(*key)) {
+            // This also refuses a change that could not be merged because its leaf is damaged.
+            self.tree.locate(&self.device, key, |link| _ = touched.insert(link[0].address.get())).leaf?;
+        }
+        touched.retain(|address| !self.touched.contains(address));
+        let bytes: usize = changes.iter().map(|(key, value)| entry::size(key, value.as_deref())).sum();
+        let to_merge = blocks_to_merge(self.touched.len() + touched.len(), self.change_bytes + bytes);
+        self.space.ensure(&self.device, to_merge + self.reserve(growth))?;
+
+        self.touched.extend(touched);
+        self.unlogged.extend(changes.keys().cloned());
+        self.absorb(changes);
+        self.retired.extend(retired);
+        self.sequence += 1;
+        Ok(())
+    }
+
+    /// The blocks that a change must leave free, so that one step of deleting can always be merged.
+    fn reserve(&self, growth: Growth) -> u64 {
+        match growth {
+            // In a larger volume, a step's blocks can be spread over more pages of the bitmap.
+            Growth::Grows => 256 + (self.space.size() / 256).min(2048),
+            Growth::Shrinks => 0,
+        }
+    }
+
+    /// Takes free blocks for contents.
+    pub fn take_blocks(&mut self, count: u64, growth: Growth) -> Result<Vec<u64>> {
+        let to_merge = blocks_to_merge(self.touched.len(), self.change_bytes);
+        self.space.ensure(&self.device, count + to_merge + self.reserve(growth))?;
+        self.space.take(&self.device, count)
+    }
+
+    /// Whether there is anything to merge.
+    pub fn has_changes(&self) -> bool {
+        !self.changes.is_empty()
+    }
+
+    /// Whether the changes, or merging them, take more than `memory`, or so many blocks wait for a commit that the disk
+    /// would grow for no good reason.
+    pub fn is_due(&self, memory: usize) -> bool {
+        self.change_bytes + self.changes.len() * CHANGE_OVERHEAD + self.touched.len() * BLOCK_SIZE > memory
+            || self.retired.len() as u64 > (self.space.size() / 8).clamp(2048, 65536)
+    }
+
+    /// The changes since the last commit began, for the log.
+    pub fn take_unlogged(&mut self) -> Vec<u8> {
+        let mut record = Vec::new();
+        for key in core::mem::take(&mut self.unlogged) {
+            entry::encode(&mut record, &key, self.changes.get(&key).and_then(Option::as_deref));
+        }
+        record
+    }
+
+    /// Writes the changes into the tree, and retires the nodes that they replace. A failure changes nothing.
+    pub fn merge(&mut self) -> Result<()> {
+        if self.has_changes() {
+            self.retired.extend(self.tree.merge(&self.device, &mut self.space, &self.changes)?);
+            self.changes.clear();
+            self.touched.clear();
+            self.unlogged.clear();
+            self.change_bytes = 0;
+        }
+        Ok(())
+    }
+
+    /// Frees the blocks that were retired first, now that a commit has made a state without them durable.
+    pub fn release_retired(&mut self, count: usize) {
+        self.space.release(&self.retired[..count]);
+        self.retired.drain(..count);
+    }
+}
