@@ -1,8 +1,9 @@
 //! `cloister key`.
 
+use std::error::Error;
 use std::path::PathBuf;
 
-use cloister_signer::{Error, PrivateKey};
+use cloister_signer::PrivateKey;
 
 use crate::say;
 
@@ -15,7 +16,7 @@ pub enum Action {
     New(Kind),
 }
 
-const EXAMPLE: &str = "Example:\n  cloister key new --signing release.key";
+const EXAMPLE: &str = "Example:\n  cloister key new --signing release.key\n  cloister key new --volume data.key";
 
 /// Exactly one of these is given.
 #[derive(clap::Args)]
@@ -24,14 +25,24 @@ pub struct Kind {
     /// Write a private key for `cloister sign` to KEY, and its public half to KEY.pub
     #[arg(long, value_name = "KEY")]
     signing: Option<PathBuf>,
+    /// Write a key for `cloister volume` to KEY
+    #[arg(long, value_name = "KEY")]
+    volume: Option<PathBuf>,
 }
 
 /// Makes the key.
-pub fn run(Action::New(kind): Action) -> Result<(), Error> {
+pub fn run(Action::New(kind): Action) -> Result<(), Box<dyn Error>> {
     if let Some(path) = kind.signing {
         let (public, public_path) = PrivateKey::create(&path)?;
         let (private, public, fingerprint) = (path.display(), public_path.display(), public.fingerprint());
         say(format_args!("wrote {private}, which is secret, and {public}, which has the fingerprint {fingerprint}"));
+    }
+    if let Some(path) = kind.volume {
+        cloister_volumes::create_key(&path)?;
+        say(format_args!(
+            "wrote {}, which is secret; keep a copy, since nothing else opens its volumes",
+            path.display()
+        ));
     }
     Ok(())
 }

@@ -10,6 +10,7 @@ mod network;
 mod progress;
 mod run;
 mod sign;
+mod volume;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -28,6 +29,8 @@ enum Command {
     Key(key::Action),
     Sign(sign::Options),
     Inspect(inspect::Options),
+    #[command(subcommand)]
+    Volume(volume::Action),
     Doctor(doctor::Options),
 }
 
@@ -41,6 +44,7 @@ fn main() -> ExitCode {
         Ok(Command::Key(action)) => key::run(action).map_or_else(fail, |()| 0),
         Ok(Command::Sign(options)) => sign::run(&options).map_or_else(fail, |()| 0),
         Ok(Command::Inspect(options)) => inspect::run(&options).unwrap_or_else(fail),
+        Ok(Command::Volume(action)) => volume::run(action).unwrap_or_else(fail),
         Ok(Command::Doctor(options)) => {
             doctor::run(&options).unwrap_or_else(|error| fail(format_args!("cannot write the report: {error}")))
         }

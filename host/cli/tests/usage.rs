@@ -38,6 +38,8 @@ fn every_help_has_an_example() {
         &["key", "new", "--help"],
         &["sign", "--help"],
         &["inspect", "--help"],
+        &["volume", "--help"],
+        &["volume", "put", "--help"],
     ] {
         let output = cloister(arguments, "direct");
         assert!(

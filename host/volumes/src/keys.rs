@@ -1,0 +1,82 @@
+//! Key files: one line, with a version and 64 hexadecimal digits.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::{AsFd, BorrowedFd, RawFd};
+use std::path::{Path, PathBuf};
+
+use cloister_volume::Key;
+use rustix::process::{DumpableBehavior, set_dumpable_behavior};
+use zeroize::Zeroizing;
+
+use crate::error::{Context, fit};
+use crate::file::create_whole;
+use crate::{Error, Fault};
+
+const NAME: &[u8] = b"cloister-volume-key-";
+const VERSION: &[u8] = b"1:";
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+/// The most that is read in search of the line's end.
+const MAX_LINE: usize = 256;
+const NOT_A_KEY: &str = "it is not a volume key; `cloister key new --volume` makes one";
+
+/// Where a key comes from.
+#[derive(Clone, Debug)]
+pub enum KeySource {
+    /// A key file.
+    File(PathBuf),
+    /// A descriptor that this process inherited. Nothing after the key's line is read from it.
+    Descriptor(u16),
+}
+
+impl KeySource {
+    /// Reads the key. From then on this process leaves no core dump. Call it before opening any file.
+    pub fn read(&self) -> Result<Key, Error> {
+        match self {
+            Self::File(path) => File::open(path).map_err(Fault::from).and_then(read_key).cannot("read the key", path),
+            &Self::Descriptor(number) => {
+                #[allow(unsafe_code)]
+                // SAFETY: the number is not -1, and no thread opens or closes a descriptor while it is borrowed. If the
+                // user named one that is not open, reading fails with EBADF.
+                let descriptor = unsafe { BorrowedFd::borrow_raw(RawFd::from(number)) };
+                read_key(descriptor).cannot("read the key from descriptor", Path::new(&number.to_string()))
+            }
+        }
+    }
+}
+
+fn read_key(source: impl AsFd) -> Result<Key, Fault> {
+    set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+    let (mut line, mut length) = (Zeroizing::new([0; MAX_LINE]), 0);
+    while length < MAX_LINE && rustix::io::read(&source, &mut line[length..=length])? == 1 {
+        length += 1;
+        if line[length - 1] == b'\n' && !trim(&line[..length]).is_empty() {
+            break;
+        }
+    }
+    let text = trim(&line[..length]).strip_prefix(NAME).ok_or(Fault::Unfit(NOT_A_KEY))?;
+    let digits =
+        text.strip_prefix(VERSION).ok_or(Fault::Unfit("its format is newer than version 1; use a newer Cloister"))?;
+    let mut bytes = Zeroizing::new([0; Key::SIZE]);
+    fit(
+        hex::decode_to_slice(digits, &mut *bytes).is_ok(),
+        "it is cut short or changed; it should end in 64 hex digits",
+    )?;
+    Ok(Key::new(&bytes))
+}
+
+fn trim(line: &[u8]) -> &[u8] {
+    line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line).trim_ascii()
+}
+
+/// Writes a new key to a file that only its owner can read. It replaces nothing.
+pub fn create_key(path: &Path) -> Result<(), Error> {
+    let write = |mut file: &File| {
+        set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
+        let (mut bytes, mut digits) = (Zeroizing::new([0; Key::SIZE]), Zeroizing::new([0; 2 * Key::SIZE]));
+        getrandom::fill(&mut *bytes).map_err(|_| Fault::Unfit("the host gave no random bytes"))?;
+        hex::encode_to_slice(&bytes[..], &mut *digits).map_err(std::io::Error::other)?;
+        Ok([NAME, VERSION, &*digits, b"\n"].iter().try_for_each(|part| file.write_all(part))?)
+    };
+    create_whole(path, write).cannot("create", path)
+}

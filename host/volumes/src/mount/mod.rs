@@ -1,0 +1,80 @@
+//! Shows a volume as a folder of the host's, through FUSE.
+
+mod convert;
+mod server;
+
+use std::path::Path;
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use cloister_volume::{Access, Root};
+use fuser::{Config, MountOption, Session, SessionACL};
+use nix::sys::signal::{SigSet, Signal};
+use server::Server;
+
+use crate::error::{Context, fit};
+use crate::{Error, Fault, VolumeFile};
+
+const THREADS: usize = 4;
+/// How long a change can wait to become durable, if nobody asks sooner.
+const COMMIT_INTERVAL: Duration = Duration::from_secs(5);
+
+/// Who may use a mounted volume.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sharing {
+    /// Only the user who mounted it.
+    Owner,
+    /// Anyone whom the files' permissions allow.
+    Everyone,
+}
+
+impl VolumeFile {
+    /// Serves the volume at `folder` until it is unmounted or a signal asks us to end, and returns its root then.
+    /// It calls `ready` once the folder can be used.
+    pub fn mount(self, folder: &Path, access: Access, sharing: Sharing, ready: impl FnOnce()) -> Result<Root, Error> {
+        let file = Arc::new(self);
+        let served = serve(&file, folder, &config(access, sharing), ready).cannot("mount on", folder);
+        let root = file.close();
+        served.and(root)
+    }
+}
+
+fn config(access: Access, sharing: Sharing) -> Config {
+    let mut config = Config::default();
+    config.mount_options = vec![
+        MountOption::FSName("cloister".into()),
+        MountOption::DefaultPermissions,
+        MountOption::NoSuid,
+        MountOption::NoDev,
+        // Reading must not change the root.
+        MountOption::NoAtime,
+        if access == Access::Write { MountOption::RW } else { MountOption::RO },
+    ];
+    config.acl = if sharing == Sharing::Everyone { SessionACL::All } else { SessionACL::Owner };
+    config.n_threads = Some(THREADS);
+    config
+}
+
+fn serve(file: &Arc<VolumeFile>, folder: &Path, config: &Config, ready: impl FnOnce()) -> Result<(), Fault> {
+    fit(folder.metadata()?.is_dir(), "it is not a folder")?;
+    // Every later thread inherits the mask, so only the one that waits takes these.
+    let endings = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]);
+    endings.thread_block().map_err(std::io::Error::from)?;
+    let mut session = Session::new(Server(file.clone()), folder, config).map_err(|error| {
+        std::io::Error::other(format!("{error}; it takes /dev/fuse, and fusermount3 for a user other than root"))
+    })?;
+
+    let (mut unmounter, (ended, end)) = (session.unmount_callable(), mpsc::channel());
+    let signalled = ended.clone();
+    std::thread::spawn(move || ended.send(session.run()));
+    // A busy folder is only detached, and its users lose it when we end.
+    std::thread::spawn(move || signalled.send(endings.wait().map_err(Into::into).and_then(|_| unmounter.unmount())));
+    ready();
+    loop {
+        match end.recv_timeout(COMMIT_INTERVAL) {
+            Ok(result) => return Ok(result?),
+            // A failure shows again at the next `fsync`, and at the end.
+            Err(_) => drop(file.volume.sync()),
+        }
+    }
+}
