@@ -71,6 +71,11 @@ impl Broker {
         self.files.keep(kept)
     }
 
+    /// Whether the program cannot start without a request, so that the broker had better start beside the kernel.
+    pub fn is_needed_at_once(&self) -> bool {
+        self.mode != Mode::Namespace || self.files.has_trusted()
+    }
+
     /// The sockets on which the first request will come.
     pub fn lanes(&self) -> &[OwnedFd] {
         &self.lanes

@@ -6,7 +6,9 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
+use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
+use std::thread;
 
 use cloister_boot::journal::{Journal, Manner};
 use cloister_boot::network::Network;
@@ -22,7 +24,7 @@ use crate::environment::{self, Environment};
 use crate::error::Step;
 use crate::install::Finder;
 use crate::journal::{self, Ending, Explainer, Footprint, Remedy};
-use crate::spawn::Child;
+use crate::spawn::{self, Child};
 use crate::supervise::Supervisor;
 use crate::view::{Node, View};
 use crate::{Access, Error, Grant, NetworkRequest, Variable, broker, inherited, probe};
@@ -169,15 +171,15 @@ impl Plan {
         let mut program = self.program().step("read this process's settings")?;
         let aliases = self.user.as_ref().map(|user| become_user(&mut program, user)).unwrap_or_default();
         let mut child = Child::new().step("prepare the kernel's process")?;
+        let image = self.load_and_check(image)?;
         let (control, kernel_control) = UnixStream::pair().step("make the control socket")?;
         kernel_control.set_nonblocking(true).step("make the control socket")?;
         let terminal = open("/dev/tty", OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty());
         let reports =
             ["/proc/cpuinfo", "/proc/meminfo"].map(|path| open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()));
         let (journal, kernel_journal) = journal::create().step("make the journal")?;
-        let signed = self.rules.iter().flat_map(|rules| &rules.signed);
         let mut boot = Boot {
-            signed: signed.map(|file| give_signed(file, &mut child)).collect::<Result<_, _>>()?,
+            signed: self.signed().iter().map(|file| give_signed(file, &mut child)).collect::<Result<_, _>>()?,
             program,
             tree: self.view.nodes().map(|(path, node)| entry(path, node, &mut child)).collect::<Result<_, _>>()?,
             stdio: inherited::stdio(),
@@ -203,6 +205,23 @@ impl Plan {
         let code = status.exit_status().and_then(|code| u8::try_from(code).ok());
         let status = code.ok_or_else(|| Error::Killed(status.terminating_signal().unwrap_or_default()))?;
         Ok(Ending { status, journal: journal::read(journal) })
+    }
+
+    fn signed(&self) -> &[Signed] {
+        self.rules.as_ref().map_or(&[], |rules| &rules.signed)
+    }
+
+    /// Has another thread load the image while this one looks for damage in the signed files. Each takes about a millisecond.
+    fn load_and_check(&self, image: &[u8]) -> Result<File, Error> {
+        let signed = self.signed();
+        if signed.is_empty() {
+            return spawn::load(image);
+        }
+        thread::scope(|scope| {
+            let loader = thread::Builder::new().spawn_scoped(scope, || spawn::load(image)).step("start a thread")?;
+            signed.iter().try_for_each(Signed::check_if_small)?;
+            loader.join().unwrap_or_else(|panic| resume_unwind(panic))
+        })
     }
 
     fn log(&self) -> Result<OwnedFd, Error> {

@@ -56,11 +56,8 @@ impl Child {
     /// Executes `image` in a new, confined process, and leaves `boot` and `broker` in the mode that worked.
     ///
     /// Every signal must be blocked, and stays blocked there.
-    pub fn start(self, image: &[u8], boot: &mut Boot, broker: &mut Broker) -> Result<Pid, Error> {
+    pub fn start(self, image: File, boot: &mut Boot, broker: &mut Broker) -> Result<Pid, Error> {
         let reach = Reach::of(boot, &self.handles)?;
-        let image =
-            sys::executable_memory_file().map(File::from).and_then(|mut file| file.write_all(image).map(|()| file));
-        let image = image.step("load the kernel")?;
         confine::in_some_mode(|mode| {
             broker::set_mode(broker, boot, mode).step("prepare the broker")?;
             self.write(boot).step("write the kernel's instructions")?;
@@ -89,6 +86,12 @@ impl Child {
         }
         Ok(self.handles.iter().try_for_each(|handle| fcntl_setfd(handle, FdFlags::empty()))?)
     }
+}
+
+/// Copies the kernel image to a file that can be executed.
+pub(crate) fn load(image: &[u8]) -> Result<File, Error> {
+    let file = sys::executable_memory_file().map(File::from);
+    file.and_then(|mut file| file.write_all(image).map(|()| file)).step("load the kernel")
 }
 
 /// Has a child enter an empty cell, and end there.

@@ -66,6 +66,9 @@ impl Supervisor {
 
     fn serve(&mut self, kernel: Pid) -> io::Result<WaitStatus> {
         release_streams()?;
+        if self.unstarted.as_ref().is_some_and(Broker::is_needed_at_once) {
+            self.start_broker(kernel)?;
+        }
         let mut ending = None;
         loop {
             match self.wait_for_news()? {

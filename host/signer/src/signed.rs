@@ -10,10 +10,10 @@ use crate::draft::BLANK;
 use crate::envelope::{Envelope, FileHeap};
 use crate::{Error, Fault, Fingerprint, as_bytes, as_path};
 
-/// A heap up to this length is checked as the file is opened. Whoever reads a longer one finds its damage.
+/// A heap up to this length is checked before a run. Whoever reads a longer one finds its damage.
 pub(crate) const SMALL_HEAP: u64 = 4 << 20;
 
-/// A file whose signature is good. Its heap can still change, so whatever is read there needs checking.
+/// A file whose signature is good. Its heap may have changed, and still can, so whatever is read there needs checking.
 #[derive(Debug)]
 pub struct Signed {
     /// Where it was opened.
@@ -32,6 +32,12 @@ impl Signed {
     /// Opens the file at `path`, which `signer` must have signed. With no `signer`, anyone may have.
     pub fn open(path: &Path, signer: Option<&Signer>) -> Result<Self, Error> {
         Self::check(path, signer.map(Fingerprint::of).transpose()?).map_err(|fault| fault.of(path))
+    }
+
+    /// Checks all of the heap, if that is quick.
+    pub fn check_if_small(&self) -> Result<(), Error> {
+        let is_small = self.heap.length <= SMALL_HEAP;
+        if is_small { self.heap.check(&self.heap_hash).map_err(|fault| fault.of(&self.path)) } else { Ok(()) }
     }
 
     /// The open file.
@@ -56,13 +62,10 @@ impl Signed {
         Self::accept(path, envelope)
     }
 
-    /// Checks all but the signature.
+    /// Checks all but the signature and the heap.
     pub(crate) fn accept(path: &Path, envelope: Envelope) -> Result<Self, Fault> {
         envelope.check_length()?;
         let (signer, Envelope { statement, heap, .. }) = (envelope.signer.fingerprint(), envelope);
-        if heap.length <= SMALL_HEAP {
-            heap.check(&statement.heap_hash)?;
-        }
         let manifest =
             Manifest::parse(&statement.manifest, "/".as_ref()).map_err(|error| Fault::Manifest(error.into()))?;
         if !agree(&manifest, &statement.mounts) {

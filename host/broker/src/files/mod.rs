@@ -73,6 +73,10 @@ impl Files {
         Self { layout: Layout::new(tree), trusted, tickets, namespace, mounts }
     }
 
+    pub fn has_trusted(&self) -> bool {
+        !self.trusted.is_empty()
+    }
+
     /// Believes the mounts of the namespace that `process` is in.
     pub fn use_namespace_of(&mut self, process: Pid) {
         self.namespace = Some(process);

@@ -94,7 +94,7 @@ fn a_large_heap_is_checked_only_when_it_is_read() {
         *bytes.last_mut().unwrap() = 1;
         fs::write(&path, bytes).unwrap();
         let opened = Signed::open(&path, None);
-        assert_eq!(opened.is_ok(), length > SMALL_HEAP);
+        assert_eq!(opened.as_ref().unwrap().check_if_small().is_ok(), length > SMALL_HEAP);
         assert!(matches!(fault(opened.and_then(|signed| signed.items())), Some(Fault::Damaged)));
     }
 }

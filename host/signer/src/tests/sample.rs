@@ -31,7 +31,7 @@ fn version_1_is_read() {
 /// Why `bytes` are refused, even though any signer will do.
 fn refusal(file: &NamedTempFile, bytes: &[u8]) -> Option<Fault> {
     fs::write(file, bytes).unwrap();
-    fault(Signed::open(file.path(), None))
+    fault(Signed::open(file.path(), None).and_then(|signed| signed.check_if_small().map(|()| signed)))
 }
 
 #[test]
