@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 
 static long call(long number, const long *with) {
+    // cppcheck-suppress constStatement ; it does not understand a named register
     register long r10 __asm__("r10") = with[3], r8 __asm__("r8") = with[4], r9 __asm__("r9") = with[5];
     __asm__ volatile("syscall"
                      : "+a"(number)

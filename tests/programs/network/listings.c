@@ -55,7 +55,9 @@ CASE(the_headings) {
     const char *names[] = {"tcp", "tcp6", "udp", "udp6", "unix", "dev"};
     for (size_t index = 0; index < COUNT(names); index++) {
         char line[512];
-        REQUIRE(fgets(line, sizeof line, table(names[index])));
+        FILE *file = table(names[index]);
+        REQUIRE(fgets(line, sizeof line, file));
+        fclose(file);
         say("%s", line);
     }
 }
