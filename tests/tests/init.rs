@@ -1,8 +1,10 @@
 //! `cloister init`: what it writes must run, and show no more than was used.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::io::Read;
 use std::net::{TcpListener, TcpStream};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::process::Command;
 
@@ -192,6 +194,14 @@ fn a_failure_loses_nothing() -> Result<()> {
     project.cloister("init -o notes echo ran")?.exits(125)?.prints("")?.complains("notes:1:")?;
     ensure!(project.read("notes")? == "not = a manifest");
     project.cloister("init -o absent/app.toml echo ran")?.exits(125)?.prints("")?.complains("check --output")?;
+    let mut not_text = project.command("init -o app.toml --env", &[])?;
+    not_text
+        .arg(OsStr::from_bytes(b"A=\xff"))
+        .args(["echo", "ran"])
+        .run()?
+        .exits(125)?
+        .prints("")?
+        .complains("UTF-8")?;
     project.cloister("init -o app.toml absent")?.exits(127)?;
     project.cloister("init -o app.toml ./notes")?.exits(126)?.complains("no manifest was written")?;
     ensure!(project.read("app.toml").is_err());

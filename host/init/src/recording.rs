@@ -34,6 +34,9 @@ impl Recording {
             return Err(target.refuse(std::io::Error::other("it is a library's manifest")));
         }
         let old = target.manifest.as_ref().map(Manifest::canonical).transpose()?.unwrap_or_default();
+        for Variable { name, value } in &request.variables {
+            [name].into_iter().chain(value).try_for_each(|part| text(part).map(drop))?;
+        }
         let threads = request.limits.threads.and_then(|count| count.try_into().ok());
         let flags = Manifest {
             arguments: request.arguments.iter().map(text).collect::<Result<_, _>>()?,
