@@ -2,12 +2,22 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::fs::MetadataExt;
-use std::thread;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
+use std::{process, thread};
 
 use anyhow::{Context, Result};
 use rustix::process::Pid;
+
+/// A port that is free on loopback. It is below those that Linux gives to clients, so none of them takes it meanwhile.
+pub fn free_port() -> Result<u16> {
+    static TRIED: AtomicU32 = AtomicU32::new(0);
+    let candidates = (0..1000).map(|_| 20_000 + (process::id() * 100 + TRIED.fetch_add(1, Ordering::Relaxed)) % 12_000);
+    let mut candidates = candidates.filter_map(|port| u16::try_from(port).ok());
+    candidates.find(|&port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok()).context("no port is free")
+}
 
 /// Repeats `check` until it passes, for things that the host finishes in its own time. Gives up after 30 seconds.
 pub fn eventually(check: impl FnMut() -> Result<()>) -> Result<()> {

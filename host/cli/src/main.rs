@@ -18,6 +18,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use cloister_boot::STATUS_FAILED;
+use cloister_manifest::text::printable;
 
 /// Runs unmodified Linux programs on a kernel of their own.
 #[derive(Parser)]
@@ -60,7 +61,7 @@ fn fail(error: impl Display) -> u8 {
     STATUS_FAILED
 }
 
-/// Tells the user something, if standard error still works.
+/// Tells the user something, if standard error still works. It may hold a path that a manifest's author chose.
 fn say(message: impl Display) {
-    let _ = io::stderr().write_all(format!("cloister: {message}\n").as_bytes());
+    let _ = io::stderr().write_all(format!("cloister: {}\n", printable(message)).as_bytes());
 }

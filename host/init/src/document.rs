@@ -116,7 +116,9 @@ fn merge(old: &mut Item, new: &dyn TableLike, prefix: &str, report: &mut Report)
                     Some(list) => report.added.extend(list.iter().map(|value| format!("{} to {name}", shown(value)))),
                     None => report.added.push(format!("{} = {}", printable(&name), shown(value))),
                 }
-                let mut key = Key::new(key);
+                // This keeps its escapes.
+                let mut key = new.key(key).cloned().unwrap_or_else(|| Key::new(key));
+                key.leaf_decor_mut().clear();
                 if !above.is_empty() {
                     key.leaf_decor_mut().set_prefix(above);
                 }

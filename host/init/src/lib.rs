@@ -14,6 +14,7 @@ mod recording;
 mod target;
 mod variables;
 
+use cloister_manifest::text::printable;
 pub use error::Error;
 pub use recording::Recording;
 pub use target::Target;
@@ -25,13 +26,4 @@ pub struct Report {
     pub added: Vec<String>,
     /// What the user should know about the result.
     pub notes: Vec<String>,
-}
-
-/// `text` on one line, with no control character.
-fn printable(text: impl std::fmt::Display) -> String {
-    let escape = |letter: char| match letter {
-        '"' | '\'' | '\\' => letter.to_string(),
-        _ => letter.escape_debug().collect(),
-    };
-    text.to_string().trim().chars().map(escape).collect()
 }

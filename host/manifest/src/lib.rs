@@ -13,6 +13,7 @@ mod model;
 mod network;
 mod read;
 mod schema;
+pub mod text;
 mod tree;
 mod user;
 mod values;

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use toml::de::{DeTable, Deserializer};
 
 use crate::error::Fault;
+use crate::text::{printable, printable_toml};
 use crate::{Error, Manifest, Position, Signer, VERSION, keys};
 
 /// The most bytes that a manifest may have.
@@ -37,14 +38,14 @@ impl Manifest {
 
     /// The manifest as text, without the keys that have their default values.
     pub fn to_toml(&self) -> Result<String, Error> {
-        Ok(toml::to_string_pretty(self)?)
+        Ok(printable_toml(toml::to_string_pretty(self)?))
     }
 
     fn decode(bytes: &[u8], file: &Path, folder: &Path) -> Result<Self, Error> {
         let invalid = |before: &str, message: &str| Error::Invalid {
             file: file.into(),
             position: Position::after(before),
-            message: printable(message),
+            message: printable(String::from_iter(message.chars().take(MAX_MESSAGE))),
         };
         if bytes.len() > MAX_SIZE {
             let limit = MAX_SIZE >> 20;
@@ -142,10 +143,4 @@ fn check_library(table: &DeTable<'_>) -> Result<(), Fault> {
         let message = format!("a library cannot have `{}`; remove it, or add `program`", key.get_ref());
         Err(Fault::new(key.span().start, message))
     })
-}
-
-/// `message` as one short line that cannot steer a terminal.
-fn printable(message: &str) -> String {
-    let escape = |letter: char| if letter.is_control() { letter.escape_debug().collect() } else { letter.to_string() };
-    message.chars().take(MAX_MESSAGE).map(escape).collect()
 }

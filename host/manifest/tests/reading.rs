@@ -196,3 +196,14 @@ fn damaged_text_is_read_or_refused() {
     }
     assert!(accepted > 100 && refused > 100, "{accepted} accepted, {refused} refused");
 }
+
+#[test]
+fn written_text_has_a_line_for_each_value_and_reads_back() {
+    let odd = r#""a\n\n[network]\r\nall = true\u202e\u009b'''\"\\""#;
+    let keys = format!("arguments = [{odd}, 'e\u{301}']\nfiles.links = {{ {odd} = {odd} }}");
+    let manifest = parse(&format!("{START}{keys}")).unwrap();
+    let text = manifest.to_toml().unwrap();
+    assert!(!text.contains("\n[network]") && !text.contains(['\u{202e}', '\u{9b}']), "{text}");
+    assert!(text.contains("\"e\u{301}\""), "{text}");
+    assert_eq!(parse(&text).unwrap(), manifest);
+}

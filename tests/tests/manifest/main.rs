@@ -16,6 +16,8 @@ cloister_tests::suite![
     an_ordinary_user_runs_it_from_another_folder,
     the_user_and_limits_come_from_the_manifest,
     the_network_is_what_the_manifest_says,
+    a_client_outside_reaches_only_an_open_port,
+    a_folder_that_was_listed_in_vain_is_named,
     flags_add_to_an_unsigned_manifest,
     a_bad_manifest_is_refused_with_its_cause,
     the_manuals_example_runs,

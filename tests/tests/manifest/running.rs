@@ -2,14 +2,23 @@
 
 use std::fs;
 use std::io::Write;
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 use std::os::unix::fs::symlink;
 
 use anyhow::{Context, Result, ensure};
 use cloister_tests::configuration::User;
+use cloister_tests::host::free_port;
 use cloister_tests::run::Run;
 
 use crate::application::{Application, Form, SYSTEM, in_both_forms, shell};
+
+/// Python and its shared libraries, as items of `files.trusted`.
+const PYTHON: &str = "'/usr/bin/python3', '/lib64/ld-linux-x86-64.so.2', '/lib/x86_64-linux-gnu/libc.so.6', \
+    '/lib/x86_64-linux-gnu/libm.so.6', '/lib/x86_64-linux-gnu/libz.so.1', '/lib/x86_64-linux-gnu/libexpat.so.1'";
+
+fn python_library() -> Result<String> {
+    Ok(format!("/usr/lib/{}", fs::read_link("/usr/bin/python3")?.display()))
+}
 
 pub fn a_manifest_gives_what_it_lists_and_no_more() -> Result<()> {
     in_both_forms(|form| {
@@ -75,6 +84,37 @@ pub fn the_network_is_what_the_manifest_says() -> Result<()> {
     })
 }
 
+pub fn a_client_outside_reaches_only_an_open_port() -> Result<()> {
+    let (app, port) = (Application::with(&[])?, free_port()?);
+    let script = format!(
+        "import socket; door = socket.create_server(('127.0.0.1', {port})); print('ready', flush=True); input()"
+    );
+    let files = format!("{PYTHON}, '{}'", python_library()?);
+    let keys = format!("program = '/usr/bin/python3'\narguments = ['-Sc', \"{script}\"]\nfiles.trusted = [{files}]\n");
+    for (network, is_open) in [("", false), (&*format!("listen = ['{port}']"), true), ("all = true", true)] {
+        let mut server =
+            app.command(app.prepare(Form::Signed, &format!("{keys}[network]\n{network}"))?, &[])?.start()?;
+        server.expect("ready")?;
+        ensure!(TcpStream::connect(("127.0.0.1", port)).is_ok() == is_open, "with {network:?}");
+        server.send("\n")?;
+        server.finish()?.success()?;
+    }
+    Ok(())
+}
+
+pub fn a_folder_that_was_listed_in_vain_is_named() -> Result<()> {
+    in_both_forms(|form| {
+        let app = Application::with(&[("lib/a", ""), ("lib/b", "")])?;
+        let run = |files, status| app.run(form, &shell(&format!("echo lib/*; exit {status}"), files), &[]);
+        let words = format!("may not see all that is in {}, which it listed", app.path("lib").display());
+        run("'lib/a'", 1)?.prints("lib/a\n")?.complains(&words)?;
+        for outcome in [run("'lib/a'", 0)?, run("'lib/a', 'lib/b'", 1)?] {
+            ensure!(outcome.stderr.is_empty(), "{outcome}");
+        }
+        Ok(())
+    })
+}
+
 pub fn flags_add_to_an_unsigned_manifest() -> Result<()> {
     let app = Application::with(&[("data/file", "old\n"), ("more", "more\n")])?;
     let keys = shell("read a < /more; echo new > file; echo $a $A $B $1 $(read a < file; echo $a)", "'data'")
@@ -103,8 +143,7 @@ pub fn the_manuals_example_runs() -> Result<()> {
     let manual = include_str!("../../../docs/manifest.md");
     let example = manual.split("```toml\nversion = 1\n").nth(1).and_then(|rest| rest.split("```").next());
     // The manual's Python may not be this machine's.
-    let library = format!("/usr/lib/{}", fs::read_link("/usr/bin/python3")?.display());
-    let keys = example.context("the manual has no example")?.replace("/usr/lib/python3.11", &library);
+    let keys = example.context("the manual has no example")?.replace("/usr/lib/python3.11", &python_library()?);
     let app = Application::with(&[("app.py", "import json; json.dump('é', open('out/file', 'w'))"), ("out/file", "")])?;
     app.run(Form::Unsigned, &keys, &[])?.success()?;
     ensure!(fs::read_to_string(app.path("out/file"))? == r#""\u00e9""#);

@@ -5,9 +5,10 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 use cloister_tests::example::Example;
+use cloister_tests::host::free_port;
 use cloister_tests::run::Run;
 
-use crate::server::{free_port, large_text};
+use crate::server::large_text;
 
 pub fn fetches_over_tls(example: &Example) -> Result<()> {
     let openssl = |line: &str| -> Result<Command> {

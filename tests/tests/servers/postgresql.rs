@@ -5,10 +5,11 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use cloister_tests::example::Example;
 use cloister_tests::host::eventually;
+use cloister_tests::host::free_port;
 use cloister_tests::run::{Outcome, Run, Running};
 use rustix::process::Signal;
 
-use crate::server::{Server, free_port};
+use crate::server::Server;
 
 const COMPLAINTS: &[&str] = &["WARNING", "ERROR", "PANIC", "could not"];
 

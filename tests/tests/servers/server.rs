@@ -1,24 +1,15 @@
 //! A recipe that runs in the background on a port of its own.
 
 use std::fs;
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, TcpStream};
 use std::path::PathBuf;
-use std::process::{self, Command};
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use cloister_tests::example::Example;
-use cloister_tests::host::{eventually, within};
+use cloister_tests::host::{eventually, free_port, within};
 use cloister_tests::run::{Outcome, Run, Running, TIME_LIMIT};
 use rustix::process::Signal;
-
-/// A port that is free on loopback. It is below those that Linux gives to clients, so none of them takes it meanwhile.
-pub fn free_port() -> Result<u16> {
-    static TRIED: AtomicU32 = AtomicU32::new(0);
-    let candidates = (0..1000).map(|_| 20_000 + (process::id() * 100 + TRIED.fetch_add(1, Ordering::Relaxed)) % 12_000);
-    let mut candidates = candidates.filter_map(|port| u16::try_from(port).ok());
-    candidates.find(|&port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok()).context("no port is free")
-}
 
 /// Text that is too large for one write, and in which a lost or repeated part shows.
 pub fn large_text() -> String {

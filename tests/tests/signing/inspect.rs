@@ -63,6 +63,8 @@ pub fn the_text_cannot_steer_a_terminal() -> Result<()> {
         ensure!(text.contains(words), "{words} is not in {text}");
     }
     ensure!(!text.contains(|letter: char| letter.is_control() && letter != '\n'), "{text:?}");
+    shop.manifest("'data'", "[[library]]\nname = 'a'\nsigned = \"/\\u001b[2J\\n\"\nsigner = 'key.pub'\nfolder = '/a'")?;
+    shop.refuses(&format!("{SIGN}; cloister run --manifest app.signed"), r"cannot trust /\u{1b}[2J\n: No such")?;
     shop.ok("cloister inspect key")?.stdout.lines().try_for_each(|line| {
         ensure!(line.starts_with("A private signing key") || line.starts_with("Fingerprint"), "{line}");
         Ok(())

@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use cloister_manifest::Manifest;
+use cloister_manifest::text::printable;
 use cloister_signed::{Kind, Node, VERSION};
 use cloister_signer::{Difference, Item};
 use jiff::Timestamp;
@@ -44,7 +45,7 @@ fn write_manifest(manifest: &Manifest, out: &mut impl Write) -> io::Result<()> {
     writeln!(out, "Security version: {}\n\nManifest:", manifest.security_version)?;
     let text = manifest.to_toml().map_err(io::Error::other)?;
     let mut lines = text.lines().filter(|line| !line.is_empty());
-    lines.try_for_each(|line| writeln!(out, "  {}", printable(line.as_bytes())))
+    lines.try_for_each(|line| writeln!(out, "  {}", printable(line)))
 }
 
 fn write_items(items: &[Item], out: &mut impl Write) -> io::Result<()> {
@@ -53,7 +54,7 @@ fn write_items(items: &[Item], out: &mut impl Write) -> io::Result<()> {
         let (size, ending) = match kind {
             Kind::File(contents) => (contents.size.to_string(), String::new()),
             Kind::Folder(_) => ("folder".into(), String::new()),
-            Kind::Link(target) => ("link".into(), format!(" -> {}", printable(target))),
+            Kind::Link(target) => ("link".into(), format!(" -> {}", escaped(target))),
         };
         let time = Timestamp::from_second(modified.seconds)
             .map_or_else(|_| format!("@{}", modified.seconds), |time| time.to_string());
@@ -73,20 +74,10 @@ fn write_differences(differences: &[(&Item, Difference)], out: &mut impl Write) 
 }
 
 fn shown(path: &Path) -> String {
-    printable(path.as_os_str().as_bytes())
+    escaped(path.as_os_str().as_bytes())
 }
 
-/// A signer's words, as one line that cannot steer a terminal.
-fn printable(bytes: &[u8]) -> String {
-    let mut text = String::new();
-    for chunk in bytes.utf8_chunks() {
-        for letter in chunk.valid().chars() {
-            match letter {
-                '"' | '\'' | '\\' => text.push(letter),
-                _ => text.extend(letter.escape_debug()),
-            }
-        }
-        text.extend(chunk.invalid().escape_ascii().map(char::from));
-    }
-    text
+/// A signer's words, which need not be UTF-8.
+fn escaped(bytes: &[u8]) -> String {
+    bytes.utf8_chunks().map(|chunk| format!("{}{}", printable(chunk.valid()), chunk.invalid().escape_ascii())).collect()
 }

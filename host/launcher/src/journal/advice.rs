@@ -1,10 +1,11 @@
 //! The words for a denial, and for the flag or key that would lift it.
 
 use std::ffi::{OsStr, OsString};
-use std::fmt::Write;
 use std::net::SocketAddr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+
+use cloister_manifest::text::{is_printable, toml_string};
 
 use super::is_of_the_machine;
 use crate::Access;
@@ -29,6 +30,8 @@ pub(super) enum Need {
         host: PathBuf,
         guest: PathBuf,
     },
+    /// Perhaps a file in one of these folders, which it listed and saw only part of.
+    Unnamed(Vec<PathBuf>),
     /// A folder in memory.
     Memory(PathBuf),
     Connect(SocketAddr),
@@ -44,7 +47,7 @@ impl Need {
     pub fn advice(&self, remedy: Remedy) -> String {
         let add = |flag: &str, key: &str, value: &OsStr| match remedy {
             Remedy::Flags => format!("add {flag} {}", quoted(value)),
-            Remedy::Keys | Remedy::SignedKeys => format!("add {} to {key}", toml_string(value)),
+            Remedy::Keys | Remedy::SignedKeys => format!("add {} to {key}", toml_string(&value.to_string_lossy())),
         };
         let (fault, cure) = match self {
             Self::Grant { access, host, guest } => {
@@ -58,6 +61,11 @@ impl Need {
                     Access::Write => (format!("change {}", quoted(guest)), add("--rw", "files.writable", &value)),
                 }
             }
+            Self::Unnamed(folders) => {
+                let folders = Vec::from_iter(folders.iter().map(quoted)).join(" or ");
+                let how = if remedy == Remedy::Flags { "with --ro" } else { "to files.trusted" };
+                (format!("see all that is in {folders}, which it listed"), format!("add any file that it lacked {how}"))
+            }
             Self::Memory(path) => (format!("make {}", quoted(path)), add("--tmpfs", "files.memory", path.as_ref())),
             Self::Connect(peer) => {
                 (format!("reach {peer}"), add("--connect", "network.connect", peer.to_string().as_ref()))
@@ -70,9 +78,10 @@ impl Need {
                 (format!("be reached from the host at {local}"), add("--listen", "network.listen", local.as_ref()))
             }
             // Only a manifest limits programs and code.
-            Self::Program(path) => {
-                (format!("start {}", quoted(path)), format!("add {} to code.programs", toml_string(path.as_ref())))
-            }
+            Self::Program(path) => (
+                format!("start {}", quoted(path)),
+                format!("add {} to code.programs", toml_string(&path.to_string_lossy())),
+            ),
             Self::Code(Some(path)) => (
                 format!("run the code in {}", quoted(path)),
                 "list it in files.trusted, or set code.generate = true".into(),
@@ -84,11 +93,6 @@ impl Need {
     }
 }
 
-/// Whether a terminal shows `letter` as itself.
-fn is_printable(letter: char) -> bool {
-    "'\"\\".contains(letter) || letter.escape_debug().len() == 1
-}
-
 /// `text` as one word for a shell, with no control character in it.
 pub fn quoted(text: impl AsRef<OsStr>) -> String {
     let is_plain = |letter: char| letter.is_alphanumeric() || "%+,-./:=@_".contains(letter);
@@ -97,17 +101,4 @@ pub fn quoted(text: impl AsRef<OsStr>) -> String {
         Some(text) => format!("'{}'", text.replace('\'', r"'\''")),
         None => format!("$'{}'", text.as_ref().as_bytes().escape_ascii()),
     }
-}
-
-/// `text` as a TOML string, with no control character in it.
-fn toml_string(text: &OsStr) -> String {
-    let mut string = String::from('"');
-    for letter in text.to_string_lossy().chars() {
-        let _ = match letter {
-            '"' | '\\' => write!(string, "\\{letter}"),
-            _ if is_printable(letter) => write!(string, "{letter}"),
-            _ => write!(string, "\\U{:08X}", u32::from(letter)),
-        };
-    }
-    string + "\""
 }

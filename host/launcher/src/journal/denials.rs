@@ -6,15 +6,18 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use cloister_boot::journal::{Denial, Purpose};
+use cloister_manifest::PRIVATE;
 
 use super::advice::{Need, Remedy};
 use super::path;
-use super::probes::is_probe;
+use super::probes::{is_probe, is_the_linkers};
 use crate::Access;
 use crate::view::{Node, View};
 
 /// More lines than this would bury the program's own message.
 const MAX_LINES: usize = 8;
+/// The most folders that one line names.
+const MAX_FOLDERS: usize = 4;
 
 /// Compares the kernel's denials with the host.
 pub(crate) struct Explainer<'a> {
@@ -29,16 +32,40 @@ impl Explainer<'_> {
     /// A line for each of the latest few denials that matter.
     pub fn explain(&self, denials: &[Denial], remedy: Remedy) -> Vec<String> {
         let mut needs = Vec::<Need>::new();
-        for need in denials.iter().filter_map(|denial| self.need(denial)) {
+        let own = denials.iter().filter(|denial| !is_the_linkers(denial, denials));
+        for need in own.filter_map(|denial| self.need(denial)) {
             if !needs.iter().any(|other| self.covers(other, &need)) {
                 needs.retain(|other| !self.covers(&need, other));
                 needs.push(need);
             }
         }
+        if needs.is_empty() {
+            needs.extend(self.partial_listings(denials));
+        }
         let earlier = needs.len().saturating_sub(MAX_LINES);
         let count =
             (earlier > 0).then(|| format!("the program was denied {} things, of which the last follow", needs.len()));
         count.into_iter().chain(needs[earlier..].iter().map(|need| need.advice(remedy))).collect()
+    }
+
+    /// A program that looks for a file by listing folders never names it. Most such listings do no harm.
+    fn partial_listings(&self, denials: &[Denial]) -> Option<Need> {
+        let listed = denials.iter().rev().filter_map(|denial| match denial {
+            Denial::File(Purpose::List, folder) => Some(path(folder).components().collect::<PathBuf>()),
+            _ => None,
+        });
+        let folders: Vec<_> = listed.filter(|folder| self.hides_names(folder)).take(MAX_FOLDERS).collect();
+        (!folders.is_empty()).then_some(Need::Unnamed(folders))
+    }
+
+    /// Whether `folder` only leads to what is shown, and the host has more in it.
+    fn hides_names(&self, folder: &Path) -> bool {
+        let is_private = folder.parent().is_none() || PRIVATE.iter().any(|private| folder == Path::new(private));
+        if is_private || is_probe(folder) || !self.view.is_direct(folder) || self.view.host_path(folder).is_some() {
+            return false;
+        }
+        let names = self.view.source(folder).and_then(|host| host.read_dir().ok());
+        names.into_iter().flatten().flatten().any(|name| !is_probe(&name.path()) && !self.view.has(&name.path()))
     }
 
     fn need(&self, denial: &Denial) -> Option<Need> {

@@ -17,7 +17,15 @@ struct Host {
 impl Host {
     fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        for file in ["shown/tool", "moved/file", "hidden/tool", "hidden/other", "hidden/__pycache__/a.pyc", "home/rc"] {
+        for file in [
+            "shown/tool",
+            "moved/file",
+            "hidden/tool",
+            "hidden/other",
+            "hidden/__pycache__/a.pyc",
+            "home/rc",
+            "lib/a.py",
+        ] {
             let file = folder.path().join(file);
             fs::create_dir_all(file.parent().unwrap()).unwrap();
             fs::write(file, "").unwrap();
@@ -65,7 +73,8 @@ fn probes_and_what_the_host_lacks_are_left_out() {
         (Purpose::Read, "@/hidden/tool"),
         (Purpose::Read, "@/hidden/__pycache__/a.pyc"),
         (Purpose::Read, "/proc/version"),
-        (Purpose::List, "@/hidden"),
+        (Purpose::List, "@/shown"),
+        (Purpose::List, "/tmp"),
         (Purpose::Write, "@/shown/absent"),
         (Purpose::Remove, "@/shown/absent"),
         (Purpose::Create, "@/absent/new"),
@@ -73,6 +82,14 @@ fn probes_and_what_the_host_lacks_are_left_out() {
     ] {
         assert_eq!(host.advice(&[denial]), [""; 0], "{denial:?}");
     }
+}
+
+#[test]
+fn a_folder_named_lib_is_left_out_only_when_the_linker_searched_it() {
+    let host = Host::new();
+    assert_eq!(host.advice(&[(Purpose::Read, "@/lib")]), ["--ro @/lib"]);
+    assert_eq!(host.advice(&[(Purpose::Create, "@/lib/new")]), ["--rw @/lib"]);
+    assert_eq!(host.advice(&[(Purpose::Read, "@/lib/libc.so.6"), (Purpose::Read, "@/lib")]), [""; 0]);
 }
 
 #[test]
