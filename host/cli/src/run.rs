@@ -40,6 +40,9 @@ pub struct Options {
     #[arg(long, value_name = "PUBLIC_KEY", requires = "manifest")]
     #[arg(value_parser = |text: &str| Signer::try_from(text.to_owned()))]
     signer: Option<Signer>,
+    /// Run it only if the signed security version is at least this
+    #[arg(long, value_name = "NUMBER", requires = "signer")]
+    lowest_version: Option<u32>,
     #[command(flatten)]
     flags: Flags,
     /// A path, or a name on PATH, and then the program's arguments
@@ -124,11 +127,11 @@ impl Flags {
 }
 
 /// Runs the program, and returns the status to exit with.
-pub fn run(Options { manifest, signer, flags, mut command }: Options) -> Result<u8, Error> {
+pub fn run(Options { manifest, signer, lowest_version, flags, mut command }: Options) -> Result<u8, Error> {
     let platform = flags.platform;
     let plan = match manifest {
         Some(path) => {
-            let application = Application::open(&path, signer.as_ref())?;
+            let application = Application::open(&path, signer.as_ref(), lowest_version.unwrap_or_default())?;
             Plan::for_application(application, flags.into_request(OsString::new(), command))?
         }
         None => Plan::new(flags.into_request(command.remove(0), command))?,

@@ -40,10 +40,10 @@ pub(crate) struct Rules {
 }
 
 impl Application {
-    /// Reads the manifest at `path`. With a `signer`, that key must have signed it.
-    pub fn open(path: &Path, signer: Option<&Signer>) -> Result<Self, Error> {
+    /// Reads the manifest at `path`. With a `signer`, that key must have signed it, at `lowest_version` or above.
+    pub fn open(path: &Path, signer: Option<&Signer>, lowest_version: u32) -> Result<Self, Error> {
         let is_signed = signer.is_some() || cloister_signer::is_signed(path);
-        let signed = is_signed.then(|| Signed::open(path, signer)).transpose()?;
+        let signed = is_signed.then(|| Signed::open(path, signer)?.at_least(lowest_version)).transpose()?;
         let manifest = signed.as_ref().map_or_else(|| Manifest::read(path), |signed| Ok(signed.manifest.clone()))?;
         Ok(Self { path: path.into(), manifest, signed })
     }

@@ -62,7 +62,7 @@ impl Envelope {
 
 /// Opens only a regular file: a FIFO would block.
 fn open(path: &Path) -> Result<File, Fault> {
-    if path.metadata()?.is_file() { Ok(File::open(path)?) } else { Err(Fault::NotSigned) }
+    if path.metadata()?.is_file() { Ok(File::open(path)?) } else { Err(Fault::NotRegular) }
 }
 
 fn read_header(file: &File) -> Result<[u8; HEADER], Fault> {

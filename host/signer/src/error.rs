@@ -81,6 +81,14 @@ pub enum Error {
     Rsa(#[from] rsa::Error),
 }
 
+impl Error {
+    /// The manifest's `key` lists `path`, which is `what`.
+    pub(crate) fn listed(path: &Path, key: &'static str, what: &str) -> Self {
+        let source = io::Error::other(format!("it is {what}"));
+        cloister_manifest::Error::Path { path: path.into(), key, source }.into()
+    }
+}
+
 /// What is wrong with a key file.
 #[derive(Debug, thiserror::Error)]
 pub enum KeyFault {
@@ -110,6 +118,9 @@ pub enum Fault {
     /// It cannot be read.
     #[error("{0}; check its path")]
     Unreadable(#[from] io::Error),
+    /// It is a folder, a device or a pipe.
+    #[error("it is not a regular file; check its path, or save what a pipe gives to a file")]
+    NotRegular,
     /// It is some other kind of file.
     #[error("it is not a signed file; make one with `cloister sign`")]
     NotSigned,
@@ -156,12 +167,12 @@ pub enum Fault {
         /// The name that the application gives.
         expected: String,
     },
-    /// It is an older release of the library.
+    /// It is an older release.
     #[error("it has security version {found}, and the lowest allowed is {lowest}; install a newer release")]
     TooOld {
         /// Its version.
         found: u32,
-        /// The lowest that the application takes.
+        /// The lowest that is taken.
         lowest: u32,
     },
     /// The library reaches out of its folder.

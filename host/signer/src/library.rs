@@ -11,19 +11,16 @@ impl Signed {
     pub fn library(wanted: &Library) -> Result<Self, Error> {
         let mut library = Self::open(&wanted.signed, Some(&wanted.signer))?;
         library.confine(wanted).map_err(|fault| fault.of(&wanted.signed))?;
-        Ok(library)
+        library.at_least(wanted.lowest_version)
     }
 
     fn confine(&mut self, wanted: &Library) -> Result<(), Fault> {
-        let (name, version) = (self.manifest.name.clone().unwrap_or_default(), self.manifest.security_version);
+        let name = self.manifest.name.clone().unwrap_or_default();
         if self.manifest.program.is_some() {
             return Err(Fault::NotLibrary(wanted.name.clone()));
         }
         if name != wanted.name {
             return Err(Fault::OtherName { found: name, expected: wanted.name.clone() });
-        }
-        if version < wanted.lowest_version {
-            return Err(Fault::TooOld { found: version, lowest: wanted.lowest_version });
         }
         let is_inside = |path: &[u8]| as_path(path).starts_with(&wanted.folder);
         // Links on the way to the folder, such as /lib, are for the application to make.

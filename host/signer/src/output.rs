@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-use crate::{Error, as_bytes, is_key};
+use crate::{Error, as_bytes, is_key, is_signed};
 
 /// A place to write a file. Its folder exists, and nothing has been written yet.
 #[derive(Debug)]
@@ -21,7 +21,7 @@ pub struct Output {
 }
 
 impl Output {
-    /// A file that may replace a regular file, unless that is a key or one of `inputs`.
+    /// A file that may replace an empty one or an earlier output, unless that is one of `inputs`.
     pub fn replacing(name: &Path, inputs: &[&Path]) -> Result<Self, Error> {
         let output = Self::new(name, true)?;
         let problem = if output.path.exists() && !output.path.is_file() {
@@ -30,6 +30,8 @@ impl Output {
             "it holds a key"
         } else if inputs.iter().any(|input| resolve(input).is_ok_and(|input| input == output.path)) {
             "this command uses it for something else"
+        } else if output.path.metadata().is_ok_and(|old| old.len() > 0) && !is_signed(&output.path) {
+            "it exists, and `cloister sign` did not write it"
         } else {
             return Ok(output);
         };

@@ -40,6 +40,12 @@ impl Signed {
         if is_small { self.heap.check(&self.heap_hash).map_err(|fault| fault.of(&self.path)) } else { Ok(()) }
     }
 
+    /// The same file, unless its security version is below `lowest`.
+    pub fn at_least(self, lowest: u32) -> Result<Self, Error> {
+        let found = self.manifest.security_version;
+        if found < lowest { Err(Fault::TooOld { found, lowest }.of(&self.path)) } else { Ok(self) }
+    }
+
     /// The open file.
     pub fn file(&self) -> &File {
         &self.heap.file

@@ -12,7 +12,7 @@ use cloister_signed::{Builder, Contents, Entry, Kind, Mount, Node, Sink, Time};
 
 use crate::hashing::{HostFile, hash_files};
 use crate::walker::{Found, Shape, Walker};
-use crate::{Draft, Error, Output, Progress, PublicKey, as_bytes, as_path, library};
+use crate::{Draft, Error, Output, Progress, PublicKey, as_bytes, as_path, is_key, library};
 
 /// The time of links and empty folders: the start of 2000, since ZIP cannot store 1970.
 const NO_TIME: Time = Time { seconds: 946_684_800, nanoseconds: 0 };
@@ -24,6 +24,8 @@ pub enum Note {
     LeftOut(PathBuf, &'static str),
     /// The program is not among the trusted files.
     UntrustedProgram(PathBuf),
+    /// The program can read the private key at this path of its own, through this list.
+    ShownKey(PathBuf, Access),
 }
 
 impl fmt::Display for Note {
@@ -32,6 +34,9 @@ impl fmt::Display for Note {
             Self::LeftOut(path, reason) => write!(out, "left out {path:?}: it is {reason}"),
             Self::UntrustedProgram(path) => {
                 write!(out, "the program {path:?} is not signed; list it in `files.trusted`")
+            }
+            Self::ShownKey(path, access) => {
+                write!(out, "`{}` lets the program read the private key at {path:?}; keep it elsewhere", access.key())
             }
         }
     }
@@ -51,12 +56,13 @@ impl Survey {
     /// Walks the trusted folders. `unwanted` gives host paths to leave out of them, each with what it is.
     pub fn of(manifest: &Manifest, unwanted: &[(&Path, &'static str)]) -> Result<Self, Error> {
         let mut manifest = manifest.canonical()?;
+        refuse_listed(&manifest, unwanted)?;
         let tree = Tree::of(&manifest);
         let mut walker = Walker::new(&manifest, &tree, unwanted);
         let mut mounts = BTreeMap::new();
         for (guest, listed) in tree.nodes() {
             let found = match listed {
-                Listed::Host(host, Access::Trusted) => walker.visit_listed(host, guest, unwanted)?,
+                Listed::Host(host, Access::Trusted) => walker.visit_listed(host, guest)?,
                 Listed::Link(target) => Found { mode: 0o777, owner: (0, 0), shape: Shape::Link(target.clone()) },
                 Listed::Host(_, Access::ReadOnly | Access::Writable) | Listed::Memory => continue,
             };
@@ -64,6 +70,7 @@ impl Survey {
         }
         let Walker { files, mut notes, .. } = walker;
         notes.extend(untrusted_program(&manifest, &tree));
+        notes.extend(unwanted.iter().filter(|(path, _)| is_key(path)).filter_map(|(key, _)| shown_key(key, &tree)));
         library::settle(&mut manifest, &tree)?;
         Ok(Self { manifest, mounts, files, notes })
     }
@@ -114,6 +121,30 @@ impl Found {
         };
         Node { uid: self.owner.0, gid: self.owner.1, modified, ..builder.node(self.mode, kind) }
     }
+}
+
+/// Fails if the canonical `manifest` itself names one of `unwanted`.
+fn refuse_listed(manifest: &Manifest, unwanted: &[(&Path, &str)]) -> Result<(), Error> {
+    let mounts = manifest.files.mounts().map(|(mount, access)| (mount.host.clone(), access.key()));
+    let libraries = manifest.libraries.iter().filter_map(|library| library.signed.canonicalize().ok());
+    let listed: BTreeMap<_, _> = mounts.chain(libraries.map(|path| (path, "library.signed"))).collect();
+    for (path, what) in unwanted {
+        if let Some((path, key)) = path.canonicalize().ok().and_then(|path| listed.get_key_value(&path)) {
+            return Err(Error::listed(path, key, what));
+        }
+    }
+    Ok(())
+}
+
+/// Only a trusted folder can leave a file out.
+fn shown_key(key: &Path, tree: &Tree) -> Option<Note> {
+    let key = key.canonicalize().ok()?;
+    tree.nodes().find_map(|(guest, listed)| {
+        let Listed::Host(folder, Access::ReadOnly | Access::Writable) = listed else { return None };
+        let path = guest.join(key.strip_prefix(folder).ok()?);
+        let (host, access) = tree.host_path(&path)?;
+        (host == key && access != Access::Trusted).then_some(Note::ShownKey(path, access))
+    })
 }
 
 fn untrusted_program(manifest: &Manifest, tree: &Tree) -> Option<Note> {

@@ -5,7 +5,6 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::{self, Metadata};
-use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -54,16 +53,9 @@ impl<'a> Walker<'a> {
     }
 
     /// Visits a path that the manifest itself names, and so cannot be left out.
-    pub fn visit_listed(&mut self, host: &Path, guest: &Path, unwanted: &[(&Path, &str)]) -> Result<Found, Error> {
-        let refuse = |problem| {
-            let source = io::Error::other(format!("it is {problem}"));
-            cloister_manifest::Error::Path { path: host.into(), key: Access::Trusted.key(), source }
-        };
-        if let Some((_, what)) = unwanted.iter().find(|(path, _)| path.canonicalize().is_ok_and(|path| path == host)) {
-            return Err(refuse(*what).into());
-        }
+    pub fn visit_listed(&mut self, host: &Path, guest: &Path) -> Result<Found, Error> {
         let found = self.visit(host, guest)?.filter(|found| !matches!(found.shape, Shape::Link(_)));
-        Ok(found.ok_or_else(|| refuse("neither a folder nor a regular file"))?)
+        found.ok_or_else(|| Error::listed(host, Access::Trusted.key(), "neither a folder nor a regular file"))
     }
 
     /// `None` for a special file.

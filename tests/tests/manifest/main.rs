@@ -25,6 +25,7 @@ cloister_tests::suite![
     arguments_are_added_only_where_that_was_signed,
     the_hosts_settings_do_not_reach_a_signed_program,
     only_the_signers_own_file_runs,
+    an_older_release_can_be_shut_out,
     the_hosts_links_and_users_are_those_of_the_signing,
     a_link_that_the_program_left_is_not_followed,
     new_code_runs_only_if_it_may_be_generated,

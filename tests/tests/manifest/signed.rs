@@ -81,6 +81,16 @@ pub fn only_the_signers_own_file_runs() -> Result<()> {
     Ok(())
 }
 
+pub fn an_older_release_can_be_shut_out() -> Result<()> {
+    let app = Application::with(&[])?;
+    let flags = app.prepare(Form::Signed, &(shell("echo ran", "") + "security-version = 3"))?;
+    app.command(flags, &["--lowest-version", "3"])?.run()?.prints("ran\n")?;
+    let too_old = app.command(flags, &["--lowest-version", "4"])?.run()?;
+    too_old.exits(125)?.complains("security version 3, and the lowest allowed is 4")?.prints("")?;
+    // Anyone can sign a high number.
+    app.command(&flags[..2], &["--lowest-version", "3"])?.run()?.exits(125)?.complains("--signer")?.prints("").map(drop)
+}
+
 pub fn the_hosts_links_and_users_are_those_of_the_signing() -> Result<()> {
     let after_the_change = |form| {
         let files = [("etc/passwd", "db:x:70:70::/good:\n"), ("w/1/file", "good\n"), ("w/2/file", "bad\n")];

@@ -33,6 +33,8 @@ pub fn a_wrong_signature_is_not_attached() -> Result<()> {
     ] {
         shop.refuses(&format!("{signer} >signature; {ATTACH}"), words)?;
     }
+    let onto_manifest = ATTACH.replace("attached", "app.toml");
+    shop.refuses(&format!("openssl dgst -sha256 -sign key bytes >signature; {onto_manifest}"), "did not write it")?;
     shop.refuses(
         &format!("openssl dgst -sha256 -sign key bytes >signature; truncate -s -1 draft; {ATTACH}"),
         "cut off",

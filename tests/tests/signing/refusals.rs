@@ -20,7 +20,7 @@ pub fn each_refusal_has_its_cause() -> Result<()> {
         ("echo more >>bad", "key.pub", "bad: it has 5 bytes more"),
         ("truncate -s 0 bad", "key.pub", "bad: it is not a signed file"),
         ("cp app.toml bad", "key.pub", "bad: it is not a signed file"),
-        ("rm bad; mkfifo bad", "key.pub", "bad: it is not a signed file"),
+        ("rm bad; mkfifo bad", "key.pub", "bad: it is not a regular file"),
         ("rm bad", "key.pub", "bad: No such file"),
         ("true", "key", "key: it is a private key"),
     ] {

@@ -56,6 +56,10 @@ pub fn the_output_the_key_and_other_grants_are_left_out() -> Result<()> {
     shop.ok(&format!("cloister run --manifest app.signed --signer key.pub -- '{script}'; cat data/log/new"))?
         .prints("app.toml data key.pub data/cache data/file data/log data/settings\nnew\n")?;
 
+    shop.manifest("'data'", "writable = ['.:/app']")?;
+    shop.ok(SIGN)?.complains("`files.writable` lets the program read the private key at \"/app/key\"")?;
+    shop.manifest("'data'", "read-only = ['key']")?;
+    shop.refuses(SIGN, "key\": it is the private key")?;
     shop.manifest("'key'", "")?;
     shop.refuses(SIGN, "key\": it is the private key")
 }
@@ -77,14 +81,20 @@ pub fn a_failure_names_the_file_and_keeps_the_old_output() -> Result<()> {
 
 pub fn the_output_replaces_no_input_key_or_special_file() -> Result<()> {
     let shop = Workshop::new()?;
-    shop.manifest("'data/file'", "")?;
-    shop.ok("mkfifo pipe; ln -s app.toml link; md5sum app.toml key* other data/file >sums")?;
+    shop.ok(&format!("{SIGN}; for name in trusted shown changed foo; do cp app.signed $name; done"))?;
+    let library = "[[library]]\nname = 'foo'\nsigned = 'foo'\nsigner = 'key.pub'\nfolder = '/foo'";
+    shop.manifest("'data', 'trusted'", &format!("read-only = ['shown']\nwritable = ['changed']\n{library}"))?;
+    shop.ok("mkfifo pipe; ln -s app.toml link; md5sum app.toml key* other data/file trusted shown changed foo >sums")?;
     for (output, words) in [
         ("app.toml", "uses it for something else"),
         ("link", "uses it for something else"),
         ("key", "it holds a key"),
         ("other", "it holds a key"),
-        ("data/file", "it is the output"),
+        ("data/file", "did not write it"),
+        ("trusted", "it is the output; check `files.trusted`"),
+        ("shown", "it is the output; check `files.read-only`"),
+        ("changed", "it is the output; check `files.writable`"),
+        ("foo", "it is the output; check `library.signed`"),
         ("pipe", "not a regular file"),
         ("data", "not a regular file"),
         ("missing/", "No such file"),
@@ -92,6 +102,7 @@ pub fn the_output_replaces_no_input_key_or_special_file() -> Result<()> {
         shop.refuses(&format!("cloister sign app.toml --key key -o {output}"), words)?;
     }
     shop.refuses(&format!("{SIGN}; cloister sign app.signed --key key -o again"), "give its manifest")?;
+    shop.ok("cloister sign app.toml --key key -o $(mktemp -p .)")?;
     shop.ok("md5sum -c sums; test -p pipe").map(drop)
 }
 
