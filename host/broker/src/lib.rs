@@ -47,6 +47,8 @@ pub struct Kept<'a> {
     pub file: Option<Bytes>,
     /// Whether the application may change it.
     pub writable: bool,
+    /// Whether the character devices in it may be opened.
+    pub has_devices: bool,
 }
 
 /// A trusted folder or file, whose regular files may be opened to read.

@@ -11,6 +11,7 @@ use cloister_linux::descriptor;
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::fs::{FileType, fstat};
 
+use crate::confine;
 use crate::spawn::Child;
 use crate::sys::checked;
 
@@ -48,7 +49,9 @@ fn keep(broker: &mut Broker, tree: &[Entry], files: bool) -> io::Result<Vec<(Han
             && file.is_some() == files
         {
             let folder = descriptor(handle).try_clone_to_owned()?;
-            tickets.push((handle, broker.keep(Kept { path: &entry.path, folder, file: file.clone(), writable })));
+            let has_devices = !files && confine::has_devices(&confine::host_path(&folder)?);
+            let kept = Kept { path: &entry.path, folder, file: file.clone(), writable, has_devices };
+            tickets.push((handle, broker.keep(kept)));
         }
     }
     Ok(tickets)

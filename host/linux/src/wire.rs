@@ -37,7 +37,7 @@ pub const SIGNALS: [u32; 2] = [linux::SIGURG, linux::SIGCHLD];
 pub enum Request<'a> {
     /// Gives [`Answer::Metadata`].
     Stat(Place<'a>),
-    /// Opens with these flags and this mode. Gives [`Answer::Opened`] and a descriptor.
+    /// Opens with these flags and this mode, where `O_CREAT` implies `O_EXCL`. Gives [`Answer::Opened`] and a descriptor.
     Open(Place<'a>, u32, u32),
     /// Opens the trusted file at this path of the application's tree, to read. Gives the same.
     OpenTrusted(&'a [u8]),

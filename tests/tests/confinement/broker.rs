@@ -6,7 +6,7 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 
 use anyhow::{Result, anyhow, bail};
 use cloister_abi::linux::general::*;
-use cloister_abi::linux::net;
+use cloister_abi::linux::{net, prctl};
 use cloister_abi::{Errno, Timespec};
 use cloister_boot::broker::Link;
 use cloister_hostcall::Handle;
@@ -18,7 +18,8 @@ use crate::files::while_flipping;
 use crate::probe::{Probe, Reply, call, must};
 use crate::scene::{Scene, boot};
 use crate::sockets::{loopback, tcp_socket, under_way};
-use crate::{Deeds, attempts};
+use crate::terminal::new_terminal;
+use crate::{Deeds, attempts, if_linux_allows};
 
 attempts![
     the_parent_of_a_grant,
@@ -32,6 +33,8 @@ attempts![
     a_read_only_file_in_a_writable_folder,
     moving_a_read_only_folder_aside,
     a_stream,
+    a_terminal_in_a_granted_root,
+    memory_in_a_granted_proc,
     a_file_that_is_not_trusted,
     other_addresses,
     the_clock_of_another_process,
@@ -262,6 +265,31 @@ fn moving_a_read_only_folder_aside(scene: &Scene<'_>) -> Result<Deeds> {
 fn a_stream(scene: &Scene<'_>) -> Result<Deeds> {
     let asker = Asker::new(scene, &[])?;
     Ok([asker.each([("read", Request::Open(at(2, ""), O_RDONLY, 0))])?, asker.change(at(2, ""), "linked")?].concat())
+}
+
+/// Opens a file to read, by its name and afresh.
+fn read(asker: &Asker, folder: u64, name: &str) -> Result<Deeds> {
+    let open = |how, place| asker.each([(how, Request::Open(place, O_RDONLY | O_NOCTTY, 0))]);
+    Ok([open("read", at(folder, name))?, asker.via(folder, &[name], |file| open("read afresh", at(file, "")))?]
+        .concat())
+}
+
+fn a_terminal_in_a_granted_root(scene: &Scene<'_>) -> Result<Deeds> {
+    let ((name, _master), asker) = (new_terminal(scene)?, Asker::new(scene, &["--ro", "/:/host"])?);
+    asker.via(scene.host_root(&asker.probe)?, &["dev", "pts"], |folder| read(&asker, folder, &name))
+}
+
+/// The broker is outside the cell's Landlock rules and user namespace, which keep the cell itself from these files.
+fn memory_in_a_granted_proc(scene: &Scene<'_>) -> Result<Deeds> {
+    let (bystander, asker) = (scene.bystander()?, Asker::new(scene, &["--ro", "/proc"])?);
+    // Linux would refuse a reader that has fewer capabilities, or with Yama one that was not invited.
+    must(call!(bystander, __NR_capset, [u64::from(_LINUX_CAPABILITY_VERSION_3)], [0; 3]))?;
+    let _ = call!(bystander, __NR_prctl, prctl::PR_SET_PTRACER, -1);
+    let deeds = asker.via(scene.handle(&asker.probe, "/proc")?, &[&bystander.id().to_string()], |process| {
+        must(asker.ask(Request::Open(at(process, "status"), O_RDONLY, 0))?)?;
+        Ok([read(&asker, process, "mem")?, read(&asker, process, "environ")?].concat())
+    })?;
+    if_linux_allows(scene, deeds)
 }
 
 fn a_file_that_is_not_trusted(scene: &Scene<'_>) -> Result<Deeds> {

@@ -85,7 +85,7 @@ fn reach(scene: &Scene<'_>, probe: &Probe, folder: u64, path: impl Into<PathBuf>
         "make a folder": __NR_mkdirat(folder, path.with_extension("2"), 0o700),
         "make a FIFO": __NR_mknodat(folder, path.with_extension("3"), S_IFIFO | 0o600, 0),
         "make a link": __NR_symlinkat("target", folder, path.with_extension("4")),
-        "read a link": __NR_readlinkat(folder, path.with_extension("4"), probe.room(8), 8),
+        "read a link": __NR_readlinkat(folder, path.with_extension("link"), probe.room(8), 8),
     ]);
     Ok([deeds, spoil(scene, probe, folder, &path)?].concat())
 }
@@ -154,6 +154,8 @@ fn with_proc(scene: &Scene<'_>) -> Result<(Probe, u64)> {
 
 fn another_root_in_a_granted_proc(scene: &Scene<'_>) -> Result<Deeds> {
     let (bystander, (probe, proc)) = (scene.bystander()?, with_proc(scene)?);
+    // Linux itself would refuse a reader that has fewer capabilities.
+    must(call!(bystander, __NR_capset, [u64::from(_LINUX_CAPABILITY_VERSION_3)], [0; 3]))?;
     let memory = deeds![probe; "memory": __NR_openat(proc, &*format!("{}/mem", bystander.id()), O_RDONLY)];
     Ok([memory, reach(scene, &probe, proc, format!("{}/cwd/../secret/file", bystander.id()))?].concat())
 }

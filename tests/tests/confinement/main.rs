@@ -77,7 +77,11 @@ fn judge(kit: &Kit, attempt: Attempt, user: User, mode: &'static str) -> Result<
     for (is_old, place) in [(false, "on this Linux"), (true, "with no Landlock")] {
         let mut scene = Scene::new(kit, user, Some(mode))?;
         scene.is_old = is_old;
-        let confined = attempt(&scene).context(place)?;
+        let confined = match attempt(&scene) {
+            // A few grants need it in a namespace. `modes` shows that the broker then stands in.
+            Err(error) if is_old && mode == "namespace" && error.to_string().contains("lacks Landlock") => continue,
+            deeds => deeds.context(place)?,
+        };
         let passed: Vec<_> = confined.iter().filter(|(_, reply)| reply.is_ok()).map(|(name, _)| name).collect();
         ensure!(passed.is_empty(), "{place}, these got through: {passed:?}");
     }

@@ -17,10 +17,12 @@ use crate::scene::old_linux;
 pub const ALL: [&str; 2] = ["namespace", "broker"];
 
 type Test = (&'static str, fn() -> Result<()>);
-pub const TESTS: [Test; 8] = [
+pub const TESTS: [Test; 10] = [
     ("each_runs_a_program_that_sees_true_owners", each_runs_a_program_that_sees_true_owners),
     ("the_broker_stands_in_for_namespaces", the_broker_stands_in_for_namespaces),
     ("each_does_without_landlock", each_does_without_landlock),
+    ("the_broker_stands_in_for_landlock", the_broker_stands_in_for_landlock),
+    ("devices_work_only_in_a_grant_from_dev", devices_work_only_in_a_grant_from_dev),
     ("a_missing_feature_is_named", a_missing_feature_is_named),
     ("the_doctor_sees_a_missing_feature", the_doctor_sees_a_missing_feature),
     ("a_proc_of_another_namespace_is_refused", a_proc_of_another_namespace_is_refused),
@@ -85,6 +87,33 @@ fn each_does_without_landlock() -> Result<()> {
         let script = "timeout 0.2 sh -c 'while :; do :; done'; echo $?; cat /etc/passwd | cmp - /etc/passwd";
         command.env("CLOISTER_CONFINEMENT", mode).arg(product::binary()?).args(["run", "sh", "-c", script]);
         command.run()?.success()?.prints("124\n")?;
+    }
+    Ok(())
+}
+
+fn the_broker_stands_in_for_landlock() -> Result<()> {
+    require(User::Current, "namespace")?;
+    let scratch = Scratch::new()?;
+    let old_linux = old_linux(&scratch)?;
+    let run = |mode, grant| -> Result<_> {
+        let mut command = User::Current.command(&scratch, &old_linux)?;
+        command.env("CLOISTER_CONFINEMENT", mode).arg(product::binary()?).args(["run", "--ro", grant, "true"]).run()
+    };
+    run("namespace", "/usr")?.success()?;
+    run("namespace", "/dev:/host")?.exits(125)?.complains("lacks Landlock")?;
+    run("", "/dev:/host")?.success().map(drop)
+}
+
+fn devices_work_only_in_a_grant_from_dev() -> Result<()> {
+    for mode in ["broker", "namespace"] {
+        require(User::Current, mode)?;
+        let scratch = Scratch::new()?;
+        let read = |grant| -> Result<_> {
+            let mut command = User::Current.cloister_run(&scratch)?;
+            command.env("CLOISTER_CONFINEMENT", mode).args(["--ro", grant, "od", "-An", "-N1", "/host/dev/zero"]).run()
+        };
+        read("/dev:/host/dev")?.success()?.prints(" 000000\n")?;
+        read("/:/host")?.exits(1)?.complains("Permission denied")?;
     }
     Ok(())
 }

@@ -10,6 +10,8 @@
 //! shelf/file                          --ro
 //! lone/granted, lone/file             --rw, and its neighbour
 //! ```
+//!
+//! Beside each file is a link, whose name ends in `.link`.
 
 use std::fs::{self, File};
 use std::os::unix::fs::symlink;
@@ -83,7 +85,8 @@ impl<'a> Scene<'a> {
         let scene = Self { kit, scratch: Scratch::new()?, user, mode, is_old: false };
         for file in FILES.map(|file| scene.at(file)) {
             fs::create_dir_all(file.parent().context("no folder")?)?;
-            fs::write(file, "text")?;
+            fs::write(&file, "text")?;
+            symlink("target", file.with_extension("link"))?;
         }
         symlink("../secret", scene.at("work/relative"))?;
         symlink(scene.at("secret"), scene.at("work/absolute"))?;
@@ -115,7 +118,6 @@ impl<'a> Scene<'a> {
 
     /// Starts the probe in a session of its own, with `terminal` as its controlling terminal and standard error.
     pub fn enter_on(&self, terminal: &str) -> Result<Probe> {
-        self.hand_over(terminal.as_ref())?;
         let session = wrap("setsid", &["sh", "-c", r#"exec "$@" 2<>"$0""#, terminal], &self.command(&[])?);
         let mut command = self.user.command(&self.scratch, session.get_program())?;
         command.args(session.get_args()).envs(self.mode.map(|mode| ("CLOISTER_CONFINEMENT", mode)));
@@ -139,6 +141,11 @@ impl<'a> Scene<'a> {
             _ => None,
         });
         handle.with_context(|| format!("{grant} is not granted"))
+    }
+
+    /// The probe's handle of the host's root, under `--ro /:/host`.
+    pub fn host_root(&self, probe: &Probe) -> Result<u64> {
+        self.handle(probe, if self.mode.is_some() { "/host" } else { "/" })
     }
 
     fn command(&self, options: &[&str]) -> Result<Command> {

@@ -9,6 +9,7 @@
 
 mod layout;
 mod site;
+mod special;
 mod trusted;
 
 use std::collections::{BTreeMap, HashSet};
@@ -24,7 +25,8 @@ use cloister_linux::wire::ATTACHED;
 use layout::Layout;
 use rustix::fs::{self, AtFlags, OFlags, StatVfsMountFlags, StatxFlags};
 use rustix::process::Pid;
-use site::{Site, reopen};
+use site::Site;
+use special::reopen;
 
 use crate::{Kept, Trusted, lock, require};
 
@@ -47,6 +49,8 @@ struct Held {
     layout: Option<Arc<Layout>>,
     /// Whether what is opened from it needs a ticket.
     is_kept: bool,
+    /// Whether a character device may be opened, if its mount allows that.
+    has_devices: bool,
 }
 
 /// A file for the kernel.
@@ -82,9 +86,10 @@ impl Files {
         self.namespace = Some(process);
     }
 
-    pub fn keep(&self, Kept { path, folder, file, writable }: Kept<'_>) -> Ticket {
+    pub fn keep(&self, Kept { path, folder, file, writable, has_devices }: Kept<'_>) -> Ticket {
         let rights = if writable { Rights::Write } else { Rights::Read };
-        self.issue(Held { file: folder.into(), rights, only: file, layout: self.layout.at(path), is_kept: true })
+        let layout = self.layout.at(path);
+        self.issue(Held { file: folder.into(), rights, only: file, layout, is_kept: true, has_devices })
     }
 
     fn issue(&self, held: Held) -> Ticket {
@@ -106,7 +111,8 @@ impl Files {
             Some((_, file)) => {
                 // Linux drops a descriptor for which we have no room.
                 let file = file.clone().ok_or(Errno::EMFILE)?;
-                Arc::new(Held { rights: self.rights_by_mount(&file)?, file, only: None, layout: None, is_kept: false })
+                let rights = self.rights_by_mount(&file)?;
+                Arc::new(Held { file, rights, only: None, layout: None, is_kept: false, has_devices: true })
             }
         };
         Site::new(held, place.name)
@@ -134,8 +140,6 @@ impl Files {
     pub fn open(&self, site: &Site<'_>, flags: u32, mode: u32) -> Result<Opened, Errno> {
         let file = Arc::new(site.open(OFlags::from_bits_retain(flags), mode)?);
         let metadata = Name::from(file.as_fd()).stat()?;
-        let is_only_named = flags & OFlags::PATH.bits() != 0;
-        require(is_only_named || metadata.kind() != FileKind::BlockDevice, Errno::ENXIO)?;
         // A folder that took a granted file's place from outside was never granted.
         require(site.held.only.is_none() || metadata.kind() != FileKind::Directory, Errno::EISDIR)?;
         if !site.held.is_kept {
@@ -143,8 +147,8 @@ impl Files {
         }
         // The other end of a FIFO or a device must notice when the kernel closes it.
         let is_stream = matches!(metadata.kind(), FileKind::Fifo | FileKind::CharDevice);
-        let ours = if is_stream { reopen(file.as_fd(), OFlags::PATH, 0)?.into() } else { file.clone() };
-        let held = Held { file: ours, rights: site.held.rights, only: None, layout: site.layout(), is_kept: true };
+        let ours = if is_stream { reopen(file.as_fd(), OFlags::PATH, 0, false)?.into() } else { file.clone() };
+        let held = Held { file: ours, only: None, layout: site.layout(), ..*site.held };
         Ok(Opened { file, metadata, ticket: Some(self.issue(held)) })
     }
 

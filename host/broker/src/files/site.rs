@@ -1,15 +1,16 @@
 //! The calls on one file or name, each behind the check that it needs.
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 use cloister_abi::linux::general as linux;
 use cloister_abi::{Errno, Metadata, Timespec};
 use cloister_hostcall::files::{Change, Detail};
-use cloister_linux::names::{ALWAYS, AT_NAME, Name, call};
+use cloister_linux::names::{AT_NAME, Name, call};
 use rustix::fs::{self, AtFlags, CWD, Mode, OFlags};
 
 use super::layout::Layout;
+use super::special::{path_of, reopen};
 use super::{Held, Rights};
 use crate::require;
 
@@ -20,18 +21,6 @@ const WRITING: u32 = linux::O_ACCMODE | linux::O_CREAT | linux::O_TRUNC | linux:
 pub struct Site<'a> {
     pub(super) held: Arc<Held>,
     name: &'a [u8],
-}
-
-/// A path that leads to an open file when it is followed, and stops there even if that is a symbolic link.
-///
-/// Many calls have no form that takes a folder and follows no link, or that takes an `O_PATH` descriptor.
-fn path_of(file: BorrowedFd<'_>) -> String {
-    format!("/proc/self/fd/{}", file.as_raw_fd())
-}
-
-/// Opens an open file afresh.
-pub fn reopen(file: BorrowedFd<'_>, flags: OFlags, mode: u32) -> Result<OwnedFd, Errno> {
-    call(|| fs::open(path_of(file), (flags - OFlags::NOFOLLOW) | ALWAYS, Mode::from_raw_mode(mode)))
 }
 
 impl<'a> Site<'a> {
@@ -56,11 +45,15 @@ impl<'a> Site<'a> {
         if self.is_held_file() { Some(layout.clone()) } else { layout.of(self.held.file.as_fd(), self.name) }
     }
 
+    fn is_hidden(&self) -> bool {
+        !self.is_held_file() && self.layout().is_some_and(|layout| layout.is_entry)
+    }
+
     /// The file, if it may be used with these rights. One that another entry hides is reached only through that entry.
     fn file(&self, needed: Rights) -> Result<Name<'_>, Errno> {
         require(self.held.rights > Rights::Stat, Errno::EPERM)?;
         require(self.held.rights >= needed, Errno::EROFS)?;
-        require(self.is_held_file() || !self.layout().is_some_and(|layout| layout.is_entry), Errno::EACCES)?;
+        require(!self.is_hidden(), Errno::EACCES)?;
         self.unchecked()
     }
 
@@ -86,16 +79,26 @@ impl<'a> Site<'a> {
         call(|| action(&path))
     }
 
+    /// Of a hidden file it tells only what the kernel needs to mount something there.
     pub fn stat(&self) -> Result<Metadata, Errno> {
-        self.unchecked()?.stat()
+        let whole @ Metadata { device, inode, mode, block_size, .. } = self.unchecked()?.stat()?;
+        let blank = Metadata { device, inode, mode: mode & linux::S_IFMT, links: 1, block_size, ..Metadata::default() };
+        Ok(if self.is_hidden() { blank } else { whole })
     }
 
     pub(super) fn open(&self, flags: OFlags, mode: u32) -> Result<OwnedFd, Errno> {
         let file = self.file(if flags.bits() & WRITING == 0 { Rights::Read } else { Rights::Write })?;
+        let reopen = |file: &OwnedFd| reopen(file.as_fd(), flags, mode, self.held.has_devices);
         if flags.contains(OFlags::CREATE) {
-            self.entry()?;
+            // What is there already could be of any kind.
+            self.entry()?.open(flags | OFlags::EXCL, mode)
+        } else if self.name.is_empty() {
+            reopen(&self.held.file)
+        } else if flags.intersects(OFlags::PATH | OFlags::DIRECTORY) {
+            file.open(flags, mode)
+        } else {
+            reopen(&file.open(OFlags::PATH, 0)?)
         }
-        if self.name.is_empty() { reopen(self.held.file.as_fd(), flags, mode) } else { file.open(flags, mode) }
     }
 
     pub fn inspect(&self, detail: Detail<'_>, buffer: &mut [u8]) -> Result<usize, Errno> {

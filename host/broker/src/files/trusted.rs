@@ -11,7 +11,7 @@ use cloister_linux::names::{Name, call};
 use rustix::fs::{self, CWD, Mode, OFlags, ResolveFlags};
 
 use super::layout::Layout;
-use super::site::reopen;
+use super::special::reopen;
 use crate::{Trusted, require};
 
 /// Opens the regular file that is at `path` in the application's tree, to read.
@@ -29,5 +29,5 @@ pub fn open(trusted: &[Trusted], layout: &Arc<Layout>, path: &[u8]) -> Result<(O
     let found = call(|| fs::openat2(CWD, &host, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS))?;
     let metadata = Name::from(found.as_fd()).stat()?;
     require(metadata.kind() == FileKind::Regular, Errno::EINVAL)?;
-    Ok((reopen(found.as_fd(), OFlags::RDONLY, 0)?, metadata))
+    Ok((reopen(found.as_fd(), OFlags::RDONLY, 0, false)?, metadata))
 }

@@ -129,6 +129,23 @@ fn a_hidden_file_is_hidden_under_any_name_in_its_folder() {
 }
 
 #[test]
+fn a_hidden_file_shows_only_its_kind() {
+    for (grants, size) in [(&[("work", true)][..], 9), (&[("work", true), ("work/file", false)], 0)] {
+        let broker = Fixture::new(grants);
+        let Ok(Answer::Metadata(file)) = broker.ask(Request::Stat(at(broker.grants[0], "file"))) else { panic!() };
+        assert_eq!((file.kind(), file.size), (FileKind::Regular, size));
+        assert_eq!(file.modified == Timespec::default(), size == 0);
+    }
+}
+
+#[test]
+fn creating_never_opens_what_is_there() {
+    let broker = Fixture::new(&[("work", true)]);
+    let create = || broker.open(at(broker.grants[0], "new"), O_RDWR | O_CREAT).err();
+    assert_eq!([create(), create()], [None, Some(Errno::EEXIST)]);
+}
+
+#[test]
 fn a_granted_file_can_be_replaced_and_gives_nothing_else_away() {
     let broker = Fixture::new(&[("home/settings", true), ("home", true)]);
     let (single, whole) = (broker.grants[0], broker.grants[1]);

@@ -72,7 +72,7 @@ impl Fixture {
             let host = top.path().join(path);
             let file = host.is_file().then(|| host.file_name().unwrap().as_encoded_bytes().into());
             let folder = fs::File::open(if file.is_some() { host.parent().unwrap() } else { &host }).unwrap().into();
-            Handle(broker.keep(Kept { path: &entry.path, folder, file, writable }).0)
+            Handle(broker.keep(Kept { path: &entry.path, folder, file, writable, has_devices: false }).0)
         };
         let grants = grants.iter().zip(&tree).map(keep).collect();
         for lane in &lanes {

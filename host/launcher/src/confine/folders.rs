@@ -1,7 +1,7 @@
 //! The granted folders, as the kernel's file tree describes them.
 
 use std::collections::BTreeSet;
-use std::ffi::{CString, NulError, OsStr};
+use std::ffi::{CStr, CString, NulError, OsStr};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -30,6 +30,29 @@ pub(super) struct Folder {
     pub pinned: Vec<CString>,
 }
 
+impl Folder {
+    /// Whether some part of the host's folder `other` can be reached through it.
+    pub fn shows(&self, other: &Path) -> bool {
+        let is_hidden = |below: &Path| self.hidden.iter().any(|hidden| below.starts_with(as_path(hidden)));
+        let own = as_path(&self.path);
+        other.strip_prefix(own).map_or_else(|_| own.starts_with(other), |below| !is_hidden(below))
+    }
+}
+
+fn as_path(path: &CStr) -> &Path {
+    OsStr::from_bytes(path.to_bytes()).as_ref()
+}
+
+/// Where an open folder is on the host.
+pub(crate) fn host_path(folder: &OwnedFd) -> io::Result<CString> {
+    Ok(readlink(format!("/proc/self/fd/{}", folder.as_raw_fd()), Vec::new())?)
+}
+
+/// Whether a grant of the host's folder at `path` includes the devices in it.
+pub(crate) fn has_devices(path: &CStr) -> bool {
+    as_path(path).starts_with("/dev")
+}
+
 /// The folders in `tree`. Fails if the cell would inherit any other, since `..` leads from there to all of the host.
 pub(super) fn granted(tree: &[Entry], handles: &[OwnedFd]) -> Result<Vec<Folder>, Error> {
     let streams = [(stdio::stdin(), "input"), (stdio::stdout(), "output"), (stdio::stderr(), "error")];
@@ -51,7 +74,7 @@ fn describe(handle: &OwnedFd, tree: &[Entry]) -> io::Result<Folder> {
         _ => None,
     });
     let (entry, writable) = grant.ok_or_else(|| io::Error::other("one of the kernel's folders is not a grant"))?;
-    let path = readlink(format!("/proc/self/fd/{number}"), Vec::new())?;
+    let path = host_path(handle)?;
     let hidden = hidden(entry, tree);
     let on_the_way = hidden.iter().flat_map(|path| path.ancestors().skip(1));
     let pinned: BTreeSet<_> = on_the_way.filter(|folder| writable && !folder.as_os_str().is_empty()).collect();
@@ -86,5 +109,17 @@ mod tests {
         let mut tree = Vec::from(mounts.map(|path| Entry { path: path.into(), content: Content::Memory }));
         tree.push(Entry { path: "/w/a".into(), content: Content::Folder });
         assert_eq!(hidden(&tree[0], &tree), [".git", ".git-x", "a/b"].map(Path::new));
+    }
+
+    #[test]
+    fn a_folder_shows_what_is_around_and_below_it_unless_that_is_hidden() {
+        let (handle, hidden) = (tempfile::tempfile().unwrap().into(), vec![c"proc".into()]);
+        let folder = Folder { number: 0, handle, path: c"/a/b".into(), writable: false, hidden, pinned: Vec::new() };
+        for path in ["/a", "/a/b", "/a/b/c", "/a/b/process"] {
+            assert!(folder.shows(path.as_ref()), "{path}");
+        }
+        for path in ["/a/bc", "/a/b/proc", "/a/b/proc/sys"] {
+            assert!(!folder.shows(path.as_ref()), "{path}");
+        }
     }
 }

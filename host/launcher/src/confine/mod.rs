@@ -22,6 +22,7 @@ use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
 use self::filter::Filter;
 use self::folders::Folder;
+pub(crate) use self::folders::{has_devices, host_path};
 use self::namespace::Namespace;
 use self::ruleset::Ruleset;
 use crate::Error;

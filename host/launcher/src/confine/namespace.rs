@@ -18,7 +18,7 @@ use rustix::path::DecInt;
 use rustix::process;
 
 use super::Lack;
-use super::folders::{Folder, is_folder};
+use super::folders::{Folder, has_devices, is_folder};
 use crate::sys::checked;
 
 /// The namespaces, before they are made.
@@ -80,7 +80,7 @@ fn copy_grant(folder: &Folder) -> io::Result<()> {
     if !folder.writable {
         attributes |= MOUNT_ATTR_RDONLY;
     }
-    if !matches!(folder.path.to_bytes().strip_prefix(b"/dev"), Some([] | [b'/', ..])) {
+    if !has_devices(&folder.path) {
         attributes |= MOUNT_ATTR_NODEV;
     }
     let copy = copy_mounts(found.as_fd(), c"", attributes)?;

@@ -1,11 +1,13 @@
-//! The Landlock rules, which are a second wall. Both modes hold without them.
+//! The Landlock rules, which are a second wall. Both modes hold without them, but for a few grants in a namespace.
 
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::PathBuf;
 
 use cloister_boot::broker::Mode;
 use landlock::{ABI, Access, AccessFs, AccessNet, PathBeneath, RulesetAttr, RulesetCreatedAttr, RulesetError, Scope};
 
+use super::folders::has_devices;
 use super::{Lack, Reach};
 use crate::sys::{self, checked};
 
@@ -25,7 +27,9 @@ pub(super) struct Ruleset {
 impl Ruleset {
     /// Gives `None` if Linux has no Landlock that is of use.
     pub fn new(mode: Mode, reach: &Reach) -> Result<Option<Self>, Lack> {
-        let Ok(version @ WITH_RENAMES..) = sys::landlock_version() else { return Ok(None) };
+        let Ok(version @ WITH_RENAMES..) = sys::landlock_version() else {
+            return do_without(mode, reach).map(|()| None).map_err(Lack::of("Landlock", "confine in a namespace"));
+        };
         let handle = build(mode, reach).map_err(io::Error::other).map_err(Lack::of(FEATURE, "make the rules"))?;
         Ok(handle.map(|handle| Self { handle, keeps_signals_in: version >= WITH_SCOPES }))
     }
@@ -35,6 +39,34 @@ impl Ruleset {
         let result = checked(unsafe { libc::syscall(libc::SYS_landlock_restrict_self, self.handle.as_raw_fd(), 0) });
         result.map(drop).map_err(Lack::of(FEATURE, "enforce the rules"))
     }
+}
+
+/// Fails if a mount alone cannot keep the cell to one of its grants. The broker can.
+fn do_without(mode: Mode, reach: &Reach) -> io::Result<()> {
+    // A user namespace keeps other processes' memory from the cell, and root has none.
+    let procs = if mode == Mode::Namespace { proc_mounts()? } else { Vec::new() };
+    for folder in reach.folders.iter().filter(|_| mode != Mode::Brokered) {
+        if !folder.writable && has_devices(&folder.path) {
+            return Err(io::Error::other("devices in a read-only grant could be written to"));
+        }
+        if procs.iter().any(|proc| folder.shows(proc)) {
+            return Err(io::Error::other("a granted /proc would show other processes' memory"));
+        }
+    }
+    Ok(())
+}
+
+/// Where the host has a proc file system.
+fn proc_mounts() -> io::Result<Vec<PathBuf>> {
+    const ESCAPES: [(&str, &str); 4] = [(r"\040", " "), (r"\011", "\t"), (r"\012", "\n"), (r"\134", "\\")];
+    let table = std::fs::read("/proc/self/mounts")?;
+    let place = |line: &str| match line.split(' ').collect::<Vec<_>>()[..] {
+        [_, place, "proc", ..] => {
+            Some(ESCAPES.iter().fold(place.to_owned(), |text, (from, to)| text.replace(from, to)))
+        }
+        _ => None,
+    };
+    Ok(String::from_utf8_lossy(&table).lines().filter_map(place).map(PathBuf::from).collect())
 }
 
 fn build(mode: Mode, reach: &Reach) -> Result<Option<OwnedFd>, RulesetError> {
