@@ -3,8 +3,9 @@
 use std::cell::RefCell;
 use std::fs;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::os::fd::AsFd;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail, ensure};
 use cloister_abi::linux::general::*;
 use cloister_abi::linux::{net, prctl};
 use cloister_abi::{Errno, Timespec};
@@ -12,7 +13,12 @@ use cloister_boot::broker::Link;
 use cloister_hostcall::Handle;
 use cloister_hostcall::files::{Change, Make, Place};
 use cloister_hostcall::sockets::Family;
-use cloister_linux::wire::{ATTACHED, Answer, Outcome, REPLY_HEAD, Request, SocketRequest};
+use cloister_linux::wire::{self, ATTACHED, Answer, Outcome, REPLY_HEAD, Request, SocketRequest};
+use cloister_tests::run::TIME_LIMIT;
+use cloister_tests::suite::Skip;
+use rustix::net::SendFlags;
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
+use rustix::process::{PidfdGetfdFlags, pidfd_getfd};
 
 use crate::files::while_flipping;
 use crate::probe::{Probe, Reply, call, must};
@@ -32,6 +38,7 @@ attempts![
     a_read_only_folder_in_a_writable_one,
     a_read_only_file_in_a_writable_folder,
     moving_a_read_only_folder_aside,
+    a_request_that_outlives_the_cell,
     a_stream,
     a_terminal_in_a_granted_root,
     memory_in_a_granted_proc,
@@ -260,6 +267,32 @@ fn moving_a_read_only_folder_aside(scene: &Scene<'_>) -> Result<Deeds> {
         ("move it", Request::Rename(at(asker.work, ".git"), at(asker.work, "one"), 0)),
         ("move its parent", Request::Rename(at(asker.work, "outer"), at(asker.work, "other"), 0)),
     ])
+}
+
+/// A namespace ends with its last process, and its covers with it. The cell can stop the launcher, so that the broker goes
+/// on, and leave requests queued. To make that no race, the test sends the request with the cell's descriptors.
+fn a_request_that_outlives_the_cell(scene: &Scene<'_>) -> Result<Deeds> {
+    let asker = Asker::new(scene, &[])?;
+    let truncate = |folder| Request::Open(at(folder, "settings"), O_WRONLY | O_TRUNC, 0);
+    let Some(link) = asker.link.as_ref().map(RefCell::borrow) else {
+        return asker.each([("truncate", truncate(asker.work))]);
+    };
+    let cell = asker.probe.cell()?;
+    let take = |number: u64| {
+        let taken = pidfd_getfd(&cell, number.try_into()?, PidfdGetfdFlags::empty());
+        taken.map_err(|_| anyhow!(Skip("this machine does not let a test copy its child's descriptors")))
+    };
+    let (lane, work) = (take(link.lanes[0].0.into())?, take(asker.work)?);
+    asker.probe.end_only(&cell)?;
+
+    let ticket = link.tickets.iter().find(|(handle, _)| u64::from(handle.0) == asker.work);
+    let request = truncate(ticket.map_or(ATTACHED[0].0, |(_, ticket)| ticket.0).into());
+    let (request, mut head) = (postcard::to_allocvec(&request).map_err(|error| anyhow!("{error}"))?, [0; REPLY_HEAD]);
+    set_socket_timeout(&lane, Timeout::Recv, Some(TIME_LIMIT))?;
+    wire::send(lane.as_fd(), [&request, &[]], &[work.as_fd()], SendFlags::empty())?;
+    ensure!(wire::receive(lane.as_fd(), [&mut head, &mut []])?.length == REPLY_HEAD, "the broker has gone");
+    let outcome: Outcome = postcard::from_bytes(&head).map_err(|error| anyhow!("{error}"))?;
+    Ok(vec![("truncate", outcome.map(|_| 0).map_err(Errno::from_raw))])
 }
 
 fn a_stream(scene: &Scene<'_>) -> Result<Deeds> {

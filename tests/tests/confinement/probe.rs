@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::io::{Read, Write};
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
@@ -11,6 +12,7 @@ use cloister_abi::Errno;
 use cloister_abi::linux::general as linux;
 use cloister_tests::run::TIME_LIMIT;
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{self, Pid, PidfdFlags, Signal, WaitId, WaitIdOptions};
 
 /// Enough for all that one test passes by address. It is never reused.
 const MEMORY: u64 = 16 << 20;
@@ -45,6 +47,24 @@ impl Probe {
     /// The id of the process that the command started.
     pub fn id(&self) -> u32 {
         self.child.borrow().id()
+    }
+
+    /// A handle of the probe's own process, which is the launcher's first child.
+    pub fn cell(&self) -> Result<OwnedFd> {
+        let children = std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.id()))?;
+        let first = children.split(' ').next().and_then(|id| Pid::from_raw(id.parse().ok()?));
+        Ok(process::pidfd_open(first.context("the launcher has no child")?, PidfdFlags::empty())?)
+    }
+
+    /// Stops the launcher, and then ends `cell`.
+    pub fn end_only(&self, cell: &OwnedFd) -> Result<()> {
+        let launcher = Pid::from_child(&self.child.borrow());
+        process::kill_process(launcher, Signal::STOP)?;
+        process::waitid(WaitId::Pid(launcher), WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT)?;
+        process::pidfd_send_signal(cell, Signal::KILL)?;
+        let ended = poll(&mut [PollFd::new(cell, PollFlags::IN)], Some(&TIME_LIMIT.try_into()?))?;
+        ensure!(ended == 1, "the time limit passed");
+        Ok(())
     }
 
     pub fn call(&self, number: u32, arguments: &[u64]) -> Result<Reply> {

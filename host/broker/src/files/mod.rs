@@ -8,11 +8,12 @@
 //! - Any other descriptor, such as a standard stream, may only have its attributes read.
 
 mod layout;
+mod mounts;
 mod site;
 mod special;
 mod trusted;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -23,6 +24,7 @@ use cloister_hostcall::files::Place;
 use cloister_linux::names::{Name, call};
 use cloister_linux::wire::ATTACHED;
 use layout::Layout;
+use mounts::Mounts;
 use rustix::fs::{self, AtFlags, OFlags, StatVfsMountFlags, StatxFlags};
 use rustix::process::Pid;
 use site::Site;
@@ -68,7 +70,7 @@ pub struct Files {
     /// A process in the kernel's mount namespace, if there is one.
     namespace: Option<Pid>,
     /// The mounts there.
-    mounts: OnceLock<HashSet<u64>>,
+    mounts: OnceLock<Mounts>,
 }
 
 impl Files {
@@ -120,21 +122,20 @@ impl Files {
 
     fn rights_by_mount(&self, file: &OwnedFd) -> Result<Rights, Errno> {
         let stat = call(|| fs::statx(file, c"", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID))?;
-        if stat.stx_mask & StatxFlags::MNT_ID.bits() == 0 || !self.mounts()?.contains(&stat.stx_mnt_id) {
+        if stat.stx_mask & StatxFlags::MNT_ID.bits() == 0 || !self.is_in_namespace(stat.stx_mnt_id)? {
             return Ok(Rights::Stat);
         }
         let is_read_only = call(|| fs::fstatvfs(file))?.f_flag.contains(StatVfsMountFlags::RDONLY);
         Ok(if is_read_only { Rights::Read } else { Rights::Write })
     }
 
-    fn mounts(&self) -> Result<&HashSet<u64>, Errno> {
-        if let Some(mounts) = self.mounts.get() {
-            return Ok(mounts);
-        }
-        let read = |process: Pid| std::fs::read(format!("/proc/{}/mountinfo", process.as_raw_pid()));
-        let table = self.namespace.map(read).transpose().map_err(|_| Errno::EIO)?.unwrap_or_default();
-        let table = String::from_utf8_lossy(&table);
-        Ok(self.mounts.get_or_init(|| table.lines().filter_map(|line| line.split(' ').next()?.parse().ok()).collect()))
+    fn is_in_namespace(&self, mount: u64) -> Result<bool, Errno> {
+        let Some(process) = self.namespace else { return Ok(false) };
+        let mounts = match self.mounts.get() {
+            Some(mounts) => mounts,
+            None => Mounts::of(process).map(|mounts| self.mounts.get_or_init(|| mounts)).map_err(|_| Errno::EIO)?,
+        };
+        Ok(mounts.contains(mount))
     }
 
     pub fn open(&self, site: &Site<'_>, flags: u32, mode: u32) -> Result<Opened, Errno> {
