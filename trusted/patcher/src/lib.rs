@@ -18,6 +18,7 @@ mod stub;
 mod window;
 
 use alloc::vec::Vec;
+use core::cell::Cell;
 use core::ops::Range;
 
 use crate::elf::Elf;
@@ -75,7 +76,26 @@ impl Origins {
 /// The stubs must be mapped `stub_distance` bytes above the start of the mapping. Gives `None` if the file is not an
 /// x86-64 ELF file, cannot be read, or has no site in `range` that can be patched.
 pub fn patch(file: &dyn Source, file_len: u64, range: Range<u64>, stub_distance: u32) -> Option<Patches> {
-    let file = File { source: file, len: file_len };
+    // A table that was cut short would pass for a shorter one, so whoever can make a read fail could choose the patches.
+    let source = Watched { source: file, has_failed: Cell::new(false) };
+    find_patches(File { source: &source, len: file_len }, range, stub_distance).filter(|_| !source.has_failed.get())
+}
+
+/// A source that remembers whether any read failed.
+struct Watched<'a> {
+    source: &'a dyn Source,
+    has_failed: Cell<bool>,
+}
+
+impl Source for Watched<'_> {
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Option<()> {
+        let result = self.source.read_at(offset, buffer);
+        self.has_failed.set(self.has_failed.get() || result.is_none());
+        result
+    }
+}
+
+fn find_patches(file: File<'_>, range: Range<u64>, stub_distance: u32) -> Option<Patches> {
     let elf = Elf::read(file)?;
     let text = elf.text(&range)?;
     let candidates = scan::candidates(file, text.clone())?;

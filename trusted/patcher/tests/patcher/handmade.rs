@@ -1,6 +1,8 @@
 //! What is patched, and what is not, in code written for the purpose.
 
-use cloister_patcher::patch;
+use std::cell::Cell;
+
+use cloister_patcher::{Source, patch};
 use cloister_platform::GATE_JUMP;
 
 use crate::image::{TEXT, library};
@@ -100,6 +102,27 @@ fn the_signal_trampoline_keeps_its_bytes() {
 fn code_that_the_dynamic_linker_rewrites_is_left_alone() {
     assert_eq!(edits(&library(GETPID, ".quad 0", &["-Wl,-z,notext"])), [0]);
     assert_eq!(edits(&library(GETPID, ".quad f", &["-Wl,-z,notext"])), []);
+}
+
+/// A file of which one read fails: the one after this many.
+struct Failing<'a>(&'a [u8], Cell<isize>);
+
+impl Source for Failing<'_> {
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Option<()> {
+        self.0.read_at(offset, buffer).filter(|()| self.1.replace(self.1.get() - 1) != 0)
+    }
+}
+
+#[test]
+fn a_read_that_fails_hides_no_reason_to_leave_code_alone() {
+    let file = library(GETPID, ".quad f", &["-Wl,-z,notext"]);
+    for count in 0.. {
+        let (source, length) = (Failing(&file, Cell::new(count)), file.len() as u64);
+        assert!(patch(&source, length, 0..length.next_multiple_of(4096), DISTANCE).is_none(), "read {count}");
+        if source.1.get() >= 0 {
+            break;
+        }
+    }
 }
 
 #[test]
