@@ -43,7 +43,7 @@ pub struct Contents {
     system: &'static Signed,
     pub number: u64,
     path: Vec<u8>,
-    signed: cloister_signed::Contents,
+    pub signed: cloister_signed::Contents,
     /// The host's copy, from the first read until one is refused.
     handle: Mutex<Option<Arc<OwnedHandle>>>,
     /// Checkers by the part of the file that they last saw. A thread takes one out, so that several can hash at once.

@@ -24,6 +24,10 @@ impl Used {
     pub fn number(&self) -> u64 {
         self.contents.number
     }
+
+    pub fn signed(&self) -> &cloister_signed::Contents {
+        &self.contents.signed
+    }
 }
 
 pub struct TrustedFile {

@@ -86,6 +86,10 @@ impl Node for TrustedNode {
         let (Kind::File(signed), number) = (&self.signed.kind, self.signed.number) else { return Ok(None) };
         let used =
             self.system.use_file(number, || Used::new(Contents::new(self.system, number, self.path.clone(), *signed)));
+        // The signer gave two files one number.
+        if used.signed() != signed {
+            return Err(self.system.stop(&self.path, cloister_signed::Error::Malformed));
+        }
         Ok(Some(Box::new(TrustedFile { metadata: self.metadata(), used })))
     }
 

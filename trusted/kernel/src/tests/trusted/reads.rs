@@ -139,6 +139,25 @@ fn damage_to_the_signed_file_stops_the_application() {
 }
 
 #[test]
+fn two_files_with_one_number_stop_the_application() {
+    let host = Trusting::new(&[]);
+    let amend = |boot: &mut Boot| {
+        for (path, bytes) in [("/signed/small", SMALL), ("/signed/empty", b"")] {
+            let mut builder = Builder::new(Vec::new());
+            let contents = builder.contents(bytes);
+            let node = Node { number: 99, ..builder.node(0o644, Kind::File(contents)) };
+            boot.tree.push(cloister_boot::Entry { path: path.into(), content: Content::Trusted { signed: 0, node } });
+        }
+    };
+    let script = |guest: &Guest, _| {
+        open(guest, "/signed/empty");
+        let _ = sys!(guest, open("/signed/small", O_RDONLY)).map(|fd| read_at(guest, fd, 1, 9));
+    };
+    assert_eq!(host.start(amend, script), Ok(STATUS_FAILED));
+    assert!(host.said().contains("the signed file is malformed"));
+}
+
+#[test]
 fn a_changed_first_program_does_not_start() {
     let program = executable::at_fixed_address(0);
     let host = Trusting::new(&[("program", &program)]);
