@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
+#include <link.h>
 #include <pthread.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -85,6 +86,19 @@ static void scatter(void) {
         require(mmap(NULL, 1, count % 2 ? PROT_READ : PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED, "mmap");
 }
 
+// Maps this program's own code, which Cloister may patch, and extends the mapping over what follows in the file.
+static void grow(void) {
+    extern ElfW(Ehdr) __ehdr_start;
+    ElfW(Phdr) *code = (void *)((uintptr_t)&__ehdr_start + __ehdr_start.e_phoff);
+    while (!(code->p_flags & PF_X)) code++;
+    size_t length = (code->p_filesz + 4095) / 4096 * 4096;
+    int own = open("/proc/self/exe", O_RDONLY), ends[2];
+    char *start = mmap(NULL, length, PROT_READ | PROT_EXEC, MAP_PRIVATE, own, code->p_offset), seen[64], wanted[64];
+    require(start != MAP_FAILED && (start = mremap(start, length, length + BLOCK, MREMAP_MAYMOVE)) != MAP_FAILED, "mremap");
+    require(!pipe(ends) && write(ends[1], start + length, 64) == 64 && read(ends[0], seen, 64) == 64, "write");
+    require(pread(own, wanted, 64, code->p_offset + length) == 64 && !memcmp(seen, wanted, 64), "wrong bytes");
+}
+
 int main(int count, char **arguments) {
     struct stat attributes;
     setbuf(stdout, NULL);
@@ -102,6 +116,8 @@ int main(int count, char **arguments) {
         printf("%.8s\n", start + size - 8);
     } else if (!strcmp(arguments[1], "race")) {
         race();
+    } else if (!strcmp(arguments[1], "grow")) {
+        grow();
     } else {
         require(!strcmp(arguments[1], "scatter"), "the mode");
         scatter();

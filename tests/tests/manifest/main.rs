@@ -2,11 +2,13 @@
 
 mod application;
 mod code;
+mod programs;
 mod running;
 mod signed;
 mod trusted;
 
 use code::*;
+use programs::*;
 use running::*;
 use signed::*;
 use trusted::*;
@@ -37,6 +39,11 @@ cloister_tests::suite![
     a_file_that_is_not_the_signed_one_is_refused_by_name,
     a_change_between_two_reads_or_after_mapping_is_caught,
     mappings_hold_under_threads_forks_and_scattered_touches,
+    a_mapping_of_patched_code_can_grow,
     a_changed_program_or_library_does_not_run,
     damage_to_the_signed_file_stops_a_running_application,
+    signed_programs_start_as_on_linux,
+    signed_programs_map_memory_as_on_linux,
+    signed_programs_take_signals_as_on_linux,
+    signed_programs_run_threads_as_on_linux,
 ];

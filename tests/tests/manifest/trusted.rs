@@ -110,6 +110,11 @@ pub fn mappings_hold_under_threads_forks_and_scattered_touches() -> Result<()> {
     Ok(())
 }
 
+pub fn a_mapping_of_patched_code_can_grow() -> Result<()> {
+    let reader = Reader::new(b"", "")?;
+    reader.command(&[reader.signed, &["--patch-at-once"]].concat(), "grow")?.run()?.success().map(drop)
+}
+
 pub fn a_changed_program_or_library_does_not_run() -> Result<()> {
     let application = Application::with(&[
         ("main.c", "int puts(const char *); char *word(void); int main() { puts(\"program\"); puts(word()); }"),

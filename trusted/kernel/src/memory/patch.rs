@@ -107,8 +107,13 @@ impl Memory {
             }
             let changed = region.range.start.max(copied.start)..region.range.end.min(copied.end);
             if !changed.is_empty() {
-                let (object, offset) = (&**patch.text.form(false)?, (changed.start - copied.start) as u64);
-                self.space.map(changed, region.protection, Backing::Object { object, offset, shared: false }, false)?;
+                // Behind a view there must be the file itself, since the region may yet grow past the copy.
+                let (object, offset) = match &region.view {
+                    Some(view) => (view.object(), region.offset_of(changed.start)),
+                    None => (&**patch.text.form(false)?, (changed.start - copied.start) as u64),
+                };
+                let backing = Backing::Object { object, offset, shared: false };
+                self.space.map(changed, region.first_protection(), backing, false)?;
             }
             state.regions.insert(region);
         }

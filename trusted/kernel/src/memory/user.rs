@@ -5,7 +5,7 @@ use core::ops::Range;
 
 use cloister_platform::Fault;
 
-use super::{Access, Memory, Paging};
+use super::{Access, Memory, Paging, Region};
 use crate::prelude::*;
 
 /// An address that the program gave us. It may be null, unmapped, misaligned or outside the process.
@@ -94,9 +94,15 @@ impl Memory {
         mut attempt: impl FnMut() -> Result<T, Fault>,
     ) -> Result<T> {
         loop {
-            match attempt() {
-                Err(Fault) if self.page_in(address, access) == Paging::Done => {}
-                result => return Ok(result?),
+            let mut result = attempt();
+            let is_missing = result.is_err();
+            // Another thread may have been replacing the page.
+            let try_once_more = |_: &Region| {
+                result = attempt();
+                Paging::Unrelated
+            };
+            if !is_missing || self.page_in(address, access, try_once_more) != Paging::Done {
+                return Ok(result?);
             }
         }
     }

@@ -3,7 +3,7 @@
 use cloister_platform::{CpuFault, Registers};
 
 use super::{Action, Effect, SigInfo, Signal, SignalSet};
-use crate::memory::{Access, Paging};
+use crate::memory::Paging;
 use crate::prelude::*;
 use crate::process::Status;
 use crate::task::Departure;
@@ -110,14 +110,13 @@ impl Task {
     /// Turns an exception into a signal, unless it only means that a stack must grow or a page be fetched.
     pub fn handle_fault(&self, mut fault: CpuFault) {
         let mut signal = Signal::new(fault.signal).unwrap_or(Signal::SEGV);
-        if signal == Signal::SEGV
-            && fault.code == linux::SEGV_MAPERR.cast_signed()
-            && self.memory.grow_stack(fault.address)
-        {
+        let [is_unmapped, is_forbidden] = [linux::SEGV_MAPERR, linux::SEGV_ACCERR]
+            .map(|code| signal == Signal::SEGV && fault.code == code.cast_signed());
+        if is_unmapped && self.memory.grow_stack(fault.address) {
             return;
         }
-        if signal == Signal::SEGV && fault.code == linux::SEGV_ACCERR.cast_signed() {
-            match self.memory.page_in(fault.address, Access::of(&fault)) {
+        if is_unmapped || is_forbidden {
+            match self.memory.resolve_fault(&fault) {
                 Paging::Done => return,
                 Paging::Failed => (signal, fault.code) = (Signal::BUS, linux::BUS_ADRERR.cast_signed()),
                 Paging::Unrelated => {}

@@ -5,7 +5,7 @@ use core::ops::Range;
 use cloister_platform::{CpuFault, Protection};
 
 use super::{Need, PageCache, View};
-use crate::memory::{Memory, Region, State};
+use crate::memory::{Memory, Region, State, page_down};
 use crate::prelude::*;
 
 /// Each opening can split a mapping of the host's in three, and Linux allows a process 65,530 of those.
@@ -15,7 +15,8 @@ const MIN_OPENINGS: usize = 16;
 /// It may also always open this share of the cache's budget, whatever others hold.
 const SURE_SHARE: u64 = 8;
 
-/// The bits of a page fault's error code.
+/// A page fault's vector, and the bits of its error code.
+const PAGE_FAULT: usize = 14;
 const WAS_WRITE: usize = 1 << 1;
 const WAS_FETCH: usize = 1 << 4;
 
@@ -32,7 +33,7 @@ pub enum Access {
 
 impl Access {
     /// The access that caused a page fault.
-    pub fn of(fault: &CpuFault) -> Self {
+    fn of(fault: &CpuFault) -> Self {
         match fault.error {
             error if error & WAS_WRITE != 0 => Self::Write,
             error if error & WAS_FETCH != 0 => Self::Execute,
@@ -76,18 +77,38 @@ impl Opened {
 }
 
 impl Memory {
-    /// Opens the block at `address`, if that is why `access` faulted there.
+    /// Deals with a program's fault on a page that was missing or closed, if its region allows the access.
     #[cold]
-    pub fn page_in(&self, address: usize, access: Access) -> Paging {
-        let find = |state: &State| {
-            let region = state.regions.at(address).filter(|region| access.is_allowed(region.protection))?;
-            Some((region.view.clone()?, region.offset_of(address)))
+    pub fn resolve_fault(&self, fault: &CpuFault) -> Paging {
+        // Another thread has replaced the page since the fault. Unless the platform agrees, a retry could go on for ever.
+        self.page_in(fault.address, Access::of(fault), |region| {
+            let page = page_down(fault.address)..page_down(fault.address) + PAGE_SIZE;
+            let is_allowed = fault.vector == PAGE_FAULT && self.space.protect(page, region.protection).is_ok();
+            if is_allowed { Paging::Done } else { Paging::Unrelated }
+        })
+    }
+
+    /// Opens the block at `address`, if that is why `access` faulted there. If the region allows the access and has no
+    /// blocks, `otherwise` decides, and no mapping changes while it does.
+    #[cold]
+    pub(in crate::memory) fn page_in(
+        &self,
+        address: usize,
+        access: Access,
+        otherwise: impl FnOnce(&Region) -> Paging,
+    ) -> Paging {
+        let allows = |region: &&Region| access.is_allowed(region.protection);
+        let cache = match self.state.lock().regions.at(address).filter(allows) {
+            Some(Region { view: Some(view), .. }) => &view.file.kernel.pages,
+            Some(region) => return otherwise(region),
+            None => return Paging::Unrelated,
         };
-        let Some((view, _)) = find(&self.state.lock()) else { return Paging::Unrelated };
-        let cache = &view.file.kernel.pages;
-        drop(view);
         self.make_room(cache);
 
+        let find = |state: &State| {
+            let region = state.regions.at(address).filter(allows)?;
+            Some((region.view.clone()?, region.offset_of(address)))
+        };
         let Some((view, offset)) = find(&self.state.lock()) else { return Paging::Done };
         let (file, block) = (&view.file, offset / view.file.block_size);
         if offset - offset % PAGE_SIZE as u64 >= file.size {

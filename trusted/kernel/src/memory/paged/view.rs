@@ -2,6 +2,8 @@
 
 use core::ops::Range;
 
+use cloister_platform::MemoryObject;
+
 use super::{Block, Need, Paged};
 use crate::prelude::*;
 
@@ -19,6 +21,11 @@ impl View {
     /// A view that holds nothing.
     pub fn new(file: &Arc<Paged>) -> Self {
         Self { file: file.clone(), held: Mutex::default() }
+    }
+
+    /// The memory object that its regions map.
+    pub fn object(&self) -> &dyn MemoryObject {
+        &*self.file.object
     }
 
     /// Holds a block, and fills it unless it is full.
