@@ -1,3 +1,4 @@
+# shellcheck shell=bash
 # Each mistake gets status 125 and says what is wrong, and the volume stays as it was.
 echo text > file && mkdir folder && cp file folder
 volume put folder > root
@@ -5,8 +6,8 @@ cp vol before
 
 cloister key new --volume other 2> /dev/null
 for action in ls check 'put file' 'get /' 'rm folder' 'mount folder' 'rekey --new-key-file key'; do
-    set -- $action
-    fails 125 'cannot open vol: wrong key; check --key-file' cloister volume "$1" vol --key-file other "${@:2}"
+    read -ra words <<< "$action"
+    fails 125 'cannot open vol: wrong key; check --key-file' cloister volume "${words[0]}" vol --key-file other "${words[@]:1}"
 done
 fails 125 'already exists' cloister key new --volume key
 fails 125 'already exists' volume create
@@ -39,7 +40,7 @@ fails 125 'not a file or a folder' volume put pipe
 fails 125 'give the file a name' volume put - /folder
 fails 125 'Not a directory' volume put folder /folder/file
 fails 125 '/missing: No such file' volume get /missing
-fails 125 '`get` replaces none' volume get /folder/file key
+fails 125 "\`get\` replaces none" volume get /folder/file key
 fails 125 'only a regular file' volume get /folder -
 fails 125 'add --recursive' volume rm /folder
 fails 125 'ends in a name' volume rm -r /

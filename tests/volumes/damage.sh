@@ -1,3 +1,4 @@
+# shellcheck shell=bash
 # Damage costs only the file that it is in, and an old volume is told by its root.
 mkdir tree && noise 4000000 > tree/large && echo small > tree/small && ln tree/large tree/alias
 cp vol empty && cp root first-root

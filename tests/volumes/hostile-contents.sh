@@ -1,3 +1,4 @@
+# shellcheck shell=bash
 # What a volume holds gains nothing on the host by being taken out.
 mkdir -p first second/trap outside out
 ln -s "$PWD/outside" first/trap && echo planted > second/trap/file

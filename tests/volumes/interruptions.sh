@@ -1,3 +1,4 @@
+# shellcheck shell=bash
 # Second writers, killed writers and full disks.
 echo old > file && volume put file > root
 

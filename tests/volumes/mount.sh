@@ -1,3 +1,4 @@
+# shellcheck shell=bash disable=SC2016 # `eval` expands the quoted conditions each time that they are tried.
 # A mounted volume is an ordinary folder, and keeps what was synced when its server is killed.
 mkdir mnt && trap 'umount --lazy mnt 2> /dev/null || true' EXIT
 start() {

@@ -11,7 +11,10 @@ volume() { cloister volume "$1" vol --key-file key "${@:2}"; }
 fails() {
     local status=0
     "${@:3}" > said 2>&1 || status=$?
-    [ "$status" = "$1" ] && grep -qF -- "$2" said || { echo "${*:3}: status $status: $(cat said)" >&2; return 1; }
+    if [ "$status" != "$1" ] || ! grep -qF -- "$2" said; then
+        echo "${*:3}: status $status: $(cat said)" >&2
+        return 1
+    fi
 }
 
 # same ACTUAL EXPECTED

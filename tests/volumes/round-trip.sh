@@ -1,3 +1,4 @@
+# shellcheck shell=bash
 # What is put in comes out the same.
 mkdir -p 'tree/a folder/déjà vu' tree/empty tree/closed
 noise 3000000 > 'tree/a folder/large'
@@ -40,7 +41,7 @@ chmod 700 all/tree/closed
 
 # Space is used again.
 size=$(stat -c %s vol)
-for round in 1 2 3 4 5; do
+for _ in 1 2 3 4 5; do
     volume rm -r /tree > root
     volume put tree > root
 done
