@@ -144,9 +144,17 @@ CASE(a_thread_takes_the_place_of_the_leader) {
     EXITS(SPAWN(thread_start(exec_after_the_leader, NULL); syscall(SYS_exit, 0)), 7);
 }
 
+// Linux starts no thread while another is in execve, so all wait until the last exists.
+static void *race(void *start) {
+    pthread_barrier_wait(start);
+    return exec_alone(NULL);
+}
+
 CASE(one_of_several_execs_wins) {
+    pthread_barrier_t start;
+    REQUIRE(pthread_barrier_init(&start, NULL, 3) == 0);
     for (int round = 0; round < 5; round++)
-        EXITS(SPAWN(thread_start(exec_alone, NULL); thread_start(exec_alone, NULL); exec_alone(NULL)), 7);
+        EXITS(SPAWN(thread_start(race, &start); thread_start(race, &start); race(&start)), 7);
 }
 
 ROLE(chain) {
