@@ -74,6 +74,14 @@ CASE(mincore) {
     FAILS(mincore(pages, 3 * PAGE, resident), ENOMEM);
 }
 
+// The usual limit is 8 MiB, and it does not bind root.
+CASE(mlock_past_the_limit) {
+    size_t length = 16 << 20;
+    void *pages = mmap(NULL, length, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    REQUIRE(pages != MAP_FAILED);
+    say("locked: %s", mlock(pages, length) == 0 ? "yes" : strerror(errno));
+}
+
 CASE(mlock) {
     char *pages = lettered_pages(2);
     OK(mlock(pages + 1, 10));

@@ -114,8 +114,8 @@ pub(crate) struct Cell<'a> {
 impl<'a> Cell<'a> {
     pub fn new(mode: Mode, reach: &'a Reach) -> Result<Self, Lack> {
         let namespace = Namespace::new(mode, &reach.folders);
-        // Without the first, a write would clear a file's set-user-ID bit.
-        let mut capabilities = CapabilitySet::FSETID;
+        // Without the first, a write would clear a file's set-user-ID bit. The second lets `mlock` pass `ulimit -l`.
+        let mut capabilities = CapabilitySet::FSETID | CapabilitySet::IPC_LOCK;
         // The kernel checks the program's own user's rights, which may be anyone's.
         capabilities.set(CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER, namespace.is_some());
         capabilities.set(CapabilitySet::NET_BIND_SERVICE, reach.has_network);
