@@ -5,6 +5,7 @@ use cloister_platform::{Platform, ThreadBody, ThreadId};
 
 use crate::exec::{ExecError, Program, Target};
 use crate::fs::{self, FsContext};
+use crate::log::shown;
 use crate::memory::Memory;
 use crate::prelude::*;
 use crate::process::{Credentials, FIRST_PID, Limits, Process, Settings, Thread};
@@ -59,7 +60,6 @@ impl Kernel {
 /// Gives the first process its files, and finds its program. A failure comes with the exit status and the reason.
 fn prepare(task: &Task, boot: &Boot) -> Result<Box<Program>, (u8, String)> {
     let first = &boot.program;
-    let shown = |path: &[u8]| format!("{}", String::from_utf8_lossy(path).escape_debug());
     fs::build_tree(task, boot).map_err(|reason| (STATUS_FAILED, reason))?;
     task.kernel.policy.find_mounts(task);
     fs::enter_folder(task, &first.folder).map_err(|error| {

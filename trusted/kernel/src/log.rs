@@ -10,6 +10,11 @@ use cloister_platform::ThreadId;
 use crate::host::Host;
 use crate::prelude::*;
 
+/// A path as the log shows it.
+pub fn shown(path: &[u8]) -> String {
+    format!("{}", String::from_utf8_lossy(path).escape_debug())
+}
+
 /// Where the words go.
 pub struct Log {
     host: Host,

@@ -3,8 +3,9 @@
 use cloister_abi::FileKind;
 use cloister_signed::{CHUNK, Error, Tree};
 
-use super::{Signed, shown};
+use super::Signed;
 use crate::host::OwnedHandle;
+use crate::log::shown;
 use crate::memory::{Need, Origin};
 use crate::prelude::*;
 

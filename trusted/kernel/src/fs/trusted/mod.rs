@@ -18,6 +18,7 @@ use file::Used;
 use node::TrustedNode;
 
 use super::{At, Caching, FileSystem, Found};
+use crate::log::shown;
 use crate::prelude::*;
 
 /// What `statfs` gives as the type: "Clst".
@@ -81,11 +82,6 @@ impl Signed {
         }
         Ok(true)
     }
-}
-
-/// A path as the log shows it.
-fn shown(path: &[u8]) -> String {
-    format!("{}", String::from_utf8_lossy(path).escape_debug())
 }
 
 impl Heap for Signed {
