@@ -10,6 +10,7 @@ extern crate alloc;
 pub mod broker;
 pub mod journal;
 pub mod network;
+pub mod volume;
 
 use alloc::vec::Vec;
 
@@ -39,6 +40,10 @@ pub struct Boot {
     pub tree: Vec<Entry>,
     /// The signed files that its trusted entries come from.
     pub signed: Vec<Signed>,
+    /// The encrypted volumes. Each is in the tree once, or is the layer.
+    pub volumes: Vec<volume::Volume>,
+    /// Which of them makes the read-only parts of the tree writable, and keeps the changes.
+    pub layer: Option<usize>,
     /// The host's standard input, output and error, where they are open.
     pub stdio: [Option<Handle>; 3],
     /// The launcher's controlling terminal, if it has one.
@@ -144,6 +149,11 @@ pub enum Content {
         signed: usize,
         /// What that file's statement says about it.
         node: cloister_signed::Node,
+    },
+    /// The top folder of an encrypted volume.
+    Volume {
+        /// Which of [`Boot::volumes`] it is.
+        index: usize,
     },
     /// A new, writable file system in memory, with mode 1777.
     Memory,

@@ -180,6 +180,8 @@ impl Plan {
         let (journal, kernel_journal) = journal::create().step("make the journal")?;
         let mut boot = Boot {
             signed: self.signed().iter().map(|file| give_signed(file, &mut child)).collect::<Result<_, _>>()?,
+            volumes: Vec::new(),
+            layer: None,
             program,
             tree: self.view.nodes().map(|(path, node)| entry(path, node, &mut child)).collect::<Result<_, _>>()?,
             stdio: inherited::stdio(),

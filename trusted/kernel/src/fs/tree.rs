@@ -39,6 +39,7 @@ fn add(task: &Task, entry: &cloister_boot::Entry, signed_files: &[&'static Signe
         Content::Trusted { signed, node } => {
             (signed_files.get(*signed).ok_or(Errno::EINVAL)?.mount(&entry.path, node), false)
         }
+        Content::Volume { .. } => return Err(Errno::ENODEV),
         Content::Text(text) => (tmp::with_text(task, text)?, false),
         Content::Memory => (memory(0o1777), true),
         Content::Devices => (memory(0o755), true),

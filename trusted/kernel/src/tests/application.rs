@@ -138,6 +138,8 @@ impl Application {
             program,
             tree: tree.map(|(path, content)| Entry { path: path.into(), content }).into(),
             signed: Vec::new(),
+            volumes: Vec::new(),
+            layer: None,
             stdio: self.stdio.map(Some),
             terminal: None,
             control: self.host.new_stream(),
