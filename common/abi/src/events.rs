@@ -1,10 +1,11 @@
 //! Readiness, as `poll` and `epoll` report it.
 
 use linux_raw_sys::general as linux;
+use serde::{Deserialize, Serialize};
 
 bitflags::bitflags! {
     /// What a file is ready for. `poll` and `epoll` use the same bits.
-    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
     pub struct Events: u32 {
         /// A read would not wait.
         const IN = linux::POLLIN;

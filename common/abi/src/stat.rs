@@ -87,7 +87,7 @@ impl Metadata {
 }
 
 /// A file system's attributes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FsStat {
     /// The type's magic number.
     pub magic: u64,

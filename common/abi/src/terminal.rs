@@ -1,9 +1,10 @@
 //! A terminal's settings and size, as programs store them.
 
+use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 /// `struct termios2`. The older `struct termios` is the same without the speeds.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, Serialize, Deserialize)]
 #[repr(C)]
 pub struct Termios {
     /// `c_iflag`.
@@ -27,7 +28,7 @@ pub struct Termios {
 const _: () = assert!(size_of::<Termios>() == size_of::<linux_raw_sys::general::termios2>());
 
 /// `struct winsize`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, Serialize, Deserialize)]
 #[repr(C)]
 pub struct WindowSize {
     /// The height, in characters.

@@ -79,7 +79,7 @@ pub enum Change<'a> {
 }
 
 /// The two parts of a sparse file.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Extent {
     /// Bytes that are stored.
     Data,
@@ -162,7 +162,7 @@ host_calls! {
 }
 
 /// How much [`Files::flush`] makes durable.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Flush {
     /// A file's contents, and the attributes needed to read them.
     Data,

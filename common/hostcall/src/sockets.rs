@@ -27,7 +27,7 @@ impl Family {
 }
 
 /// What runs over IP.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Transport {
     /// Streams.
     Tcp,
@@ -36,7 +36,7 @@ pub enum Transport {
 }
 
 /// A step that decides whom a socket can talk to, and so needs a grant.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Attachment {
     /// Takes a local address.
     Bind(SocketAddr),
@@ -51,7 +51,7 @@ pub enum Attachment {
 macro_rules! socket_options {
     ($($variant:ident = $level:ident $name:ident,)*) => {
         /// The options that may be set on a host socket. Each holds an integer.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
         pub enum SocketOption {
             $(#[doc = concat!("`", stringify!($name), "`.")] $variant,)*
         }
@@ -115,7 +115,7 @@ socket_options! {
 }
 
 /// A change to a socket that needs no grant.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Adjustment {
     /// Sets an option.
     Set(SocketOption, i32),
@@ -133,7 +133,7 @@ pub enum Adjustment {
 }
 
 /// A question about a socket.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Question {
     /// Its own address.
     Local,
@@ -153,19 +153,19 @@ pub enum Question {
 pub const STATISTICS_SIZE: usize = 104;
 
 /// The answer to a [`Question`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Fact {
     /// An address.
     Address(SocketAddr),
     /// A number.
     Number(i32),
     /// The start of a `struct tcp_info`.
-    Statistics([u8; STATISTICS_SIZE]),
+    Statistics(#[serde(with = "serde_bytes")] [u8; STATISTICS_SIZE]),
 }
 
 bitflags::bitflags! {
     /// How one transfer differs from the usual.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
     pub struct Manner: u32 {
         /// It is TCP's urgent byte.
         const URGENT = net::MSG_OOB;
@@ -177,7 +177,7 @@ bitflags::bitflags! {
 }
 
 /// What one call received.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Received {
     /// The count of a stream's bytes, or the whole length of a datagram even if less was stored.
     pub length: usize,

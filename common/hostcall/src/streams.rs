@@ -1,11 +1,12 @@
 //! Moving bytes through open handles, and watching them.
 
 use cloister_abi::{DeviceId, Events, Termios, WindowSize};
+use serde::{Deserialize, Serialize};
 
 use crate::{Handle, Reply};
 
 /// Where in a file a transfer happens.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Position {
     /// At this offset.
     At(u64),
@@ -18,7 +19,7 @@ pub enum Position {
 }
 
 /// Something to do with an open handle, other than a transfer. Each gets [`Answer::Done`] unless it says otherwise.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Request {
     /// Gives the access mode and the status flags, as a number.
     Flags,
@@ -49,7 +50,7 @@ pub enum Request {
 }
 
 /// When a terminal's new settings take effect.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum When {
     /// At once.
     Now,
@@ -60,7 +61,7 @@ pub enum When {
 }
 
 /// One or both directions of a terminal.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Queues {
     /// What was typed.
     Input,
@@ -71,7 +72,7 @@ pub enum Queues {
 }
 
 /// What `tcflow` does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Flow {
     /// Holds output back.
     StopOutput,
@@ -84,7 +85,7 @@ pub enum Flow {
 }
 
 /// The result of a [`Request`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Answer {
     /// It was done.
     Done,
@@ -99,7 +100,7 @@ pub enum Answer {
 }
 
 /// What a watch set reports about one of its members.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Interest {
     /// The events to report, besides [`Events::ALWAYS`].
     pub events: Events,
@@ -108,7 +109,7 @@ pub struct Interest {
 }
 
 /// A step in building a watch set: a handle that is readable while one of its members has something to report.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Watch {
     /// Makes an empty set.
     Create,

@@ -3,11 +3,12 @@
 use core::time::Duration;
 
 use cloister_abi::{Events, Timespec};
+use serde::{Deserialize, Serialize};
 
 use crate::{Handle, Reply, Untrusted};
 
 /// The name of a thread that runs kernel code. Names are reused, so a stale one can cause a false wake-up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ThreadId(pub u32);
 
 /// A handle that a parked thread watches.
@@ -29,7 +30,7 @@ impl Watched {
 }
 
 /// A clock of the host.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Clock {
     /// Time since 1970.
     Realtime,
@@ -42,7 +43,7 @@ pub enum Clock {
 }
 
 /// Whose use of the machine to report.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Account {
     /// One live thread's.
     Thread(ThreadId),
@@ -51,7 +52,7 @@ pub enum Account {
 }
 
 /// Use of the machine so far. A host that cannot tell a figure reports zero.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Usage {
     /// Processor time outside the host's kernel.
     pub user: Duration,
