@@ -12,8 +12,19 @@ const TARGET: &str = "x86_64-unknown-linux-gnu";
 /// What the image is made from, relative to the workspace.
 const SOURCES: [&str; 5] = ["Cargo.toml", "Cargo.lock", "common", "trusted", "host/linux"];
 /// The beginnings of variables that describe the outer build, and must not shape the image.
-const OUTER_SETTINGS: [&str; 5] =
-    ["CARGO_CFG_", "CARGO_FEATURE_", "CARGO_PROFILE_", "CLIPPY_", "RUSTC_WORKSPACE_WRAPPER"];
+const OUTER_SETTINGS: [&str; 8] = [
+    "CARGO_CFG_",
+    "CARGO_FEATURE_",
+    "CARGO_PROFILE_",
+    "CLIPPY_",
+    "RUSTC_WORKSPACE_WRAPPER",
+    "CFLAGS",
+    "HOST_CFLAGS",
+    "TARGET_CFLAGS",
+];
+/// For `ring`'s C code. Some compilers protect stacks by default, with a canary that they read through the guest's FS,
+/// or call libc's checked functions, or assume a processor with AVX.
+const C_FLAGS: &str = "-fno-stack-protector -U_FORTIFY_SOURCE -march=x86-64";
 
 fn main() -> Result<(), Box<dyn Error>> {
     let workspace = path_in("CARGO_MANIFEST_DIR")?.join("../..");
@@ -36,7 +47,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     // Even when empty, this overrides every other source of flags. `-Ctarget-cpu=native` would let the kernel use
     // registers that the gate does not save.
-    cargo.env("CARGO_ENCODED_RUSTFLAGS", "");
+    cargo.env("CARGO_ENCODED_RUSTFLAGS", "").env("CFLAGS", C_FLAGS);
     // The outer Cargo holds the locks on its own folders.
     cargo.env("CARGO_TARGET_DIR", &folder).env("CARGO_BUILD_BUILD_DIR", &folder);
     if !cargo.status()?.success() {

@@ -1,4 +1,5 @@
 //! The gate saves only xmm0 to xmm15, so the kernel image must leave all other vector and floating-point state alone.
+//! The exception is AVX in the section `.aead`, which runs only while `cloister-aead` has saved registers 0 to 15.
 
 use std::fs;
 use std::path::Path;
@@ -11,28 +12,40 @@ use cloister_tests::scratch::Scratch;
 
 cloister_tests::suite![the_image_has_no_avx_x87_or_mmx, the_check_finds_each_kind_of_instruction];
 
-/// Each instruction in a file's code, as its bytes and its text.
-fn disassemble(file: &Path) -> Result<Vec<(String, String)>> {
+struct Instruction {
+    bytes: String,
+    text: String,
+    is_in_cipher: bool,
+}
+
+/// Each instruction in a file's code.
+fn disassemble(file: &Path) -> Result<Vec<Instruction>> {
     let output = Command::new("objdump").args(["-d", "--insn-width=15"]).arg(file).run()?.success()?.stdout;
+    let mut is_in_cipher = false;
     let instruction = |line: &str| {
+        if let Some(section) = line.strip_prefix("Disassembly of section ") {
+            is_in_cipher = section == ".aead:";
+        }
         let (bytes, text) = line.split_once(":\t")?.1.split_once('\t')?;
-        Some((bytes.into(), text.into()))
+        Some(Instruction { bytes: bytes.into(), text: text.into(), is_in_cipher })
     };
     Ok(output.lines().filter_map(instruction).collect())
 }
 
 /// The instructions that could change what the gate does not save.
-fn forbidden(code: &[(String, String)]) -> Vec<&str> {
+fn forbidden(code: &[Instruction]) -> Vec<&str> {
     let is_prefix =
         |byte: &u8| matches!(byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x40..=0x4f | 0x64..=0x67 | 0xf0 | 0xf2 | 0xf3);
-    let is_forbidden = |(bytes, text): &&(String, String)| {
+    let is_forbidden = |Instruction { bytes, text, is_in_cipher }: &&Instruction| {
         let opcode =
             bytes.split(' ').filter_map(|byte| u8::from_str_radix(byte, 16).ok()).find(|byte| !is_prefix(byte));
-        let (is_vex, is_x87) = (matches!(opcode, Some(0x62 | 0xc4 | 0xc5)), matches!(opcode, Some(0x9b | 0xd8..=0xdf)));
+        let is_avx = matches!(opcode, Some(0xc4 | 0xc5));
+        let is_avx_512 = opcode == Some(0x62) || text.contains("%k");
+        let is_x87_or_mmx = matches!(opcode, Some(0x9b | 0xd8..=0xdf)) || text.contains("%mm");
         // What objdump cannot decode may be anything.
-        is_vex || is_x87 || text.contains("%mm") || ["emms", "femms", "(bad)"].contains(&text.trim())
+        is_avx && !is_in_cipher || is_avx_512 || is_x87_or_mmx || ["emms", "femms", "(bad)"].contains(&text.trim())
     };
-    code.iter().filter(is_forbidden).map(|(_, text)| text.as_str()).collect()
+    code.iter().filter(is_forbidden).map(|instruction| instruction.text.as_str()).collect()
 }
 
 fn the_image_has_no_avx_x87_or_mmx() -> Result<()> {
@@ -42,15 +55,16 @@ fn the_image_has_no_avx_x87_or_mmx() -> Result<()> {
     fs::write(&image, &command[product::image_offset(&command)?..])?;
 
     let code = disassemble(&image)?;
-    ensure!(code.iter().any(|(_, text)| text.starts_with("wrgsbase")), "this is not the image: it has no gate");
+    ensure!(code.iter().any(|found| found.text.starts_with("wrgsbase")), "this is not the image: it has no gate");
     let found = forbidden(&code);
     ensure!(found.is_empty(), "the image uses state that the gate does not save:\n{}", found.join("\n"));
     Ok(())
 }
 
 fn the_check_finds_each_kind_of_instruction() -> Result<()> {
-    const ALLOWED: &str = "movups (%rax),%xmm15; pxor %xmm1,%xmm0; mov $0xc5,%al; xsave64 (%rax)";
-    const FORBIDDEN: [&str; 9] = [
+    const ALLOWED: &str = "movups (%rax),%xmm15; pxor %xmm1,%xmm0; mov $0xc5,%al; xsave64 (%rax)
+        .section .aead,\"ax\"; vpxor %ymm0,%ymm0,%ymm15; .text";
+    const FORBIDDEN: [&str; 12] = [
         "vzeroupper",
         "vpxor %xmm0,%xmm0,%xmm0",
         "vmovdqu %fs:(%r8),%ymm0",
@@ -60,6 +74,9 @@ fn the_check_finds_each_kind_of_instruction() -> Result<()> {
         "fldt (%r8)",
         "movq %rax,%mm0",
         "emms",
+        ".section .aead; vpxord %xmm16,%xmm16,%xmm16",
+        ".section .aead; kmovw %eax,%k1",
+        ".section .aead; fld1",
     ];
     let scratch = Scratch::new()?;
     let (source, object) = (scratch.path().join("code.s"), scratch.path().join("code.o"));

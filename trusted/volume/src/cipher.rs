@@ -5,8 +5,9 @@
 
 use alloc::boxed::Box;
 
-use aes_gcm::{AeadInOut, Aes256Gcm, KeyInit};
-use hmac::{Hmac, Mac};
+pub use cloister_aead::Tag;
+use cloister_aead::{Nonce, Vectors, with_vectors};
+use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 use zeroize::Zeroizing;
 
@@ -20,7 +21,6 @@ const KEPT_KEYS: usize = 256;
 
 /// Random bytes that tell one volume, key or checkpoint from all others.
 pub type Salt = [u8; 16];
-pub type Tag = [u8; 16];
 
 /// A volume's key. It stays in one place in memory, which is wiped when it is dropped.
 pub struct Key(Box<Zeroizing<[u8; 64]>>);
@@ -65,7 +65,7 @@ pub struct Cipher {
     pub volume: Salt,
     machine: Arc<dyn Machine>,
     sealing: Mutex<Sealing>,
-    opening: Mutex<BTreeMap<Salt, Arc<Aes256Gcm>>>,
+    opening: Mutex<BTreeMap<Salt, Arc<cloister_aead::Key>>>,
 }
 
 impl Cipher {
@@ -78,12 +78,12 @@ impl Cipher {
         self.key.derive(&self.volume, purpose, inputs)
     }
 
-    fn aead(&self, salt: &Salt) -> Arc<Aes256Gcm> {
+    fn aead(&self, vectors: &Vectors, salt: &Salt) -> Arc<cloister_aead::Key> {
         let mut keys = self.opening.lock();
         if keys.len() > KEPT_KEYS {
             keys.clear();
         }
-        let make = || Arc::new(Aes256Gcm::new((&*Zeroizing::new(self.derive("seal", &[salt]))).into()));
+        let make = || Arc::new(cloister_aead::Key::new(vectors, &Zeroizing::new(self.derive("seal", &[salt]))));
         keys.entry(*salt).or_insert_with(make).clone()
     }
 
@@ -102,18 +102,36 @@ impl Cipher {
     /// Encrypts each block of `bytes` in place. The seals have one salt, and counts that follow each other.
     pub fn seal(&self, context: &[u8], bytes: &mut [u8]) -> Result<Vec<Seal>> {
         let (salt, counts) = self.take_counts(bytes.len().div_ceil(BLOCK_SIZE))?;
-        let aead = self.aead(&salt);
-        let seal = |(block, count): (&mut [u8], u32)| {
-            let tag = aead.encrypt_inout_detached(&nonce(count).into(), context, block.into());
-            Ok(Seal { salt, count: count.into(), tag: tag.map_err(|_| Error::Refused(Errno::EINVAL))?.into() })
-        };
-        bytes.chunks_mut(BLOCK_SIZE).zip(counts).map(seal).collect()
+        with_vectors(|vectors| {
+            let aead = self.aead(vectors, &salt);
+            let seal = |(block, count): (&mut [u8], u32)| {
+                let tag =
+                    aead.seal(vectors, nonce(count), context, block).map_err(|_| Error::Refused(Errno::EINVAL))?;
+                Ok(Seal { salt, count: count.into(), tag })
+            };
+            bytes.chunks_mut(BLOCK_SIZE).zip(counts).map(seal).collect()
+        })
     }
 
     /// Decrypts `bytes` in place, if they are what `seal` was made for.
     pub fn open(&self, seal: &Seal, context: &[u8], bytes: &mut [u8]) -> Result<()> {
-        let (aead, nonce) = (self.aead(&seal.salt), nonce(seal.count.get()));
-        aead.decrypt_inout_detached(&nonce.into(), context, bytes.into(), &seal.tag.into()).map_err(|_| Error::Damaged)
+        self.open_each(context, [(seal, bytes)])
+    }
+
+    /// Opens a batch of messages, up to the first that is damaged.
+    pub fn open_each<'a>(
+        &self,
+        context: &[u8],
+        batch: impl IntoIterator<Item = (&'a Seal, &'a mut [u8])>,
+    ) -> Result<()> {
+        let mut last = None;
+        with_vectors(|vectors| {
+            batch.into_iter().try_for_each(|(seal, bytes)| {
+                last.take_if(|(salt, _)| *salt != seal.salt);
+                let (_, aead) = last.get_or_insert_with(|| (seal.salt, self.aead(vectors, &seal.salt)));
+                aead.open(vectors, nonce(seal.count.get()), context, bytes, seal.tag).map_err(|_| Error::Damaged)
+            })
+        })
     }
 
     /// Fills `envelope`, which is at most a block, with a seal and then `message`, padded and encrypted.
@@ -139,7 +157,7 @@ pub fn new_salt(machine: &dyn Machine) -> Salt {
     salt
 }
 
-fn nonce(count: u32) -> [u8; 12] {
+fn nonce(count: u32) -> Nonce {
     let mut nonce = [0; 12];
     nonce[..4].copy_from_slice(&count.to_le_bytes());
     nonce

@@ -82,9 +82,8 @@ impl Device {
                 Some(first) => self.read_raw(first.address.get(), bytes)?,
                 None => bytes.fill(0),
             }
-            for (pointer, block) in run.iter().flatten().zip(bytes.chunks_mut(BLOCK_SIZE)) {
-                self.cipher.open(&pointer.seal, &[], block)?;
-            }
+            let seals = run.iter().flatten().map(|pointer| &pointer.seal);
+            self.cipher.open_each(&[], seals.zip(bytes.chunks_mut(BLOCK_SIZE)))?;
         }
         Ok(())
     }
