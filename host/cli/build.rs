@@ -1,20 +1,23 @@
-//! Builds the kernel image that the command embeds.
+//! Builds the images that the command embeds.
 //!
-//! The image has its own profile, features and linker arguments, so it needs a Cargo run of its own.
+//! They have their own profile, features and flags, so they need a Cargo run of their own. One run builds them all, and
+//! so compiles the kernel once.
 
 use std::error::Error;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-const PACKAGE: &str = "cloister-direct";
+/// Each is the binary of the package `cloister-NAME`, and becomes `NAME.image`.
+const IMAGES: [&str; 1] = ["direct"];
 const TARGET: &str = "x86_64-unknown-linux-gnu";
-/// What the image is made from, relative to the workspace.
-const SOURCES: [&str; 5] = ["Cargo.toml", "Cargo.lock", "common", "trusted", "host/linux"];
-/// The beginnings of variables that describe the outer build, and must not shape the image.
-const OUTER_SETTINGS: [&str; 8] = [
+/// What the images are made from, relative to the workspace.
+const SOURCES: [&str; 6] = ["Cargo.toml", "Cargo.lock", "common", "trusted", "host/cell", "host/linux"];
+/// The beginnings of variables that describe the outer build, and must not shape the images.
+const OUTER_SETTINGS: [&str; 9] = [
     "CARGO_CFG_",
     "CARGO_FEATURE_",
+    "CARGO_INCREMENTAL",
     "CARGO_PROFILE_",
     "CLIPPY_",
     "RUSTC_WORKSPACE_WRAPPER",
@@ -25,6 +28,13 @@ const OUTER_SETTINGS: [&str; 8] = [
 /// For `ring`'s C code. Some compilers protect stacks by default, with a canary that they read through the guest's FS,
 /// or call libc's checked functions, or assume a processor with AVX.
 const C_FLAGS: &str = "-fno-stack-protector -U_FORTIFY_SOURCE -march=x86-64";
+/// A static PIE with no libc. Rust's own linker makes it, so that no setting of the machine's C compiler shapes it.
+const LINKING: [&str; 4] = [
+    "-Ctarget-feature=+crt-static",
+    "-Clinker=rust-lld",
+    "-Clinker-flavor=ld.lld",
+    "-Clink-arg=-Ttrusted/aead/section.ld",
+];
 
 fn main() -> Result<(), Box<dyn Error>> {
     let workspace = path_in("CARGO_MANIFEST_DIR")?.join("../..");
@@ -38,23 +48,53 @@ fn main() -> Result<(), Box<dyn Error>> {
     let profile = if env::var("PROFILE")? == "release" { "image" } else { "image-dev" };
 
     let mut cargo = Command::new(path_in("CARGO")?);
-    cargo.current_dir(&workspace).args(["build", "--locked", "--package", PACKAGE, "--bin", PACKAGE]);
-    cargo.args(["--features", "image", "--target", TARGET, "--profile", profile]);
+    cargo.current_dir(&workspace).args(["build", "--locked", "--bins", "--features", "image"]);
+    cargo.args(IMAGES.map(|name| format!("--package=cloister-{name}"))).args([
+        "--target",
+        TARGET,
+        "--profile",
+        profile,
+    ]);
     for (name, _) in env::vars_os() {
         if OUTER_SETTINGS.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes())) {
             cargo.env_remove(name);
         }
     }
-    // Even when empty, this overrides every other source of flags. `-Ctarget-cpu=native` would let the kernel use
-    // registers that the gate does not save.
-    cargo.env("CARGO_ENCODED_RUSTFLAGS", "").env("CFLAGS", C_FLAGS);
+    // This overrides every other source of flags. `-Ctarget-cpu=native` would let the kernel use registers that the gate
+    // does not save.
+    let flags = [LINKING.map(String::from).into(), neutral_paths()?].concat();
+    cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")).env("CFLAGS", C_FLAGS);
     // The outer Cargo holds the locks on its own folders.
     cargo.env("CARGO_TARGET_DIR", &folder).env("CARGO_BUILD_BUILD_DIR", &folder);
     if !cargo.status()?.success() {
-        return Err("the kernel image did not build".into());
+        return Err("the images did not build".into());
     }
-    fs::copy(folder.join(TARGET).join(profile).join(PACKAGE), out.join("direct.image"))?;
+    for name in IMAGES {
+        let built = folder.join(TARGET).join(profile).join(format!("cloister-{name}"));
+        fs::copy(built, out.join(name).with_extension("image"))?;
+    }
     Ok(())
+}
+
+/// Flags that keep this machine's folders out of the images, which name source files for panics. The enclave's image is
+/// measured, so it must not depend on who builds it. Cargo already gives the workspace's files by relative paths.
+fn neutral_paths() -> Result<Vec<String>, Box<dyn Error>> {
+    let flag = |from: &Path, to: &str| format!("--remap-path-prefix={}={to}", from.display());
+    // With the library's source installed, the compiler uses its folder in place of this name.
+    let version = ask_compiler("-vV")?;
+    let commit = version.lines().find_map(|line| line.strip_prefix("commit-hash: ")).unwrap_or_default();
+    let library = Path::new(ask_compiler("--print=sysroot")?.trim_end()).join("lib/rustlib/src/rust");
+    let mut flags = vec![flag(&library, &format!("/rustc/{commit}"))];
+    // Each registry or mirror has a folder. A build from vendored sources has none.
+    for registry in fs::read_dir(path_in("CARGO_HOME")?.join("registry/src")).into_iter().flatten() {
+        flags.push(flag(&registry?.path(), "/crates"));
+    }
+    flags.sort();
+    Ok(flags)
+}
+
+fn ask_compiler(question: &str) -> Result<String, Box<dyn Error>> {
+    Ok(String::from_utf8(Command::new(path_in("RUSTC")?).arg(question).output()?.stdout)?)
 }
 
 fn path_in(variable: &str) -> Result<PathBuf, String> {

@@ -9,8 +9,8 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use cloister_platform::sync::Once;
 use cloister_platform::{Cpu, Exit, Fault, Registers, Segments};
 
+use crate::block::Block;
 use crate::gate::{self, Cause};
-use crate::slot::Block;
 
 /// The XSAVE components that a signal frame holds, if the processor has them: x87, SSE, AVX, AVX-512 and APX.
 const COMPONENTS: u64 = 0b1110_0111 | 1 << 19;

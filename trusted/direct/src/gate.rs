@@ -8,7 +8,7 @@ use core::mem::offset_of;
 
 use cloister_platform::Registers;
 
-use crate::slot::Block;
+use crate::block::Block;
 
 /// Why [`gate_enter`] returned.
 #[derive(Clone, Copy)]

@@ -2,42 +2,24 @@
 
 use alloc::sync::Arc;
 use core::arch::x86_64::__cpuid;
-use core::sync::atomic::AtomicU32;
-use core::sync::atomic::Ordering::{Release, SeqCst};
+use core::sync::atomic::Ordering::SeqCst;
 
 use cloister_abi::Errno;
+use cloister_cell::slot::Slot;
+use cloister_cell::{fail, keeper};
 use cloister_hostcall::Host;
 use cloister_hostcall::system::System;
 use cloister_linux::LinuxHost;
-use cloister_platform::sync::{self, Once, Sleep};
+use cloister_platform::sync::Once;
 use cloister_platform::{Founder, MemoryObject, Platform, ThreadId};
 use rustix::rand::{GetRandomFlags, getrandom};
-use rustix::thread::futex;
 
+use crate::block::Block;
 use crate::object::Memfd;
-use crate::slot::Slot;
 use crate::space::Resident;
-use crate::{fail, keeper};
+use crate::thread;
 
 pub struct Direct;
-
-impl Direct {
-    /// Makes contended locks sleep on the host's futexes.
-    pub fn install() {
-        sync::set_sleep(&Self);
-    }
-}
-
-/// The futexes are not private: a lock's holder may be in another process.
-impl Sleep for Direct {
-    fn wait(&self, word: &AtomicU32, expected: u32) {
-        let _ = futex::wait(word, futex::Flags::empty(), expected, None);
-    }
-
-    fn wake(&self, word: &AtomicU32) {
-        let _ = futex::wake(word, futex::Flags::empty(), 1);
-    }
-}
 
 impl Platform for Direct {
     fn host(&self) -> &dyn Host {
@@ -49,16 +31,15 @@ impl Platform for Direct {
     }
 
     fn release_thread(&self, thread: ThreadId) {
-        Slot::of(thread).block().in_use.store(false, Release);
-        Slot::give_back(thread);
+        Slot::release(thread);
     }
 
     fn spawn(&self, thread: ThreadId, founder: Founder<'_>) -> Result<(), Errno> {
-        keeper::spawn(thread, founder(Arc::new(Resident)))
+        keeper::spawn(thread, thread::job(thread, founder(Arc::new(Resident))))
     }
 
     fn interrupt(&self, thread: ThreadId) {
-        let block = Slot::of(thread).block();
+        let block = Block::of(Slot::of(thread));
         block.interrupted.store(true, SeqCst);
         if block.selector.load(SeqCst) != 0 {
             LinuxHost::signal(thread);

@@ -4,96 +4,35 @@
 //! jumped there. So `rt_sigreturn` puts the guest's extended state back in the processor, where the kernel expects it.
 
 use core::arch::naked_asm;
-use core::ops::Range;
 use core::sync::atomic::Ordering::Relaxed;
 
 use cloister_abi::linux::general as linux;
 use cloister_abi::{Errno, signal_name};
-use cloister_linux::{WAKE_SIGNAL, raw};
+use cloister_bare::{bytes, image};
+use cloister_cell::fail;
+use cloister_cell::signals::{self, Context, Info};
+use cloister_cell::slot::Slot;
+use cloister_linux::WAKE_SIGNAL;
 use cloister_platform::{CpuFault, Registers};
 
+use crate::block::Block;
+use crate::cpu;
 use crate::gate::{self, Cause, address};
-use crate::slot::{Block, Slot};
-use crate::{bytes, cpu, fail, image};
 
 const HANDLED: [u32; 7] =
     [linux::SIGSYS, linux::SIGSEGV, linux::SIGBUS, linux::SIGILL, linux::SIGFPE, linux::SIGTRAP, WAKE_SIGNAL];
 /// `AUDIT_ARCH_X86_64`.
 const NATIVE_CALL: u32 = 0xc000_003e;
 
-/// The start of `siginfo_t`, for a fault or `SIGSYS`.
-#[repr(C)]
-struct Info {
-    signal: u32,
-    errno: i32,
-    code: i32,
-    address: usize,
-    call: u32,
-    architecture: u32,
-}
-
-/// The start of `struct ucontext`.
-#[repr(C)]
-struct Context {
-    flags_link_and_stack: [usize; 5],
-    registers: Registers,
-    selectors: [u16; 4],
-    error: usize,
-    vector: usize,
-}
-
-fn bit(signal: u32) -> u64 {
-    1 << (signal - 1)
-}
-
 /// Installs the handler, and blocks every other signal: the launcher passes those on.
 pub fn install() -> Result<(), Errno> {
-    let flags = (linux::SA_SIGINFO | linux::SA_ONSTACK | linux::SA_RESTORER | linux::SA_RESTART) as usize;
-    let action = [entry as *const () as usize, flags, restorer as *const () as usize, usize::MAX];
-    for signal in HANDLED {
-        // SAFETY: Linux reads a `struct sigaction`, whose handler and restorer keep to its conventions.
-        unsafe {
-            raw::syscall(linux::__NR_rt_sigaction, [signal as usize, action.as_ptr() as usize, 0, size_of::<u64>()])
-        }?;
-    }
-    set_mask(!HANDLED.into_iter().map(bit).sum::<u64>());
-    Ok(())
-}
-
-/// Blocks all signals in the calling thread.
-pub fn block_all() {
-    set_mask(u64::MAX);
-}
-
-fn set_mask(mask: u64) {
-    let arguments = [linux::SIG_SETMASK as usize, &raw const mask as usize, 0, size_of::<u64>()];
-    // SAFETY: Linux reads the mask. With these arguments the call cannot fail.
-    let _ = unsafe { raw::syscall(linux::__NR_rt_sigprocmask, arguments) };
-}
-
-/// Sleeps until a blocked signal is pending, and takes it. It may return early.
-pub fn wait_for(signal: u32) {
-    let set = bit(signal);
-    // SAFETY: Linux only reads the set.
-    let _ = unsafe { raw::syscall(linux::__NR_rt_sigtimedwait, [&raw const set as usize, 0, 0, size_of::<u64>()]) };
-}
-
-/// Sets the calling thread's signal stack to that of its slot.
-pub fn use_stack(stack: Range<usize>) -> Result<(), Errno> {
-    let description = [stack.start, 0, stack.len()];
-    // SAFETY: Linux reads a `stack_t`. The memory that it names is set aside for this thread's handler.
-    unsafe { raw::syscall(linux::__NR_sigaltstack, [description.as_ptr() as usize]) }.map(drop)
+    signals::install(&HANDLED, entry)
 }
 
 /// Linux leaves the alignment check on if the guest had set it.
 #[unsafe(naked)]
-extern "C" fn entry() {
+extern "C" fn entry(signal: u32, info: &Info, context: &mut Context) {
     naked_asm!("push {}", "popfq", "jmp {}", const gate::PLAIN_FLAGS, sym handle)
-}
-
-#[unsafe(naked)]
-extern "C" fn restorer() {
-    naked_asm!("mov eax, {}", "syscall", const linux::__NR_rt_sigreturn)
 }
 
 extern "C" fn handle(signal: u32, info: &Info, context: &mut Context) {
@@ -106,7 +45,7 @@ extern "C" fn handle(signal: u32, info: &Info, context: &mut Context) {
         _ => Cause::Fault,
     };
     // Linux put the context on this thread's signal stack. Only the keeper has none.
-    let block = Slot::holding(&raw const *context as usize).map(Slot::block);
+    let block = Slot::holding(&raw const *context as usize).map(Block::of);
     let entering = (address(gate::gate_entering)..address(gate::gate_entered)).contains(&rip);
     let in_guest = |block: &&Block| block.selector.load(Relaxed) != 0 && !image::code().contains(&rip);
 

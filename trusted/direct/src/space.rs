@@ -7,17 +7,16 @@ use core::ops::Range;
 
 use cloister_abi::Errno;
 use cloister_abi::linux::general as linux;
+use cloister_bare::bytes;
+use cloister_cell::LOW_ADDRESSES as GUEST;
+use cloister_cell::thread::Kind;
 use cloister_linux::{descriptor, errno, raw};
 use cloister_platform::{AddressSpace, Advice, Backing, Fault, Founder, Protection, ThreadBody, ThreadId};
 use rustix::fd::AsFd;
 use rustix::mm::{self, MapFlags, MprotectFlags, MremapFlags, ProtFlags};
 
-use crate::bytes;
 use crate::object::Memfd;
-use crate::thread::{self, Kind};
-
-/// From the usual `mmap_min_addr` to below where Linux puts the image and its mappings, even with 32 random bits.
-pub const GUEST: Range<usize> = 0x1_0000..0x6e00_0000_0000;
+use crate::thread;
 
 /// Whichever process calls it. The seam allows only a space's own threads to, so it needs no state.
 pub struct Resident;

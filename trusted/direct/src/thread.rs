@@ -1,108 +1,38 @@
-//! Starting and ending host threads and processes.
+//! Host threads that can run guest code.
 
 use alloc::boxed::Box;
-use core::arch::asm;
 
 use cloister_abi::Errno;
 use cloister_abi::linux::{general as linux, prctl};
+use cloister_bare::image;
+use cloister_cell::or_fail;
+use cloister_cell::slot::Slot;
+use cloister_cell::thread::{self, Body, Kind};
 use cloister_linux::{LinuxHost, raw};
 use cloister_platform::{ThreadBody, ThreadId};
-use rustix::mm::{MprotectFlags, mprotect};
 
+use crate::block::Block;
 use crate::cpu::DirectCpu;
-use crate::slot::Slot;
-use crate::{fail, image, keeper, signals};
-
-/// What to start.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
-    /// A thread of the calling process.
-    Thread,
-    /// A copy of the keeper, which is the caller.
-    Child,
-    /// A copy of the calling process, which becomes another child of the keeper.
-    Sibling,
-}
-
-struct Job {
-    thread: ThreadId,
-    kind: Kind,
-    body: ThreadBody,
-}
 
 /// Starts `body` on the stack of `thread`'s slot.
 pub fn start(thread: ThreadId, kind: Kind, body: ThreadBody) -> Result<(), Errno> {
-    let flags = linux::CLONE_FILES
-        | linux::CLONE_FS
-        | match kind {
-            Kind::Thread => linux::CLONE_VM | linux::CLONE_SIGHAND | linux::CLONE_THREAD | linux::CLONE_SYSVSEM,
-            Kind::Child => linux::SIGCHLD,
-            Kind::Sibling => linux::SIGCHLD | linux::CLONE_PARENT,
-        };
-    let job = Box::into_raw(Box::new(Job { thread, kind, body }));
-    let result: usize;
-    // SAFETY: the slot is reserved and its stack unused. The child never comes back to this frame, and the heap is
-    // shared, so even in another process it is the job's only owner.
-    unsafe {
-        asm!(
-            "syscall",
-            "test rax, rax",
-            "jnz 2f",
-            "mov rdi, r12",
-            "call {run}",
-            "2:",
-            run = sym run,
-            inlateout("rax") linux::__NR_clone as usize => result,
-            in("rdi") flags as usize,
-            in("rsi") Slot::of(thread).stack_top(),
-            in("r12") job,
-            lateout("rcx") _, lateout("r11") _,
-        );
-    }
-    Errno::from_register(result).map_or(Ok(()), |error| {
-        // SAFETY: no child took the job.
-        drop(unsafe { Box::from_raw(job) });
-        Err(error)
+    thread::start(thread, kind, job(thread, body))
+}
+
+/// What `thread` must do to run `body`.
+pub fn job(thread: ThreadId, body: ThreadBody) -> Body {
+    Box::new(move || {
+        let block = Block::of(Slot::of(thread));
+        or_fail("set up a thread", trap_system_calls(block));
+        LinuxHost::attach(thread);
+        // SAFETY: this thread owns the slot, and makes no other processor.
+        body(Box::new(unsafe { DirectCpu::new(block) }));
+        LinuxHost::detach(thread);
     })
 }
 
-/// A new thread's whole life.
-extern "C" fn run(job: Box<Job>) -> ! {
-    // The box must be freed here, since this function never returns.
-    let Job { thread, kind, body } = *{ job };
-    let slot = Slot::of(thread);
-    if let Err(error) = prepare(slot, kind) {
-        fail(format_args!("cannot set up a thread: {error}; run `cloister doctor`"));
-    }
-    LinuxHost::attach(thread);
-    // SAFETY: this thread owns the slot, and makes no other processor.
-    body(Box::new(unsafe { DirectCpu::new(slot.block()) }));
-
-    LinuxHost::detach(thread);
-    signals::block_all();
-    Slot::give_back(thread);
-    // SAFETY: once the flag is clear another thread may take the slot, and this one touches no memory again.
-    unsafe {
-        asm!(
-            "mov byte ptr [{in_use}], 0",
-            "syscall",
-            in_use = in(reg) slot.block().in_use.as_ptr(),
-            in("eax") linux::__NR_exit,
-            in("edi") 0,
-            options(noreturn, nostack),
-        )
-    }
-}
-
-fn prepare(slot: Slot, kind: Kind) -> Result<(), Errno> {
-    // A fork inherits its parent's signal stack, which is shared memory, so this comes first.
-    signals::use_stack(slot.signal_stack())?;
-    if kind != Kind::Thread {
-        keeper::bind_life();
-    }
-    // SAFETY: nothing uses the guard page. A process that has run out of mappings does without.
-    let _ = unsafe { mprotect(slot.guard().start as *mut _, slot.guard().len(), MprotectFlags::empty()) };
-    let (code, selector) = (image::code(), slot.block().selector.as_ptr());
+fn trap_system_calls(block: &Block) -> Result<(), Errno> {
+    let (code, selector) = (image::code(), block.selector.as_ptr());
     let [option, on] = [prctl::PR_SET_SYSCALL_USER_DISPATCH, prctl::PR_SYS_DISPATCH_ON].map(|value| value as usize);
     // SAFETY: Linux only reads the selector, which is mapped for good. System calls from our own code never trap.
     unsafe { raw::syscall(linux::__NR_prctl, [option, on, code.start, code.len(), selector as usize]) }.map(drop)

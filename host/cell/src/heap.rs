@@ -1,4 +1,4 @@
-//! The kernel's heap, which every process shares.
+//! The heap, which every process shares.
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::{self, NonNull};
@@ -11,19 +11,21 @@ use rustix::mm::{Advice, madvise};
 /// Freeing a block this large gives its pages back to the host.
 const RETURNED_SIZE: usize = 256 << 10;
 
-struct Heap(Mutex<Tlsf<'static, u64, u16, 40, 16>>);
+pub struct Heap(Mutex<Tlsf<'static, u64, u16, 40, 16>>);
 
 #[global_allocator]
-static HEAP: Heap = Heap(Mutex::new(Tlsf::new()));
+pub static HEAP: Heap = Heap(Mutex::new(Tlsf::new()));
 
-/// Gives the heap its memory.
-///
-/// # Safety
-/// The range must be mapped for good in every process, and used for nothing else.
-pub unsafe fn set_area(start: usize, length: usize) -> Result<(), Errno> {
-    let area = NonNull::new(ptr::slice_from_raw_parts_mut(start as *mut u8, length)).ok_or(Errno::ENOMEM)?;
-    // SAFETY: the caller gives us the area.
-    unsafe { HEAP.0.lock().insert_free_block_ptr(area) }.map(drop).ok_or(Errno::ENOMEM)
+impl Heap {
+    /// Gives the heap its memory.
+    ///
+    /// # Safety
+    /// The range must be mapped for good in every process, and used for nothing else.
+    pub unsafe fn set_area(&self, start: usize, length: usize) -> Result<(), Errno> {
+        let area = NonNull::new(ptr::slice_from_raw_parts_mut(start as *mut u8, length)).ok_or(Errno::ENOMEM)?;
+        // SAFETY: the caller gives us the area.
+        unsafe { self.0.lock().insert_free_block_ptr(area) }.map(drop).ok_or(Errno::ENOMEM)
+    }
 }
 
 // SAFETY: `Tlsf` hands out distinct blocks of the size and alignment asked for, and the lock keeps its lists whole.

@@ -1,5 +1,5 @@
-//! The first host process's main thread. It is the parent of every other process, and reaps them. It has no guest memory,
-//! so a copy of it is an empty address space.
+//! The first host process's main thread. It is the parent of every other process, and reaps them. It maps nothing at low
+//! addresses, so a copy of it is an empty address space.
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -10,12 +10,12 @@ use cloister_abi::linux::general as linux;
 use cloister_abi::{Errno, signal_name};
 use cloister_boot::STATUS_FAILED;
 use cloister_linux::LinuxHost;
+use cloister_platform::ThreadId;
 use cloister_platform::sync::{Mutex, Once};
-use cloister_platform::{ThreadBody, ThreadId};
 use rustix::process::{Pid, Signal, WaitOptions};
 use rustix::thread::futex;
 
-use crate::thread::{self, Kind};
+use crate::thread::{self, Body, Kind};
 use crate::{fail, signals};
 
 /// What tells the keeper to look at its children and its requests.
@@ -25,7 +25,7 @@ const UNANSWERED: u32 = u32::MAX;
 
 struct Request {
     thread: ThreadId,
-    body: ThreadBody,
+    body: Body,
     answer: Arc<AtomicU32>,
 }
 
@@ -38,7 +38,7 @@ fn keeper() -> Pid {
 }
 
 /// Starts a thread in a new, empty address space.
-pub fn spawn(thread: ThreadId, body: ThreadBody) -> Result<(), Errno> {
+pub fn spawn(thread: ThreadId, body: Body) -> Result<(), Errno> {
     if rustix::thread::gettid() == keeper() {
         return thread::start(thread, Kind::Child, body);
     }
@@ -56,7 +56,7 @@ pub fn spawn(thread: ThreadId, body: ThreadBody) -> Result<(), Errno> {
 }
 
 /// Makes the calling process, a new child of the keeper, end when the keeper does.
-pub fn bind_life() {
+pub(crate) fn bind_life() {
     let bound = rustix::process::set_parent_process_death_signal(Some(Signal::KILL)).is_ok();
     if !bound || rustix::process::getppid() != Some(keeper()) {
         LinuxHost::end(STATUS_FAILED);

@@ -4,51 +4,58 @@
 
 use core::arch::global_asm;
 
+/// Copies `rdx` bytes from `rsi` to `rdi`, or goes to `$long` if `rep movsb` is faster. It keeps those three and `rax`.
+/// Up to 32 bytes are all loaded before any is stored, so they may overlap.
+macro_rules! short_copy {
+    ($long:literal) => {
+        concat!(
+            "    cmp rdx, 16\n",
+            "    jae 4f\n",
+            "    cmp edx, 8\n",
+            "    jae 3f\n",
+            "    cmp edx, 4\n",
+            "    jae 2f\n",
+            "    test edx, edx\n",
+            "    jz 6f\n",
+            "    mov ecx, edx\n",
+            "    shr ecx, 1\n",
+            "    movzx r8d, byte ptr [rsi]\n",
+            "    movzx r9d, byte ptr [rsi + rcx]\n",
+            "    movzx r10d, byte ptr [rsi + rdx - 1]\n",
+            "    mov [rdi], r8b\n",
+            "    mov [rdi + rcx], r9b\n",
+            "    mov [rdi + rdx - 1], r10b\n",
+            "    ret\n",
+            "2:  mov r8d, [rsi]\n",
+            "    mov r9d, [rsi + rdx - 4]\n",
+            "    mov [rdi], r8d\n",
+            "    mov [rdi + rdx - 4], r9d\n",
+            "    ret\n",
+            "3:  mov r8, [rsi]\n",
+            "    mov r9, [rsi + rdx - 8]\n",
+            "    mov [rdi], r8\n",
+            "    mov [rdi + rdx - 8], r9\n",
+            "    ret\n",
+            "4:  cmp rdx, 1024\n",
+            "    ja ",
+            $long,
+            "\n",
+            "    lea r8, [rdx - 16]\n",
+            "    movups xmm1, [rsi + r8]\n",
+            "    xor ecx, ecx\n",
+            "5:  movups xmm0, [rsi + rcx]\n",
+            "    movups [rdi + rcx], xmm0\n",
+            "    add rcx, 16\n",
+            "    cmp rcx, r8\n",
+            "    jb 5b\n",
+            "    movups [rdi + r8], xmm1\n",
+            "6:  ret\n",
+        )
+    };
+}
+
+#[cfg(feature = "image")]
 global_asm!(
-    // Copies `rdx` bytes from `rsi` to `rdi`, or goes to `long` if `rep movsb` is faster. It keeps those three and
-    // `rax`. Up to 32 bytes are all loaded before any is stored, so they may overlap.
-    ".macro short_copy long",
-    "    cmp rdx, 16",
-    "    jae 4f",
-    "    cmp edx, 8",
-    "    jae 3f",
-    "    cmp edx, 4",
-    "    jae 2f",
-    "    test edx, edx",
-    "    jz 6f",
-    "    mov ecx, edx",
-    "    shr ecx, 1",
-    "    movzx r8d, byte ptr [rsi]",
-    "    movzx r9d, byte ptr [rsi + rcx]",
-    "    movzx r10d, byte ptr [rsi + rdx - 1]",
-    "    mov [rdi], r8b",
-    "    mov [rdi + rcx], r9b",
-    "    mov [rdi + rdx - 1], r10b",
-    "    ret",
-    "2:  mov r8d, [rsi]",
-    "    mov r9d, [rsi + rdx - 4]",
-    "    mov [rdi], r8d",
-    "    mov [rdi + rdx - 4], r9d",
-    "    ret",
-    "3:  mov r8, [rsi]",
-    "    mov r9, [rsi + rdx - 8]",
-    "    mov [rdi], r8",
-    "    mov [rdi + rdx - 8], r9",
-    "    ret",
-    "4:  cmp rdx, 1024",
-    "    ja \\long",
-    "    lea r8, [rdx - 16]",
-    "    movups xmm1, [rsi + r8]",
-    "    xor ecx, ecx",
-    "5:  movups xmm0, [rsi + rcx]",
-    "    movups [rdi + rcx], xmm0",
-    "    add rcx, 16",
-    "    cmp rcx, r8",
-    "    jb 5b",
-    "    movups [rdi + r8], xmm1",
-    "6:  ret",
-    ".endm",
-    //
     ".globl memcpy, memmove, memset, memcmp, bcmp, strlen",
     "memmove:",
     "    mov rax, rdi",
@@ -68,7 +75,7 @@ global_asm!(
     "    ret",
     "memcpy:",
     "    mov rax, rdi",
-    "    short_copy 7f",
+    short_copy!("7f"),
     "7:  mov rcx, rdx",
     "    rep movsb",
     "    ret",
@@ -101,12 +108,19 @@ global_asm!(
     "    cmp byte ptr [rdi + rax], 0",
     "    jne 2b",
     "    ret",
-    //
-    // Each label from here on is known to `resume_after_fault`.
+    // The precompiled `core` and `alloc` name these. With `panic = "abort"` nothing calls them.
+    ".globl rust_eh_personality, _Unwind_Resume",
+    "rust_eh_personality:",
+    "_Unwind_Resume:",
+    "    ud2",
+);
+
+// Each of these labels is known to `resume_after_fault`.
+global_asm!(
     ".globl guest_copy, guest_copy_exactly, guest_copy_end, guest_load, guest_compare_exchange, guest_word_fault",
     "guest_copy:",
     "    xor eax, eax",
-    "    short_copy guest_copy_exactly",
+    short_copy!("guest_copy_exactly"),
     "guest_copy_exactly:",
     "    mov rcx, rdx",
     "    rep movsb",

@@ -1,0 +1,6 @@
+//! What an image with no libc and no dynamic linker needs. It makes no system call, so an enclave can link it.
+
+#![no_std]
+
+pub mod bytes;
+pub mod image;

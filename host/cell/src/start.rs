@@ -1,0 +1,100 @@
+//! From the image's first instruction to its `main`.
+
+use alloc::vec;
+use alloc::vec::Vec;
+use core::arch::global_asm;
+use core::sync::atomic::Ordering::Relaxed;
+
+use cloister_abi::{Errno, PAGE_SIZE};
+use cloister_bare::image;
+use cloister_boot::{BOOT_HANDLE, Boot};
+use cloister_hostcall::streams::Streams;
+use cloister_linux::{LinuxHost, descriptor, errno};
+use cloister_platform::sync;
+use object::{LittleEndian as Le, elf};
+use rustix::mm::{MapFlags, MremapFlags, ProtFlags, mmap_anonymous, mremap_fixed};
+
+use crate::heap::HEAP;
+use crate::{Futexes, LOG, LOW_ADDRESSES, fail, or_fail, slot};
+
+unsafe extern "Rust" {
+    /// The image defines it with [`crate::main`].
+    safe fn cloister_main(boot: Boot, file: Vec<u8>) -> !;
+}
+
+global_asm!(
+    ".globl _start",
+    "_start:",
+    "    call {relocate}",
+    "    mov rdi, rsp",
+    "    call {start}",
+    relocate = sym image::relocate,
+    start = sym start,
+);
+
+/// # Safety
+/// `stack` is the stack pointer that Linux started the image with.
+unsafe extern "C" fn start(stack: *mut usize) -> ! {
+    or_fail("share the kernel's statics", share_statics());
+    // SAFETY: the environment follows the count, the arguments and their null, and the auxiliary vector follows that.
+    unsafe {
+        let environment = stack.add(*stack + 2);
+        rustix::param::init(environment.cast());
+        let variables = (0..).take_while(|&index| *environment.add(index) != 0).count();
+        crate::AUXILIARY_VECTOR.store(environment.add(variables + 1).cast(), Relaxed);
+    }
+    or_fail("reserve the kernel's memory", reserve_memory());
+    let (boot, file) = or_fail("read the launcher's instructions", read_boot());
+    LOG.call_once(|| boot.log);
+    rustix::process::umask(rustix::fs::Mode::empty());
+    sync::set_sleep(&Futexes);
+    LinuxHost::connect(&boot.broker, &boot.network.grants);
+    cloister_main(boot, file)
+}
+
+/// Moves the image's writable statics to shared memory at the same address. It runs before any is written.
+fn share_statics() -> Result<(), Errno> {
+    let base = image::code().start;
+    let at = |offset: u64| usize::try_from(offset).map(|offset| base + offset).map_err(|_| Errno::ENOEXEC);
+    // An earlier writable segment holds only what relocation writes.
+    let data = image::headers().iter().rfind(|header| header.p_type.get(Le) == elf::PT_LOAD).ok_or(Errno::ENOEXEC)?;
+    let offset = data.p_vaddr.get(Le);
+    let start = at(offset)? / PAGE_SIZE * PAGE_SIZE;
+    let (filled, length) = (at(offset + data.p_filesz.get(Le))? - start, at(offset + data.p_memsz.get(Le))? - start);
+
+    // SAFETY: the copy holds the same bytes as the pages that it replaces. Those past `filled` are still zero, and
+    // there is no other thread to write in between.
+    unsafe {
+        let copy = mmap_anonymous(core::ptr::null_mut(), length, ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED)
+            .map_err(errno)?;
+        core::ptr::copy_nonoverlapping(start as *const u8, copy.cast(), filled);
+        mremap_fixed(copy, length, length, MremapFlags::MAYMOVE, start as *mut _).map(drop).map_err(errno)
+    }
+}
+
+/// Makes the one reservation for the stacks and the heap. It takes memory only where it is touched.
+fn reserve_memory() -> Result<(), Errno> {
+    let machine = rustix::system::sysinfo();
+    let heap_size = usize::try_from(2 * machine.totalram * u64::from(machine.mem_unit)).map_err(|_| Errno::ENOMEM)?;
+    let (length, flags) = (slot::AREA_SIZE + heap_size, MapFlags::SHARED | MapFlags::NORESERVE);
+    // SAFETY: Linux chooses an address that is free.
+    let start = unsafe { mmap_anonymous(core::ptr::null_mut(), length, ProtFlags::READ | ProtFlags::WRITE, flags) }
+        .map_err(errno)?;
+    if (start as usize).min(image::code().start) < LOW_ADDRESSES.end {
+        fail(format_args!("the host put the kernel among the program's addresses; run without `setarch -L`"));
+    }
+    // SAFETY: the two parts are distinct, zeroed, never unmapped, and used for nothing else.
+    unsafe {
+        slot::set_area(start as usize);
+        HEAP.set_area(start as usize + slot::AREA_SIZE, heap_size)
+    }
+}
+
+fn read_boot() -> Result<(Boot, Vec<u8>), Errno> {
+    let file = descriptor(BOOT_HANDLE);
+    let size = rustix::fs::fstat(file).map_err(errno)?.st_size;
+    let mut bytes = vec![0; usize::try_from(size).map_err(|_| Errno::EINVAL)?];
+    rustix::io::pread(file, &mut bytes[..], 0).map_err(errno)?;
+    LinuxHost.close(BOOT_HANDLE);
+    Ok((Boot::decode(&bytes).map_err(|_| Errno::EINVAL)?, bytes))
+}
