@@ -49,6 +49,12 @@ pub trait Pages: Send + Sync {
     /// Copies to any guest address, and returns how many bytes came before the first fault.
     fn write(&self, address: usize, bytes: &[u8]) -> usize;
 
+    /// The same, for pages that were present, writable and private a moment ago. If the enclave has one thread, the
+    /// copy may be put off until that runs, or until the next call.
+    fn write_private(&self, address: usize, bytes: &[u8]) -> usize {
+        self.write(address, bytes)
+    }
+
     /// Reads an aligned word in one step.
     fn load(&self, address: usize) -> Result<u32, Fault>;
 
