@@ -31,7 +31,7 @@ pub const BOOT_HANDLE: Handle = Handle(3);
 pub type Bytes = Vec<u8>;
 
 /// Everything that the kernel needs to start an application.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Boot {
     /// The first process.
     pub program: Program,
@@ -72,6 +72,8 @@ pub struct Boot {
     pub trace: bool,
     /// When to patch system call sites.
     pub patching: Patching,
+    /// Whether the host is kept out: it is told of no denials, and can send only the signals that an operator would.
+    pub is_private: bool,
 }
 
 /// What a manifest lets an application execute. Its paths are absolute, and hold no link.
@@ -172,7 +174,7 @@ pub enum Content {
 }
 
 /// A signed file whose statement has been checked. The kernel checks whatever it reads of the rest.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Signed {
     /// The file, open for reading.
     pub file: Handle,
@@ -180,6 +182,8 @@ pub struct Signed {
     pub name: Bytes,
     /// Where its heap starts.
     pub heap_start: u64,
+    /// For a library in an enclave, which checks them again: all that comes before the heap.
+    pub front: Bytes,
 }
 
 /// Facts about the machine that programs ask for. None is relied on for safety.

@@ -38,7 +38,7 @@ pub trait Host: files::Files + sockets::Sockets + streams::Streams + system::Sys
 impl<T: files::Files + sockets::Sockets + streams::Streams + system::System + Sync> Host for T {}
 
 /// The host's name for something that it holds open.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct Handle(pub u32);
 
 /// The most bytes that one call moves.

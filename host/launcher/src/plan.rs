@@ -198,6 +198,7 @@ impl Plan {
             code: self.code(),
             trace: self.request.trace,
             patching: self.request.patching,
+            is_private: false,
         };
 
         let mut broker = broker::connect(&mut child, &mut boot, self.view.trusted()).step("prepare the broker")?;
@@ -294,7 +295,7 @@ fn entry(path: &Path, node: &Node, child: &mut Child) -> Result<Entry, Error> {
 
 fn give_signed(signed: &Signed, child: &mut Child) -> Result<cloister_boot::Signed, Error> {
     let file = child.give(signed.file().try_clone().step("duplicate a signed file's descriptor")?.into());
-    Ok(cloister_boot::Signed { file, name: bytes(&signed.path), heap_start: signed.heap_start() })
+    Ok(cloister_boot::Signed { file, name: bytes(&signed.path), heap_start: signed.heap_start(), front: Vec::new() })
 }
 
 fn open_host(host: &Path, access: Access, child: &mut Child) -> Result<Content, Error> {

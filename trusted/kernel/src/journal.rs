@@ -11,8 +11,8 @@ use crate::prelude::*;
 
 /// One application's journal.
 pub struct Journal {
-    /// The host's file for it.
-    file: Handle,
+    /// The host's file for it, unless the host may not know what the application tried.
+    file: Option<Handle>,
     denials: Mutex<Denials>,
     /// `None` unless the launcher asked for a recording.
     uses: Option<Mutex<Uses>>,
@@ -54,7 +54,7 @@ impl Denials {
 
 impl Journal {
     /// An empty journal that is never freed.
-    pub fn new(file: Handle, records: bool) -> &'static Self {
+    pub fn new(file: Option<Handle>, records: bool) -> &'static Self {
         Box::leak(Box::new(Self { file, denials: Mutex::default(), uses: records.then(Mutex::default) }))
     }
 
@@ -104,15 +104,13 @@ impl Journal {
 
     /// Hands it to the launcher, unless the application succeeded and no one asked. What the host refuses is lost.
     pub fn close(&self, host: Host, status: u8) {
-        if status == 0 && self.uses.is_none() {
-            return;
-        }
+        let Some(file) = self.file.filter(|_| status != 0 || self.uses.is_some()) else { return };
         let denials = self.denials.lock().take().into_iter().map(|(denial, _)| denial).collect();
         let uses = self.uses.as_ref().map(|uses| core::mem::take(&mut *uses.lock())).unwrap_or_default();
         let journal = journal::Journal { denials, uses: uses.all.into_iter().collect(), overflowed: uses.overflowed };
         let (bytes, mut done) = (journal.encode().unwrap_or_default(), 0);
         while done < bytes.len()
-            && let Ok(count @ 1..) = host.write(self.file, Position::At(done as u64), &bytes[done..])
+            && let Ok(count @ 1..) = host.write(file, Position::At(done as u64), &bytes[done..])
         {
             done += count;
         }

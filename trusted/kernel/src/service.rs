@@ -10,6 +10,22 @@ use crate::prelude::*;
 use crate::process::FIRST_PID;
 use crate::signal::{SigInfo, Signal};
 
+/// What the host may send a private application. Others, such as SIGFPE or SIGALRM, would tell it that something has
+/// happened inside it, and its handlers would act on that.
+const OPERATORS_SIGNALS: [u32; 11] = [
+    linux::SIGHUP,
+    linux::SIGINT,
+    linux::SIGQUIT,
+    linux::SIGTERM,
+    linux::SIGUSR1,
+    linux::SIGUSR2,
+    linux::SIGWINCH,
+    linux::SIGTSTP,
+    linux::SIGTTIN,
+    linux::SIGTTOU,
+    linux::SIGCONT,
+];
+
 impl Kernel {
     /// Runs the service thread, `thread`, for as long as the application lasts.
     pub fn serve(&'static self, thread: ThreadId) {
@@ -33,6 +49,9 @@ impl Kernel {
 
     fn act_on(&'static self, notice: Notice) {
         let (Notice::Signal(number) | Notice::TerminalSignal(number)) = notice;
+        if self.is_private && !OPERATORS_SIGNALS.contains(&number.into()) {
+            return;
+        }
         let Ok(signal) = Signal::new(number.into()) else { return };
         let Some(first) = self.processes.process(FIRST_PID) else { return };
         if let Notice::TerminalSignal(_) = notice {

@@ -101,7 +101,7 @@ fn trust_a_file(application: Application, boot: &mut Boot) {
     let kind = Kind::File(builder.contents(b"signed"));
     let content = Content::Trusted { signed: 0, node: builder.node(0o644, kind) };
     boot.tree.push(Entry { path: "/trusted".into(), content });
-    boot.signed.push(Signed { file: application.host.new_stream(), name: "app.signed".into(), heap_start: 0 });
+    boot.signed.push(Signed { file: application.host.new_stream(), name: "app.signed".into(), ..Signed::default() });
     // With so few handles the kernel keeps no file open, so each step asks the host again.
     boot.machine.handles = 15;
 }

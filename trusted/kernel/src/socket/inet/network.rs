@@ -89,7 +89,7 @@ mod tests {
     fn only_a_grant_leads_beyond_the_kernel() {
         let beyond = |grants: &Grants, peer: &str| {
             let network = cloister_boot::network::Network { grants: grants.clone(), interfaces: Vec::new() };
-            Network::new(&network, Journal::new(cloister_hostcall::Handle(0), false)).beyond(peer.parse().unwrap())
+            Network::new(&network, Journal::new(None, false)).beyond(peer.parse().unwrap())
         };
         let none = Grants::default();
         let all = Grants { everything: true, ..Grants::default() };

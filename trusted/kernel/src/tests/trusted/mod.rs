@@ -57,7 +57,8 @@ impl Trusting {
         script: impl Fn(&Guest, Self) + Send + Sync + 'static,
     ) -> Result<u8, &'static str> {
         let opened = self.application.host.open(self.place("app.signed"), O_RDONLY, 0);
-        let signed = Signed { file: opened.accept(&[], Some).unwrap().0, name: "app.signed".into(), heap_start: 0 };
+        let signed =
+            Signed { file: opened.accept(&[], Some).unwrap().0, name: "app.signed".into(), ..Signed::default() };
         let amend = |boot: &mut Boot| {
             // With no second processor nothing is read ahead, so a test knows when each block is read.
             (boot.log, boot.signed, boot.machine.processors) = (self.log, vec![signed], 1);

@@ -1,0 +1,64 @@
+//! Measures enclaves, and makes the SIGSTRUCT that EINIT checks them against.
+
+#![forbid(unsafe_code)]
+
+mod debug;
+mod measurement;
+mod sigstruct;
+
+use std::borrow::Cow;
+
+use cloister_enclave_abi::{DEFAULT_SIZE, LayoutError, layout};
+use cloister_sgx_abi::{Measurement, SigStruct};
+pub use measurement::measure;
+pub use sigstruct::{Identity, complete, message, signer};
+
+/// Why an enclave cannot be built.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// Its pages cannot be laid out.
+    #[error(transparent)]
+    Layout(#[from] LayoutError),
+    /// The key or the signature is not one that SGX takes.
+    #[error("cannot sign the enclave: {0}")]
+    Signature(#[from] rsa::Error),
+}
+
+/// All that an enclave's measurement depends on.
+#[derive(Clone, Debug)]
+pub struct Contents<'a> {
+    /// The code: a static PIE.
+    pub image: Cow<'a, [u8]>,
+    /// What the code is told about its job.
+    pub measured: Vec<u8>,
+    /// The size of its range of addresses.
+    pub size: usize,
+}
+
+impl Contents<'_> {
+    /// Its MRENCLAVE.
+    pub fn measurement(&self) -> Result<Measurement, Error> {
+        Ok(measure(&layout(&self.image, &self.measured, self.size)?))
+    }
+}
+
+/// An enclave that is ready to load.
+#[derive(Clone, Debug)]
+pub struct Enclave<'a> {
+    /// What to load.
+    pub contents: Contents<'a>,
+    /// What to give EINIT. Its attributes and MISCSELECT are the enclave's, but for XFRM, which follows the machine.
+    pub sigstruct: SigStruct,
+}
+
+impl<'a> Enclave<'a> {
+    /// A debug enclave, signed with a key that everyone has.
+    pub fn debug(image: &'a [u8], measured: Vec<u8>) -> Result<Self, Error> {
+        let contents = Contents { image: image.into(), measured, size: DEFAULT_SIZE };
+        let unsigned =
+            Identity { product_id: 0, security_version: 0, is_debug: true }.vouch_for(contents.measurement()?);
+        let key = debug::key()?;
+        let signature = key.pkcs1v15_sign::<sha2::Sha256>(&message(&unsigned))?;
+        Ok(Self { contents, sigstruct: complete(unsigned, &key.to_public_key(), &signature)? })
+    }
+}
