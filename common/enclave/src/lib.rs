@@ -19,6 +19,10 @@ pub use map::{Map, Parameters, slot};
 /// The version of all this. An enclave refuses a host that has another.
 pub const VERSION: u32 = 1;
 
+/// How the data of a report starts when it vouches for a handshake between enclaves. An enclave makes no such report
+/// for a program, which could otherwise be led to vouch for the host's key.
+pub const HANDSHAKE_LABEL: [u8; 32] = *b"Cloister handshake of enclaves 1";
+
 /// The usual size of an enclave's range of addresses.
 pub const DEFAULT_SIZE: usize = 1 << 46;
 

@@ -2,6 +2,7 @@
 
 use alloc::vec::Vec;
 
+use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::Fault;
@@ -13,7 +14,7 @@ use crate::Fault;
 pub const GATE_JUMP: [u8; 8] = [0x65, 0xff, 0x24, 0x25, 0, 0, 0, 0];
 
 /// The general registers, in the order of Linux's `struct sigcontext`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, Serialize, Deserialize)]
 #[repr(C)]
 #[expect(missing_docs, reason = "the processor's manual names them")]
 pub struct Registers {
@@ -52,7 +53,7 @@ impl Registers {
 }
 
 /// The bases of FS and GS. Each is zero or an address below the end of the address space.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Segments {
     /// The base of FS.
     pub fs: usize,
@@ -61,7 +62,7 @@ pub struct Segments {
 }
 
 /// An exception that guest code raised, in Linux's terms.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[repr(C)]
 pub struct CpuFault {
     /// The signal that Linux sends for it.
@@ -77,7 +78,7 @@ pub struct CpuFault {
 }
 
 /// Why [`Cpu::run`] returned.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Exit {
     /// A system call. `rip` is past the instruction.
     Syscall,
