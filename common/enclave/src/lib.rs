@@ -32,8 +32,8 @@ pub const MAX_THREADS: usize = 1 << 15;
 /// The pages in each frame of a thread's state save area, as SECS must say.
 pub const SSA_FRAME_PAGES: u32 = 1;
 
-/// The XSAVE components that an enclave may have: x87, SSE, AVX, AVX-512 and APX. XFRM is XCR0 masked by this.
-pub const XFRM_ALLOWED: u64 = 0b1110_0111 | 1 << 19;
+/// The XSAVE components that an enclave may have. XFRM is XCR0 masked by this.
+pub const XFRM_ALLOWED: u64 = cloister_bare::xsave::COMPONENTS;
 
 /// The untrusted memory that the host gives each thread, aligned to a page.
 pub mod area {
