@@ -28,6 +28,8 @@ const OUTER_SETTINGS: [&str; 9] = [
 /// For `ring`'s C code. Some compilers protect stacks by default, with a canary that they read through the guest's FS,
 /// or call libc's checked functions, or assume a processor with AVX.
 const C_FLAGS: &str = "-fno-stack-protector -U_FORTIFY_SOURCE -march=x86-64";
+/// The `aes` crate only checks reports. Left to itself it would bring AVX-512 code into the image.
+const PLAIN_AES: &str = "--cfg=aes_backend=\"soft\"";
 /// A static PIE with no libc. Rust's own linker makes it, so that no setting of the machine's C compiler shapes it.
 const LINKING: [&str; 4] = [
     "-Ctarget-feature=+crt-static",
@@ -62,7 +64,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     }
     // This overrides every other source of flags. `-Ctarget-cpu=native` would let the kernel use registers that the gate
     // does not save.
-    let flags = [LINKING.map(String::from).into(), neutral_paths()?].concat();
+    let flags = [LINKING.map(String::from).into(), vec![PLAIN_AES.into()], neutral_paths()?].concat();
     cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")).env("CFLAGS", C_FLAGS);
     // The outer Cargo holds the locks on its own folders.
     cargo.env("CARGO_TARGET_DIR", &folder).env("CARGO_BUILD_BUILD_DIR", &folder);

@@ -15,6 +15,7 @@ mod heap;
 mod outside;
 pub mod pages;
 mod random;
+pub mod report;
 mod sleep;
 mod start;
 pub mod thread;
