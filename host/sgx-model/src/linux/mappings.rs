@@ -1,0 +1,45 @@
+//! The mappings of the device in the host's process.
+
+use core::ops::Range;
+
+use cloister_abi::Errno;
+use cloister_sgx_abi::PageFlags;
+
+use crate::processor::ensure;
+use crate::table::List;
+
+/// The usual `vm.max_map_count`.
+const MOST: usize = 65530;
+
+/// Where each stretch of addresses starts, in order, and what its mapping allows. Neighbours differ.
+pub struct Mappings(List<(u64, Option<PageFlags>)>);
+
+impl Mappings {
+    pub fn new() -> Result<Self, Errno> {
+        List::new(MOST).map(Self)
+    }
+
+    /// How many stretches start at or before an address.
+    fn up_to(&self, address: u64) -> usize {
+        self.0.partition_point(|&(start, _)| start <= address)
+    }
+
+    pub fn get(&self, address: u64) -> Option<PageFlags> {
+        self.0[..self.up_to(address)].last()?.1
+    }
+
+    pub fn covers(&self, range: &Range<u64>) -> bool {
+        let later = &self.0[self.up_to(range.start)..self.up_to(range.end - 1)];
+        self.get(range.start).is_some() && later.iter().all(|(_, allowed)| allowed.is_some())
+    }
+
+    pub fn set(&mut self, range: Range<u64>, allowed: PageFlags) -> Result<(), Errno> {
+        let (before, after) = (range.start.checked_sub(1).and_then(|last| self.get(last)), self.get(range.end));
+        let replaced = self.0.partition_point(|&(start, _)| start < range.start)..self.up_to(range.end);
+        let edges = [(range.end, after, after), (range.start, Some(allowed), before)];
+        let edges = edges.into_iter().filter(|&(.., neighbour)| neighbour != Some(allowed));
+        ensure(edges.clone().count() <= self.0.room() + replaced.len(), Errno::ENOMEM)?;
+        self.0.remove(replaced.clone());
+        edges.into_iter().try_for_each(|(start, allowed, _)| self.0.insert(replaced.start, (start, allowed)))
+    }
+}
