@@ -1,5 +1,6 @@
 //! Enclaves that panic at any request that SGX would refuse or that would be unsafe, and a processor for them.
 
+use core::cell::{Cell, RefCell};
 use core::ops::Range;
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use core::time::Duration;
@@ -24,8 +25,6 @@ pub struct Mock {
     pub present: AtomicUsize,
     pub enclaves: AtomicUsize,
     pub forked_bytes: AtomicUsize,
-    /// Whether a thread takes longer to go back to its program than the shortest hold lasts.
-    pub is_sluggish: AtomicBool,
     pub refuses_threads: AtomicBool,
     last_thread: AtomicU32,
     interrupted: Mutex<BTreeSet<u32>>,
@@ -269,7 +268,9 @@ impl Instruction {
 
 std::thread_local! {
     /// The calling thread's code. `rip` counts the instructions that it has carried out, and `rcx` is where to stop.
-    pub static PROGRAM: core::cell::RefCell<Vec<Instruction>> = const { core::cell::RefCell::new(Vec::new()) };
+    pub static PROGRAM: RefCell<Vec<Instruction>> = const { RefCell::new(Vec::new()) };
+    /// If set, it takes longer to go back to its code after a fault than the shortest hold lasts, and counts how often.
+    pub static DELAYS: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
 struct Processor {
@@ -281,7 +282,10 @@ struct Processor {
 impl Cpu for Processor {
     fn run(&mut self, registers: &mut Registers) -> Exit {
         let mock = self.enclave.mock;
-        if core::mem::take(&mut self.has_faulted) && mock.is_sluggish.load(SeqCst) {
+        if core::mem::take(&mut self.has_faulted)
+            && let Some(delays) = DELAYS.get()
+        {
+            DELAYS.set(Some(delays + 1));
             thread::sleep(Duration::from_micros(400));
         }
         while registers.rip < registers.rcx {

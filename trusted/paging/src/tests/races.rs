@@ -1,8 +1,10 @@
 //! Threads that want the same pages at the same time.
 
 use core::sync::atomic::AtomicBool;
+use core::time::Duration;
 use std::thread;
 
+use super::mock::DELAYS;
 use super::prelude::*;
 use Instruction::{Add, Load, Move, Store, Swap};
 
@@ -52,28 +54,43 @@ fn a_spinlock_guards_another_page() {
     });
 }
 
-/// Each instruction needs four pages, and the others want them in the opposite order. Every process stays in the fight
-/// until all have made progress, so that none gets through merely because another has finished.
+/// Two slow threads need four pages at once, in opposite orders, while four others each take one page back at any chance.
 #[test]
 fn instructions_that_need_several_pages_finish() {
     within_time(|| {
         let mock = Mock::new();
-        mock.is_sluggish.store(true, SeqCst);
-        let (processes, stop) = (sharing::<3>(mock, &mock.object(4)), Arc::new(AtomicBool::new(false)));
-        let (low, high) = (page(1) - 2, page(3) - 2);
-        for (process, instruction) in processes.iter().zip([Move(low, high), Move(high, low), Move(high, low)]) {
+        let (processes, stop) = (sharing::<6>(mock, &mock.object(4)), Arc::new(AtomicBool::new(false)));
+        for (index, process) in processes[..4].iter().enumerate() {
             let stop = stop.clone();
+            process.run(Store(page(index), 0)).unwrap();
             process.begin(move |guest| {
                 while !stop.load(SeqCst) {
-                    guest.run(instruction).unwrap();
+                    guest.run(Add(page(index) + 8, 1)).unwrap();
+                    thread::sleep(Duration::from_micros(10));
                 }
             });
         }
-        let latecomer = processes[0].fork().unwrap();
-        (0..5).for_each(|value| {
-            assert_eq!(latecomer.run(Store(low, value)).and(latecomer.run(Move(low, high))).err(), None)
+        let (low, high) = (page(1) - 2, page(3) - 2);
+        let jobs = [(4, Move(low, high)), (5, Move(high, low))].map(|(index, instruction)| {
+            let space = processes[index].space.clone();
+            processes[index].begin(move |guest| {
+                DELAYS.set(Some(0));
+                for _ in 0..10 {
+                    for counter in (0..4).map(|index| page(index) + 8) {
+                        let seen = space.load(counter);
+                        while space.load(counter) == seen {
+                            thread::sleep(Duration::from_micros(10));
+                        }
+                    }
+                    guest.run(instruction).unwrap();
+                }
+                DELAYS.get().unwrap()
+            })
         });
+        let faults = jobs.map(|job| job.recv().unwrap());
         stop.store(true, SeqCst);
+        // Taking the pages one at a time needs thousands.
+        assert!(faults.iter().all(|&faults| faults < 500), "{faults:?}");
     });
 }
 
