@@ -27,6 +27,7 @@ pub use event::{Event, Exception};
 pub use exits::{ask, end, exit, fail};
 pub use outside::{Outside, Word};
 pub use random::random;
+pub use sleep::nap;
 pub use start::{map, measured};
 
 /// What an image adds to the runtime.

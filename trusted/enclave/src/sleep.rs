@@ -3,6 +3,7 @@
 
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicU32, AtomicU64};
+use core::time::Duration;
 
 use cloister_enclave_abi::MAX_THREADS;
 use cloister_hostcall::system::ThreadId;
@@ -26,6 +27,14 @@ pub fn install() {
 pub fn free_bells() {
     if let Some(Bells(bells)) = BELLS.get() {
         bells.free();
+    }
+}
+
+/// Sleeps for as long as the host likes, which should be `duration`.
+pub fn nap(duration: Duration) {
+    if let Some(bell) = BELLS.get().map(|bells| bells.of(thread::current())) {
+        bell.store(0);
+        bell.wait(0, Some(duration));
     }
 }
 
