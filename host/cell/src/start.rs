@@ -46,6 +46,11 @@ unsafe extern "C" fn start(stack: *mut usize) -> ! {
     or_fail("reserve the kernel's memory", reserve_memory());
     let (boot, file) = or_fail("read the launcher's instructions", read_boot());
     LOG.call_once(|| boot.log);
+    if !boot.volumes.is_empty() {
+        // A host that pipes core dumps to a program ignores the limit on their size.
+        let undumpable = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);
+        or_fail("keep keys out of core dumps", undumpable.map_err(errno));
+    }
     rustix::process::umask(rustix::fs::Mode::empty());
     sync::set_sleep(&Futexes);
     LinuxHost::connect(&boot.broker, &boot.network.grants);

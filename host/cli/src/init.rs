@@ -44,13 +44,20 @@ pub struct Options {
 }
 
 /// What a conversion would ignore.
-const FOR_A_RUN: [&str; 14] = [
+const FOR_A_RUN: [&str; 21] = [
     "command",
     "ro",
     "rw",
     "net",
     "listen",
     "connect",
+    "volume",
+    "ro_volume",
+    "layer",
+    "key_file",
+    "key_fd",
+    "expect_root",
+    "root_file",
     "variables",
     "rootfs",
     "tmpfs",

@@ -23,6 +23,7 @@ The exit status is the program's, or 128+N if signal N ended it, 125 if Cloister
 Examples:
   cloister run -- python3 app.py
   cloister run --rw . --ro ~/data:/data --env CC=gcc -- make -j4
+  cloister run --volume data.vol:/data --key-file data.key -- sqlite3 /data/app.db
   cloister run --manifest app.signed --signer publisher.pub";
 
 const USAGE: &str = "\
@@ -57,6 +58,8 @@ pub struct Flags {
     grants: Grants,
     #[command(flatten)]
     network: crate::network::NetworkFlags,
+    #[command(flatten)]
+    volumes: crate::volume::VolumeFlags,
     /// Set a variable, or pass on the host's value of it
     #[arg(long = "env", value_name = "NAME[=VALUE]")]
     #[arg(value_parser = OsStringValueParser::new().try_map(|text| Variable::parse(&text)))]
@@ -107,6 +110,7 @@ impl Flags {
             arguments,
             grants: self.grants.0,
             network: self.network.into(),
+            volumes: self.volumes.into(),
             variables: self.variables,
             root: self.rootfs,
             memory_folders: self.tmpfs,

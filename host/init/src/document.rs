@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use cloister_manifest::Manifest;
-use toml_edit::{Array, DocumentMut, Item, Key, Table, TableLike, Value};
+use toml_edit::{Array, ArrayOfTables, DocumentMut, Item, Key, Table, TableLike, Value};
 
 use crate::{Error, Report, printable};
 
@@ -13,7 +13,7 @@ const INDENT: &str = "\n    ";
 const MAX_INLINE: usize = 70;
 
 /// What goes above a key when it is first written.
-const COMMENTS: [(&str, &str); 13] = [
+const COMMENTS: [(&str, &str); 15] = [
     ("arguments", "Add more-arguments = true to let the command line add to these once the manifest is signed."),
     ("environment.pass", "Taken from the host at each start. No other variable is."),
     ("files.trusted", "Hashed by `cloister sign`, and checked as they are used. Each is \"HOST\" or \"HOST:GUEST\"."),
@@ -27,6 +27,8 @@ const COMMENTS: [(&str, &str); 13] = [
     ("limits.memory", "For all of the application's processes together."),
     ("code.generate", "Lets the program run code that it made, or that is not in a trusted file."),
     ("code.programs", "What the program may start, besides itself. A folder stands for all that is in it."),
+    ("volume", "Encrypted. Give `cloister run` the key, with --key-file or --key-fd."),
+    ("layer", "An encrypted volume that makes all that is read-only writable. It takes a key too."),
 ];
 
 /// A manifest's text.
@@ -77,6 +79,7 @@ fn shorten(mut manifest: Manifest, base: &Path) -> Manifest {
     manifest.workdir.take_if(|folder| folder == base);
     // A program's path needs a slash.
     manifest.program = manifest.program.map(|program| Path::new(".").join(relative(&program)));
+    manifest.volume_files_mut().for_each(|file| *file = relative(file));
     let files = &mut manifest.files;
     files.links = files.links.iter().map(|(path, target)| (relative(path), target.clone())).collect();
     let mounts = files.trusted.iter_mut().chain(&mut files.read_only).chain(&mut files.writable);
@@ -99,6 +102,20 @@ fn merge(old: &mut Item, new: &dyn TableLike, prefix: &str, report: &mut Report)
         if let Some(table) = item.as_table_like() {
             let place = old.entry(key).or_insert_with(|| empty_table(&above, takes_comments));
             merge(place, table, &format!("{name}."), report);
+            continue;
+        }
+        if let Some(tables) = item.as_array_of_tables() {
+            let list = old.entry(key).or_insert_with(|| Item::ArrayOfTables(ArrayOfTables::new()));
+            for table in tables {
+                let mut inline = table.clone().into_inline_table();
+                inline.fmt();
+                report.added.push(format!("{} to {name}", shown(&inline.clone().into())));
+                match list {
+                    Item::ArrayOfTables(list) => list.push(headed(table, if list.is_empty() { &above } else { "" })),
+                    Item::Value(Value::Array(list)) => append(list, &inline.into()),
+                    _ => {}
+                }
+            }
             continue;
         }
         let Some(value) = item.as_value() else { continue };
@@ -131,6 +148,13 @@ fn merge(old: &mut Item, new: &dyn TableLike, prefix: &str, report: &mut Report)
 /// Says that the manifest's value stays, although a run had another.
 pub(crate) fn kept_note(name: &str, kept: String, other: String) -> String {
     printable(format!("{name} stays {kept}, although this run had {other}"))
+}
+
+/// A copy of `table` with a comment, and with no place of its own in the text.
+fn headed(table: &Table, above: &str) -> Table {
+    let mut copy = Table::from_iter(table.iter().map(|(key, item)| (key, item.clone())));
+    copy.decor_mut().set_prefix(format!("\n{above}"));
+    copy
 }
 
 fn empty_table(above: &str, may_have_header: bool) -> Item {
@@ -215,6 +239,24 @@ mod tests {
             assert_eq!(manifest.files.trusted[0].host, Path::new("/app/b"));
             assert!(manifest.code.generate && manifest.files.links.len() == 1, "{text}");
             assert_eq!(report.added, ["\"b\" to files.trusted", "files.links.\"/l\" = \"t\"", "code.generate = true"]);
+        }
+    }
+
+    #[test]
+    fn a_volume_is_added_however_the_others_are_written() {
+        let additions = "version = 1\nprogram = '/p'\nvolume = [{ file = '/app/b', folder = '/b' }]";
+        let additions = Manifest::parse(additions, "/app".as_ref()).unwrap();
+        for (old, count) in [
+            ("", 1),
+            ("volume = [{ file = 'a', folder = '/a' }]", 2),
+            ("[[volume]]\nfile = 'a'\nfolder = '/a'\n[code]", 2),
+        ] {
+            let mut document = Document::parse(&format!("version = 1\nprogram = '/p'\n{old}\n")).unwrap();
+            let mut report = Report::default();
+            document.add(&additions, "/app".as_ref(), &mut report).unwrap();
+            let volumes = Manifest::parse(&document.text(), "/app".as_ref()).unwrap().volumes;
+            assert_eq!((volumes.len(), volumes.last()), (count, additions.volumes.last()), "{}", document.text());
+            assert_eq!(report.added, [r#"{ file = "b", folder = "/b" } to volume"#]);
         }
     }
 

@@ -13,6 +13,7 @@ mod network;
 mod recording;
 mod target;
 mod variables;
+mod volumes;
 
 use cloister_manifest::text::printable;
 pub use error::Error;

@@ -9,7 +9,7 @@ use cloister_manifest::{Access, Code, Limits, Manifest, Tree};
 
 use crate::document::kept_note;
 use crate::files::{self, Known};
-use crate::{Error, Report, Target, network, variables};
+use crate::{Error, Report, Target, network, variables, volumes};
 
 const HEADING: &str = "\
 Written by `cloister init`, from what one run used. Edit it freely: a later `cloister init` only adds to it.
@@ -43,7 +43,7 @@ impl Recording {
             user: request.user.clone(),
             hostname: request.hostname.clone(),
             limits: Limits { memory: request.limits.memory, threads },
-            ..Manifest::default()
+            ..volumes::of(&request.volumes)?
         };
         Ok(Self { target, old, flags, variables: request.variables.clone(), network: request.network.clone() })
     }
@@ -74,6 +74,8 @@ impl Recording {
             whole.files.writable.extend_from_slice(&new.files.writable);
             whole.files.memory.extend_from_slice(&new.files.memory);
             whole.files.links.extend(new.files.links.clone());
+            volumes::keep_new(&mut new, &self.old, &mut report.notes);
+            whole.volumes.extend_from_slice(&new.volumes);
             new = keep_start(new, &written, &mut report.notes);
         }
         new.code = code(footprint, &whole.canonical()?, &mut report.notes);
@@ -118,7 +120,8 @@ fn code(footprint: &Footprint, whole: &Manifest, notes: &mut Vec<String>) -> Cod
 
     // What the program makes may have another name next time.
     let writable = footprint.grants.iter().filter(|(_, (_, access))| *access == launcher::Access::Write);
-    let changing: Vec<_> = writable.map(|(guest, _)| guest).chain(&footprint.memory).collect();
+    let changing: Vec<_> =
+        writable.map(|(guest, _)| guest).chain(&footprint.memory).chain(&footprint.volumes).collect();
     let mut programs = Vec::<PathBuf>::new();
     for file in footprint.programs.iter().filter(|file| file.to_str().is_some()) {
         let is_listed = whole.code.programs.iter().chain(&programs).any(|listed| file.starts_with(listed));

@@ -10,7 +10,7 @@ use cloister_signer::Signed;
 use crate::environment::{self, Environment};
 use crate::error::Step;
 use crate::view::{Node, View};
-use crate::{Error, NetworkRequest, Request};
+use crate::{Error, NetworkRequest, Request, VolumeRequest};
 
 /// A manifest that has been read. If it is signed, the signature is good.
 #[derive(Debug)]
@@ -68,11 +68,17 @@ impl Application {
         let mut view = View::of_tree(&Tree::of(&manifest));
         signed.iter().enumerate().for_each(|(index, file)| view.trust(index, &file.mounts));
         if is_signed {
-            view.locate()?;
+            view.locate(&manifest)?;
         } else {
             let current = std::env::current_dir().step("find the current folder")?;
             view.widen(&flags.grants, &flags.memory_folders, &current)?;
         }
+        let volumes = VolumeRequest {
+            volumes: [manifest.volumes.clone(), flags.volumes.volumes].concat(),
+            layer: flags.volumes.layer.or(manifest.layer.map(|layer| layer.file)),
+            ..flags.volumes
+        };
+        volumes.place(&mut view, manifest.volumes.len())?;
         if let Some(folder) = &manifest.workdir {
             view.add_default(folder, Node::Folder);
         }
@@ -90,6 +96,7 @@ impl Application {
                 listen: [manifest.network.listen.clone(), flags.network.listen].concat(),
                 connect: [manifest.network.connect.clone(), flags.network.connect].concat(),
             },
+            volumes,
             folder: manifest.workdir.clone(),
             hostname: manifest.hostname.clone(),
             limits: Limits { memory: manifest.limits.memory, threads: manifest.limits.threads.map(u32::from) },
@@ -121,6 +128,7 @@ fn first_widening(flags: &Request) -> Option<&'static str> {
         patching: _,
         grants,
         network: NetworkRequest { everything, listen, connect },
+        volumes: VolumeRequest { volumes, layer, keys: _, expected_roots: _, root_files: _ },
         variables,
         root,
         memory_folders,
@@ -135,6 +143,9 @@ fn first_widening(flags: &Request) -> Option<&'static str> {
         ("--net", *everything),
         ("--listen", !listen.is_empty()),
         ("--connect", !connect.is_empty()),
+        ("--volume", volumes.iter().any(|volume| !volume.read_only)),
+        ("--ro-volume", !volumes.is_empty()),
+        ("--layer", layer.is_some()),
         ("--env", !variables.is_empty()),
         ("--rootfs", root.is_some()),
         ("--tmpfs", !memory_folders.is_empty()),

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use cloister_boot::{STATUS_FAILED, STATUS_NOT_FOUND};
 
+use crate::Mismatch;
 use crate::confine::Lack;
 
 /// A failure of the launcher's, worded for the user.
@@ -41,6 +42,12 @@ pub enum Error {
     /// Arguments would change what was signed.
     #[error("{} takes no arguments; leave them out, or set `more-arguments = true` and sign it again", .0.display())]
     Arguments(PathBuf),
+    /// A volume's file, its key or its root's file cannot be used.
+    #[error(transparent)]
+    Volume(#[from] cloister_volumes::Error),
+    /// The volumes and their flags do not fit together.
+    #[error(transparent)]
+    Mismatch(#[from] Mismatch),
     /// A name that `--connect` gave has no address.
     #[error("cannot find {name}: {source}; check --connect or the manifest's `network.connect`")]
     Lookup {
@@ -119,6 +126,8 @@ impl Error {
             | Self::Library(_)
             | Self::Widening { .. }
             | Self::Arguments(_)
+            | Self::Volume(_)
+            | Self::Mismatch(_)
             | Self::UnknownName(_)
             | Self::Log { .. }
             | Self::Lookup { .. }

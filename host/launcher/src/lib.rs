@@ -1,6 +1,6 @@
 //! Starts an application on the host and stays with it until it ends.
 //!
-//! [`Plan::new`] turns what the user asked for into a file tree, a program and its variables, and changes nothing.
+//! [`Plan::new`] turns what the user asked for into a file tree, a program and its variables, and locks its volumes.
 //! [`Plan::for_application`] does the same from a manifest.
 //! [`Plan::run`] hands these to the kernel image, in a child process, and passes signals on to it.
 
@@ -20,6 +20,7 @@ mod spawn;
 mod supervise;
 mod sys;
 mod view;
+mod volumes;
 
 pub use application::Application;
 pub use cloister_boot::network::Listen;
@@ -29,3 +30,4 @@ pub use grant::{Access, Grant};
 pub use journal::{Ending, Footprint, UsedFile, is_of_the_machine, quoted};
 pub use network::{Destination, NetworkRequest, parse_listen};
 pub use plan::{Plan, Request};
+pub use volumes::{Mismatch, PerVolume, VolumeRequest};

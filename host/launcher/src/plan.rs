@@ -27,7 +27,8 @@ use crate::journal::{self, Ending, Explainer, Footprint, Remedy};
 use crate::spawn::{self, Child};
 use crate::supervise::Supervisor;
 use crate::view::{Node, View};
-use crate::{Access, Error, Grant, NetworkRequest, Variable, broker, inherited, probe};
+use crate::volumes::Volumes;
+use crate::{Access, Error, Grant, NetworkRequest, Variable, VolumeRequest, broker, inherited, probe};
 
 /// Where programs are looked for when there is no `PATH`, or the host's is for another tree.
 const DEFAULT_SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -46,6 +47,8 @@ pub struct Request {
     pub grants: Vec<Grant>,
     /// What the program may do on the network.
     pub network: NetworkRequest,
+    /// Its encrypted volumes.
+    pub volumes: VolumeRequest,
     /// The variables, in the order given.
     pub variables: Vec<Variable>,
     /// A folder to be the whole file tree, in place of the host's system folders.
@@ -76,6 +79,7 @@ pub struct Plan {
     request: Request,
     view: View,
     network: Network,
+    volumes: Volumes,
     environment: Environment,
     user: Option<User>,
     /// The file to execute.
@@ -95,6 +99,7 @@ impl Plan {
             Some(root) => View::with_root(root, &request.grants, &current)?,
             None => View::new(&request.grants, &current, std::env::home_dir().as_deref())?,
         };
+        request.volumes.place(&mut view, 0)?;
         let start = if request.root.is_some() { "/".into() } else { view.enter(&current) };
         request.memory_folders.iter().try_for_each(|path| view.add_memory(&start.join(path)))?;
         let folder = request.folder.as_ref().map_or_else(|| start.clone(), |folder| start.join(folder));
@@ -114,7 +119,8 @@ impl Plan {
         let search_path = search_path(&environment);
         let path = Finder { view: &mut view, current: &folder, search_path }.install(&request.program)?;
         let network = request.network.resolve(&mut view)?;
-        Ok(Self { request, view, network, environment, user, path, current, folder, rules: None })
+        let volumes = request.volumes.open(&mut view)?;
+        Ok(Self { request, view, network, volumes, environment, user, path, current, folder, rules: None })
     }
 
     /// Decides what the program of a manifest sees. `flags` names no program, and its arguments follow the manifest's.
@@ -123,7 +129,8 @@ impl Plan {
         let network = request.network.resolve(&mut view)?;
         let (path, folder) = (PathBuf::from(&request.program), request.folder.clone().unwrap_or_default());
         let current = folder.clone();
-        Ok(Self { request, view, network, environment, user, path, current, folder, rules: Some(rules) })
+        let volumes = request.volumes.open(&mut view)?;
+        Ok(Self { request, view, network, volumes, environment, user, path, current, folder, rules: Some(rules) })
     }
 
     /// A line for each thing in `journal` that the user could allow.
@@ -180,8 +187,8 @@ impl Plan {
         let (journal, kernel_journal) = journal::create().step("make the journal")?;
         let mut boot = Boot {
             signed: self.signed().iter().map(|file| give_signed(file, &mut child)).collect::<Result<_, _>>()?,
-            volumes: Vec::new(),
-            layer: None,
+            volumes: self.volumes.give(&mut child).step("duplicate a volume's descriptors")?,
+            layer: self.volumes.layer,
             program,
             tree: self.view.nodes().map(|(path, node)| entry(path, node, &mut child)).collect::<Result<_, _>>()?,
             stdio: inherited::stdio(),
@@ -204,7 +211,9 @@ impl Plan {
         let mut broker = broker::connect(&mut child, &mut boot, self.view.trusted()).step("prepare the broker")?;
         let supervisor = Supervisor::new(control).step("take over signals")?;
         let kernel = child.start(image, &mut boot, &mut broker)?;
-        let status = supervisor.watch(kernel, broker)?;
+        let status = supervisor.watch(kernel, broker);
+        self.volumes.save_roots()?;
+        let status = status?;
         let code = status.exit_status().and_then(|code| u8::try_from(code).ok());
         let status = code.ok_or_else(|| Error::Killed(status.terminating_signal().unwrap_or_default()))?;
         Ok(Ending { status, journal: journal::read(journal) })
@@ -284,6 +293,8 @@ fn entry(path: &Path, node: &Node, child: &mut Child) -> Result<Entry, Error> {
         Node::Shown => open_host(path, Access::Read, child)?,
         Node::Link(target) => Content::Link(bytes(target)),
         Node::Text(text) => Content::Text(text.clone()),
+        Node::Hidden => Content::Text(Vec::new()),
+        Node::Volume(index) => Content::Volume { index: *index },
         Node::Folder => Content::Folder,
         Node::Memory => Content::Memory,
         Node::Devices => Content::Devices,

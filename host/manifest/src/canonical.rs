@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use crate::walk::{Trail, walk};
-use crate::{Access, Error, Files, Library, Manifest, Mount, Node, Tree, User};
+use crate::{Access, Error, Library, Manifest, Mount, Node, Tree, User};
 
 /// The kernel's own folders. They hide what a host folder has at their paths.
 pub const PRIVATE: [&str; 6] = ["/dev", "/dev/shm", "/proc", "/sys", "/tmp", "/var/tmp"];
@@ -17,7 +17,7 @@ impl Manifest {
     /// No path in `files` holds a link, and the links on the way to them are listed. The lists are sorted, and hold
     /// nothing that another entry covers. The user is a number, and `code.programs` has the file behind each name.
     pub fn canonical(&self) -> Result<Self, Error> {
-        let mut builder = Builder::of(&self.files)?;
+        let mut builder = Builder::of(self)?;
         let mut manifest = self.clone();
         if let Some(name) = &self.user {
             let user = User::look_up(name, &builder.text_of("/etc/passwd"), &builder.text_of("/etc/group"))?;
@@ -36,9 +36,19 @@ impl Manifest {
         let programs = programs.chain(self.code.programs.iter().map(|path| (path, "code.programs")));
         let programs = programs.map(|(path, key)| builder.reach_program(path).map_err(refuse(path, key)));
         manifest.code.programs = Vec::from_iter(programs.collect::<Result<BTreeSet<_>, _>>()?);
-        manifest.files = builder.finish().into_files();
+        (manifest.files, manifest.volumes) = builder.finish().into_keys(&self.volumes);
+        // A volume need not exist until the program runs.
+        for (file, (_, key)) in manifest.volume_files_mut().zip(self.volume_files()) {
+            *file = walk(file, |step| fs::read_link(step).ok()).map_err(refuse(file, key))?.end;
+        }
         Ok(manifest)
     }
+}
+
+/// What an entry puts at its guest path.
+enum Source<'a> {
+    Host(&'a Path, Access),
+    Own(Node),
 }
 
 #[derive(Default)]
@@ -50,7 +60,7 @@ struct Builder {
 
 impl Builder {
     /// The order in which entries are listed does not matter.
-    fn of(files: &Files) -> Result<Self, Error> {
+    fn of(Manifest { files, volumes, .. }: &Manifest) -> Result<Self, Error> {
         let mut builder = Self::default();
         for (path, target) in &files.links {
             let add = |builder: &mut Self| {
@@ -65,23 +75,25 @@ impl Builder {
         let mut placed = Vec::new();
         for (Mount { host, guest }, access) in files.mounts() {
             if guest.is_some() || host.ancestors().any(|above| moved.contains(above)) {
-                placed.push((guest.as_ref().unwrap_or(host), Some((host, access))));
+                placed.push((guest.as_ref().unwrap_or(host), Source::Host(host, access)));
             } else {
                 let trail = builder.follow_on_host(host);
                 trail.and_then(|trail| builder.mount(host, &trail, access)).map_err(refuse(host, access.key()))?;
             }
         }
-        placed.extend(files.memory.iter().map(|path| (path, None)));
+        placed.extend(files.memory.iter().map(|path| (path, Source::Own(Node::Memory))));
+        placed.extend(volumes.iter().enumerate().map(|(index, it)| (&it.folder, Source::Own(Node::Volume(index)))));
         placed.sort_by_key(|&(guest, _)| guest);
         for (guest, source) in placed {
             let trail = builder.follow(guest);
             match source {
-                Some((host, access)) => {
+                Source::Host(host, access) => {
                     trail.and_then(|trail| builder.mount(host, &trail, access)).map_err(refuse(host, access.key()))?;
                 }
-                None => trail
-                    .and_then(|trail| builder.insert(trail.end, Node::Memory))
-                    .map_err(refuse(guest, "files.memory"))?,
+                Source::Own(node) => {
+                    let refuse = refuse(guest, node.key());
+                    trail.and_then(|trail| builder.insert(trail.end, node)).map_err(refuse)?;
+                }
             }
         }
         Ok(builder)
@@ -95,14 +107,12 @@ impl Builder {
     }
 
     fn insert(&mut self, path: PathBuf, node: Node) -> io::Result<()> {
-        if path.parent().is_none() && node == Node::Memory {
+        if path.parent().is_none() && matches!(node, Node::Memory | Node::Volume(_)) {
             return Err(io::Error::other("it is the root folder"));
         }
         let key = match self.tree.0.entry(path.clone()).or_insert_with(|| node.clone()) {
             first if *first == node => return Ok(()),
-            Node::Host(_, access) => access.key(),
-            Node::Link(_) => "files.links",
-            Node::Memory => "files.memory",
+            first => first.key(),
         };
         Err(io::Error::other(format!("`{key}` already puts something else at {path:?}")))
     }
@@ -149,6 +159,7 @@ impl Builder {
             Some((next, Node::Link(target))) if next == path => Some(target.clone()),
             // Something else is here, or below here, which makes this a folder.
             Some((next, _)) if next.starts_with(path) => None,
+            _ if self.tree.is_in_volume(path) => None,
             _ => fs::read_link(host_path(&self.tree, path).as_ref().map(|(host, _)| &**host).or(unlisted)?).ok(),
         }
     }
@@ -171,7 +182,7 @@ impl Builder {
                     (above == Access::Trusted || self.optional_links.contains(&path))
                         && fs::read_link(shown).is_ok_and(|shown| shown == *target)
                 }
-                Node::Memory => false,
+                Node::Memory | Node::Volume(_) => false,
             });
             if !is_covered {
                 tree.0.insert(path, node);

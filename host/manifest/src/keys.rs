@@ -13,12 +13,13 @@ const LIKENESS: f64 = 0.6;
 const MAX_KEY: usize = 64;
 
 /// What the command line and other tools call our keys.
-const OTHER_NAMES: [(&str, &str); 16] = [
+const OTHER_NAMES: [(&str, &str); 18] = [
     ("args", "arguments"),
     ("argv", "arguments"),
     ("cmd", "program"),
     ("command", "program"),
     ("cwd", "workdir"),
+    ("encrypted", "volume"),
     ("entrypoint", "program"),
     ("env", "environment"),
     ("fs", "files"),
@@ -26,6 +27,7 @@ const OTHER_NAMES: [(&str, &str); 16] = [
     ("libraries", "library"),
     ("mounts", "files"),
     ("net", "network"),
+    ("overlay", "layer"),
     ("ports", "listen"),
     ("ro", "read-only"),
     ("rw", "writable"),
@@ -94,6 +96,10 @@ impl Checker<'_> {
         let key: String = key.chars().take(MAX_KEY).collect();
         let plain = key.to_lowercase().replace(['_', ' '], "-");
         let meant = OTHER_NAMES.iter().find(|(other, _)| *other == plain).map_or(plain.as_str(), |(_, ours)| ours);
+
+        if meant.starts_with("key") && ["volume", "layer"].contains(&name) {
+            return "a manifest holds no key; give it to `cloister run`, with --key-file or --key-fd".into();
+        }
 
         // Of equally good guesses the last wins, so this table's own keys go last.
         let tables = properties(self.root).map(|(table, schema)| (table, schema.get("items").unwrap_or(schema)));

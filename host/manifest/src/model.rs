@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU32;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Destination, Listen, Mount, Signer, network, values};
+use crate::{Destination, Listen, Mount, Root, Signer, network, values};
 
 /// The newest version of the format, and the one that is written.
 pub const VERSION: u32 = 1;
@@ -67,6 +67,11 @@ pub struct Manifest {
     /// What may be executed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub code: Code,
+    /// Encrypted volumes. Whoever runs the program gives their keys.
+    #[serde(default, rename = "volume", skip_serializing_if = "is_default")]
+    pub volumes: Vec<Volume>,
+    /// An encrypted volume that makes all that is read-only writable, and keeps the changes.
+    pub layer: Option<Layer>,
     /// Files that are trusted by their publisher's signature.
     #[serde(default, rename = "library", skip_serializing_if = "is_default")]
     pub libraries: Vec<Library>,
@@ -90,8 +95,23 @@ impl Default for Manifest {
             network: Network::default(),
             limits: Limits::default(),
             code: Code::default(),
+            volumes: Vec::new(),
+            layer: None,
             libraries: Vec::new(),
         }
+    }
+}
+
+impl Manifest {
+    /// The host files of the volumes and the layer, each with the key that names it.
+    pub fn volume_files(&self) -> impl Iterator<Item = (&Path, &'static str)> {
+        let volumes = self.volumes.iter().map(|volume| (&*volume.file, "volume.file"));
+        volumes.chain(self.layer.iter().map(|layer| (&*layer.file, "layer.file")))
+    }
+
+    /// The same files, to be changed.
+    pub fn volume_files_mut(&mut self) -> impl Iterator<Item = &mut PathBuf> {
+        self.volumes.iter_mut().map(|volume| &mut volume.file).chain(self.layer.iter_mut().map(|layer| &mut layer.file))
     }
 }
 
@@ -172,6 +192,37 @@ pub struct Code {
     /// The programs that `execve` may start, besides `program`. A folder stands for all that is in it.
     #[serde(skip_serializing_if = "is_default", deserialize_with = "values::list")]
     pub programs: Vec<PathBuf>,
+}
+
+/// An encrypted volume, and where the program sees it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+#[schemars(extend("dependentSchemas" = {
+    "root": { "required": ["read-only"], "properties": { "read-only": { "const": true } } }
+}))]
+pub struct Volume {
+    /// The host's file, which `cloister volume create` makes.
+    #[serde(deserialize_with = "values::one")]
+    pub file: PathBuf,
+    /// Where the program sees it.
+    #[serde(deserialize_with = "values::one")]
+    pub folder: PathBuf,
+    /// Whether the program may only read it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub read_only: bool,
+    /// The root that a read-only volume must have, which fixes all that is in it.
+    #[serde(default, deserialize_with = "values::some")]
+    #[schemars(with = "Option<String>")]
+    pub root: Option<Root>,
+}
+
+/// `[layer]`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Layer {
+    /// The host's file, which `cloister volume create` makes.
+    #[serde(deserialize_with = "values::one")]
+    pub file: PathBuf,
 }
 
 /// A library that its publisher signed.

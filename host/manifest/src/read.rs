@@ -74,11 +74,13 @@ impl Manifest {
         if self.program.is_some() {
             self.workdir.get_or_insert_default();
         }
+        self.volume_files_mut().for_each(|file| *file = absolute(file));
         let files = &mut self.files;
         files.links = files.links.iter().map(|(path, target)| (absolute(path), target.clone())).collect();
         let mounts = files.trusted.iter_mut().chain(&mut files.read_only).chain(&mut files.writable);
         let mut paths: Vec<_> = mounts.map(|mount| &mut mount.host).chain(&mut files.memory).collect();
         paths.extend(self.program.iter_mut().chain(&mut self.workdir).chain(&mut self.code.programs));
+        paths.extend(self.volumes.iter_mut().map(|volume| &mut volume.folder));
         for library in &mut self.libraries {
             paths.extend([&mut library.signed, &mut library.folder]);
             if let Signer::File(key) = &mut library.signer {
@@ -117,7 +119,18 @@ fn from_toml(text: &str) -> Result<Manifest, Fault> {
     if let Some(groups) = table.get_ref().get("groups").filter(|_| manifest.user.is_none()) {
         return Err(Fault::new(groups.span().start, "`groups` needs `user`; add that, or remove it"));
     }
+    check_volumes(table.get_ref(), &manifest)?;
     Ok(manifest)
+}
+
+/// A root that the first run would change is a mistake.
+fn check_volumes(table: &DeTable<'_>, manifest: &Manifest) -> Result<(), Fault> {
+    let written = table.get("volume").and_then(|list| list.get_ref().as_array()).into_iter().flatten();
+    let mut writable = written.zip(&manifest.volumes).filter(|(_, volume)| !volume.read_only);
+    writable.find_map(|(written, _)| written.get_ref().get("root")).map_or(Ok(()), |root| {
+        let message = "`root` needs `read-only = true`; for a volume that changes, use --expect-root";
+        Err(Fault::new(root.span().start, message))
+    })
 }
 
 fn check_version(table: &DeTable<'_>) -> Result<(), Fault> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use crate::{Files, Manifest, Mount};
+use crate::{Files, Manifest, Mount, Volume};
 
 /// How the program may use a host folder or file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +45,20 @@ pub enum Node {
     Link(PathBuf),
     /// An empty, writable folder in memory.
     Memory,
+    /// The manifest's volume with this index.
+    Volume(usize),
+}
+
+impl Node {
+    /// The key that lists such nodes.
+    pub fn key(&self) -> &'static str {
+        match self {
+            Self::Host(_, access) => access.key(),
+            Self::Link(_) => "files.links",
+            Self::Memory => "files.memory",
+            Self::Volume(_) => "volume.folder",
+        }
+    }
 }
 
 /// Nodes by the program's paths for them.
@@ -60,7 +74,9 @@ impl Tree {
         let mounts = files.mounts().map(|(Mount { host, guest }, access)| {
             (guest.as_ref().unwrap_or(host).clone(), Node::Host(host.clone(), access))
         });
-        Self(links.chain(memory).chain(mounts).collect())
+        let volumes = manifest.volumes.iter().enumerate();
+        let volumes = volumes.map(|(index, volume)| (volume.folder.clone(), Node::Volume(index)));
+        Self(links.chain(memory).chain(volumes).chain(mounts).collect())
     }
 
     /// Every node, parents before children.
@@ -79,16 +95,22 @@ impl Tree {
             (mount, Node::Host(host, access)) => {
                 Some((host.iter().chain(path.strip_prefix(mount).ok()?).collect(), *access))
             }
-            (_, Node::Link(_) | Node::Memory) => None,
+            (_, Node::Link(_) | Node::Memory | Node::Volume(_)) => None,
         }
     }
 
-    /// The `[files]` that [`Tree::of`] would turn into this tree.
-    pub(crate) fn into_files(self) -> Files {
-        let mut files = Files::default();
+    /// Whether `path`, which must hold no link, is a volume's.
+    pub(crate) fn is_in_volume(&self, path: &Path) -> bool {
+        matches!(path.ancestors().find_map(|step| self.0.get(step)), Some(Node::Volume(_)))
+    }
+
+    /// The `[files]` and the volumes that [`Tree::of`] would turn into this tree, whose indexes count in `listed`.
+    pub(crate) fn into_keys(self, listed: &[Volume]) -> (Files, Vec<Volume>) {
+        let (mut files, mut volumes) = (Files::default(), Vec::new());
         for (path, node) in self.0 {
             match node {
                 Node::Memory => files.memory.push(path),
+                Node::Volume(index) => volumes.push(Volume { folder: path, ..listed[index].clone() }),
                 Node::Link(target) => drop(files.links.insert(path, target)),
                 Node::Host(host, access) => {
                     let list = match access {
@@ -100,6 +122,6 @@ impl Tree {
                 }
             }
         }
-        files
+        (files, volumes)
     }
 }

@@ -135,6 +135,31 @@ impl Serialize for Signer {
     }
 }
 
+/// Names one state of one volume.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Root(pub [u8; 32]);
+
+impl Root {
+    /// Reads the digits, or the whole line that `cloister volume` prints.
+    pub fn parse(text: &str) -> Result<Self, &'static str> {
+        let line = text.trim_start_matches('\u{feff}').trim();
+        let digits = line.strip_prefix("root ").unwrap_or(line);
+        hex::FromHex::from_hex(digits).map(Self).or(Err("a root is 64 hexadecimal digits"))
+    }
+}
+
+impl FromText for Root {
+    fn from_text(text: &str) -> Result<Self, &'static str> {
+        Self::parse(text)
+    }
+}
+
+impl Serialize for Root {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        hex::encode(self.0).serialize(serializer)
+    }
+}
+
 /// Reads the name of a machine.
 pub fn parse_hostname(name: &str) -> Result<String, &'static str> {
     (1..=64).contains(&name.len()).then(|| name.into()).ok_or("a host name has from 1 to 64 bytes")

@@ -4,9 +4,10 @@
 
 use std::path::{Path, PathBuf};
 
-use cloister_manifest::{Error, MAX_SIZE, Manifest, Mount, Signer};
+use cloister_manifest::{Error, MAX_SIZE, Manifest, Mount, Root, Signer, Volume};
 
 const VERSION_1: &str = include_str!("samples/version-1.toml");
+const VOLUMES: &str = include_str!("samples/volumes.toml");
 const START: &str = "version = 1\nprogram = \"/bin/true\"\n";
 
 fn parse(text: &str) -> Result<Manifest, Error> {
@@ -46,6 +47,30 @@ fn version_1_keeps_its_meaning() {
     assert_eq!((manifest.code.generate, &*manifest.code.programs[1]), (true, Path::new("/srv/app/tools")));
     let libraries: Vec<_> = manifest.libraries.iter().map(|it| (it.signer.clone(), it.lowest_version)).collect();
     assert_eq!(libraries, [(Signer::File("/srv/app/foo.pub".into()), 3), (Signer::Fingerprint([1; 32]), 0)]);
+}
+
+#[test]
+fn volumes_keep_their_meaning() {
+    let manifest = parse(VOLUMES).unwrap();
+    let data = Volume { file: "/srv/app/data.vol".into(), folder: "/data".into(), read_only: false, root: None };
+    let (file, folder) = ("/srv/mes modèles.vol".into(), "/srv/app/models".into());
+    assert_eq!(manifest.volumes, [data, Volume { file, folder, read_only: true, root: Some(Root([2; 32])) }]);
+    assert_eq!(manifest.layer.unwrap().file, Path::new("/srv/app/../changes.vol"));
+}
+
+#[test]
+fn a_faulty_volume_is_refused_where_it_stands() {
+    let start = "[[volume]]\nfile = 'a'\nfolder = '/a'\n";
+    refuses(&[
+        ("[volume]", "3:1: `volume` needs a list of tables, each headed [[volume]], here"),
+        ("[[volumes]]", "3:3: unknown key `volumes`; did you mean `volume`?"),
+        ("[[volume]]\nfile = 'a'", "3:1: `volume.folder` is missing"),
+        ("layer = 'a'", "3:9: `layer` needs a table here"),
+        ("[layer]\nfile = ''", "4:8: the path is empty"),
+        (&format!("{start}key-file = 'k'"), "6:1: a manifest holds no key; give"),
+        (&format!("{start}read-only = true\nroot = 'abc'"), "7:8: a root is 64 hexadecimal digits"),
+        (&format!("{start}root = '{}'", "0".repeat(64)), "6:8: `root` needs `read-only = true`"),
+    ]);
 }
 
 #[test]
@@ -106,7 +131,7 @@ fn a_key_in_the_wrong_table_is_sent_home() {
         ("memory = \"1G\"", "3:1: unknown key `memory`; it belongs under [files] or [limits]"),
         ("[code]\nsigner = \"k\"", "4:1: unknown key `signer` in `code`; it belongs under [[library]]"),
         ("[files]\nuser = \"me\"", "4:1: unknown key `user` in `files`; it belongs at the top, before the first"),
-        ("read_only = []", "3:1: unknown key `read_only`; did you mean `read-only`, which belongs under [files]?"),
+        ("read_only = []", "3:1: unknown key `read_only`; did you mean `read-only`, which belongs under [files] or"),
     ]);
 }
 
@@ -146,6 +171,7 @@ fn the_version_and_the_program_are_checked() {
         ("", "1:1: `version` is missing; start the file with `version = 1`"),
         ("version = 1", "1:1: `program` is missing"),
         ("version = 1\nprogram = \"sh\"", "2:11: PATH is not searched; write a path, such as /usr/bin/sh or ./sh"),
+        ("version = 1\nname = \"a\"\n[layer]\nfile = \"b\"", "3:2: a library cannot have `layer`"),
         ("version = 1\nname = \"a\"\n[files]\nwritable = []", "4:1: a library cannot have `writable`"),
     ] {
         let message = parse(text).unwrap_err().to_string();
@@ -163,7 +189,7 @@ fn endless_and_bottomless_input_is_refused() {
     assert!(parse(&format!("{START}{}a = 1", "a.".repeat(20_000))).is_err());
 }
 
-/// Damages the sample at random. What is accepted must survive being written, and what is not must say where.
+/// Damages the samples at random. What is accepted must survive being written, and what is not must say where.
 #[test]
 fn damaged_text_is_read_or_refused() {
     const PIECES: [&str; 14] =
@@ -171,7 +197,7 @@ fn damaged_text_is_read_or_refused() {
     let (mut accepted, mut refused) = (0, 0);
     for seed in 0..1500 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut bytes = VERSION_1.as_bytes().to_vec();
+        let mut bytes = if seed % 3 == 0 { VOLUMES } else { VERSION_1 }.as_bytes().to_vec();
         for _ in 0..random.usize(1..3) {
             let [at, from] = [(); 2].map(|()| random.usize(..bytes.len() - 20));
             let piece = match random.u8(..3) {

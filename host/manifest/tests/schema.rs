@@ -54,6 +54,14 @@ fn the_schema_and_the_reader_agree() {
         cases.push((full.replacen(right, wrong, 1), false));
     }
 
+    let volumes = include_str!("samples/volumes.toml");
+    cases.push((volumes.into(), true));
+    for (right, wrong) in
+        [("read-only = true", "read-only = false"), ("read-only = true", ""), ("[layer]", "[[layer]]")]
+    {
+        cases.push((volumes.replacen(right, wrong, 1), false));
+    }
+
     let mut python = Command::new("timeout");
     python.args(["120", "/usr/bin/python3", "-c", VALIDATOR, SCHEMA]).args(cases.iter().map(|(text, _)| text));
     let output = python.output().unwrap();

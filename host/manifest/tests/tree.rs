@@ -42,6 +42,7 @@ impl Host {
             Node::Host(host, access) => format!("{} {access:?} {}", path.display(), host.display()),
             Node::Link(target) => format!("{} -> {}", path.display(), target.display()),
             Node::Memory => format!("{} Memory", path.display()),
+            Node::Volume(_) => format!("{} Volume", path.display()),
         });
         lines.map(|line| line.replace(&format!("{}/", self.root), "")).collect()
     }
@@ -61,6 +62,28 @@ fn only_the_way_to_a_trusted_file_is_fixed_inside_an_unchecked_folder() {
     assert_eq!(host.tree("writable = ['data']\nread-only = ['data/now']"), ["data Writable", "data/2 ReadOnly"]);
     let expected = ["data Writable", "data/2 Trusted", "data/now -> 2"];
     assert_eq!(host.tree("writable = ['data']\ntrusted = ['data/now']"), expected);
+}
+
+#[test]
+fn a_volume_hides_the_hosts_links_and_need_not_exist() {
+    let host = Host::with(&["now -> store", "store/other", "data/app -> ../store"]);
+    let keys = "workdir = 'data/app'\n[[volume]]\nfile = 'now/a.vol'\nfolder = 'data'";
+    let manifest = host.canonical(keys).unwrap();
+    assert!(manifest.volumes[0].file.ends_with("store/a.vol") && manifest.workdir.unwrap().ends_with("data/app"));
+    assert!(manifest.files.links.is_empty());
+}
+
+#[test]
+fn a_volume_needs_a_folder_to_itself() {
+    let (host, volume) = (Host::with(&["data/a"]), "[[volume]]\nfile = 'a.vol'\nfolder = 'data'\n");
+    for (keys, words) in [
+        (volume.repeat(2), "`volume.folder` already puts something else"),
+        (format!("files.writable = ['data']\n{volume}"), "`files.writable` already puts something else"),
+        (volume.replace("'data'", "'/'"), "it is the root folder; check `volume.folder`"),
+    ] {
+        let message = host.canonical(&keys).unwrap_err().to_string();
+        assert!(message.contains(words), "{message}");
+    }
 }
 
 #[test]

@@ -11,7 +11,7 @@ use cloister_manifest::{Access, Manifest, Node as Listed, Tree};
 use cloister_signed::{Builder, Contents, Entry, Kind, Mount, Node, Sink, Time};
 
 use crate::hashing::{HostFile, hash_files};
-use crate::walker::{Found, Shape, Walker};
+use crate::walker::{Found, Shape, VOLUME, VOLUME_KEY, Walker};
 use crate::{Draft, Error, Output, Progress, PublicKey, as_bytes, as_path, is_key, library};
 
 /// The time of links and empty folders: the start of 2000, since ZIP cannot store 1970.
@@ -64,7 +64,7 @@ impl Survey {
             let found = match listed {
                 Listed::Host(host, Access::Trusted) => walker.visit_listed(host, guest)?,
                 Listed::Link(target) => Found { mode: 0o777, owner: (0, 0), shape: Shape::Link(target.clone()) },
-                Listed::Host(_, Access::ReadOnly | Access::Writable) | Listed::Memory => continue,
+                Listed::Host(_, Access::ReadOnly | Access::Writable) | Listed::Memory | Listed::Volume(_) => continue,
             };
             mounts.insert(as_bytes(guest).into(), found);
         }
@@ -128,7 +128,9 @@ fn refuse_listed(manifest: &Manifest, unwanted: &[(&Path, &str)]) -> Result<(), 
     let mounts = manifest.files.mounts().map(|(mount, access)| (mount.host.clone(), access.key()));
     let libraries = manifest.libraries.iter().filter_map(|library| library.signed.canonicalize().ok());
     let listed: BTreeMap<_, _> = mounts.chain(libraries.map(|path| (path, "library.signed"))).collect();
-    for (path, what) in unwanted {
+    let volumes = manifest.volume_files().map(|(file, _)| (file, VOLUME));
+    let keys = listed.keys().filter(|path| cloister_volumes::is_key(path)).map(|path| (&**path, VOLUME_KEY));
+    for (path, what) in unwanted.iter().copied().chain(volumes).chain(keys) {
         if let Some((path, key)) = path.canonicalize().ok().and_then(|path| listed.get_key_value(&path)) {
             return Err(Error::listed(path, key, what));
         }

@@ -14,6 +14,9 @@ use cloister_signed::{MAX_NAME, MAX_PATH, Time};
 use crate::hashing::HostFile;
 use crate::{Error, Note, as_bytes};
 
+pub(crate) const VOLUME: &str = "a volume";
+pub(crate) const VOLUME_KEY: &str = "a volume's key";
+
 /// A file, folder or link that has not been hashed.
 #[derive(Debug)]
 pub(crate) struct Found {
@@ -47,6 +50,7 @@ impl<'a> Walker<'a> {
         let covered = PRIVATE.iter().map(Path::new).chain(libraries.iter().map(|library| &*library.folder)).collect();
         let unwanted = (manifest.files.writable.iter().map(|mount| (&*mount.host, "writable under another name")))
             .chain(libraries.iter().map(|library| (&*library.signed, "a library's signed file")))
+            .chain(manifest.volume_files().map(|(file, _)| (file, VOLUME)))
             .chain(unwanted.iter().copied())
             .filter_map(|(path, what)| Some((path.canonicalize().ok()?, what)));
         Self { tree, covered, unwanted: unwanted.collect(), files: Vec::new(), notes: Vec::new() }
@@ -58,14 +62,17 @@ impl<'a> Walker<'a> {
         found.ok_or_else(|| Error::listed(host, Access::Trusted.key(), "neither a folder nor a regular file"))
     }
 
-    /// `None` for a special file.
+    /// `None` for a file that is left out.
     fn visit(&mut self, host: &Path, guest: &Path) -> Result<Option<Found>, Error> {
         let unreadable = |source| Error::Unreadable { path: host.into(), source };
         if as_bytes(guest).len() > MAX_PATH || guest.file_name().is_some_and(|name| name.len() > MAX_NAME) {
             return Err(unreadable(rustix::io::Errno::NAMETOOLONG.into()));
         }
         let metadata = host.symlink_metadata().map_err(unreadable)?;
-        let shape = if metadata.is_file() {
+        let shape = if metadata.is_file() && cloister_volumes::is_key(host) {
+            self.notes.push(Note::LeftOut(host.into(), VOLUME_KEY));
+            return Ok(None);
+        } else if metadata.is_file() {
             self.files.push(HostFile::new(host.into(), &metadata));
             Shape::File(self.files.len() - 1, modified(&metadata))
         } else if metadata.is_symlink() {

@@ -17,7 +17,8 @@ use crate::host::{HostDisk, HostMachine};
 use crate::{Error, Fault, Watcher};
 
 /// How long a lock may take to come free. A writer that was just killed holds it until its last call returns.
-const LOCK_WAIT: Duration = Duration::from_secs(1);
+const LOCK_WAIT: Duration = Duration::from_secs(5);
+const LOCK_RETRY: Duration = Duration::from_millis(20);
 const EXISTS: &str = "it already exists; choose another name";
 
 /// An open volume. One process may have it to write, or any number to read.
@@ -46,7 +47,7 @@ impl VolumeFile {
         expected_root: Option<Root>,
         alone: bool,
     ) -> Result<Self, Fault> {
-        let disk = Arc::new(HostDisk(lock(path, alone)?));
+        let disk = Arc::new(HostDisk(take_lock(path, alone)?));
         let options = Options { expected_root, ..Options::default() };
         Ok(Self {
             volume: Volume::open(disk.clone(), HostMachine::new(), key, access, options)?,
@@ -111,7 +112,12 @@ pub fn own_folder() -> New<'static> {
 }
 
 /// Opens a volume's file and takes its lock, which the host drops when the process ends in any way.
-fn lock(path: &Path, alone: bool) -> Result<File, Fault> {
+pub fn lock(path: &Path, alone: bool) -> Result<File, Error> {
+    take_lock(path, alone).cannot("open", path)
+}
+
+fn take_lock(path: &Path, alone: bool) -> Result<File, Fault> {
+    fit(path.try_exists()?, "it does not exist; `cloister volume create` makes a volume")?;
     let deadline = Instant::now() + LOCK_WAIT;
     loop {
         // A FIFO must not keep us waiting.
@@ -126,10 +132,11 @@ fn lock(path: &Path, alone: bool) -> Result<File, Fault> {
             Err(TryLockError::Error(error)) => return Err(error.into()),
         }
         fit(Instant::now() < deadline, "it is in use by another process; wait for that to end")?;
-        std::thread::sleep(LOCK_WAIT / 50);
+        std::thread::sleep(LOCK_RETRY);
     }
 }
 
+/// Whether both describe one file.
 pub fn is_same_file(first: &fs::Metadata, second: &fs::Metadata) -> bool {
     (first.dev(), first.ino()) == (second.dev(), second.ino())
 }

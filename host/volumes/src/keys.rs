@@ -1,12 +1,13 @@
 //! Key files: one line, with a version and 64 hexadecimal digits.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, PipeReader, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, RawFd};
 use std::path::{Path, PathBuf};
 
 use cloister_volume::Key;
-use rustix::process::{DumpableBehavior, set_dumpable_behavior};
+use rustix::io::{Errno, FdFlags, fcntl_getfd};
+use rustix::process::{DumpableBehavior, dumpable_behavior, set_dumpable_behavior};
 use zeroize::Zeroizing;
 
 use crate::error::{Context, fit};
@@ -21,7 +22,7 @@ const MAX_LINE: usize = 256;
 const NOT_A_KEY: &str = "it is not a volume key; `cloister key new --volume` makes one";
 
 /// Where a key comes from.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum KeySource {
     /// A key file.
     File(PathBuf),
@@ -30,22 +31,62 @@ pub enum KeySource {
 }
 
 impl KeySource {
-    /// Reads the key. From then on this process leaves no core dump. Call it before opening any file.
+    /// Reads the key. From then on this process leaves no core dump.
     pub fn read(&self) -> Result<Key, Error> {
+        self.with_key(|bytes| Ok(Key::new(bytes)))
+    }
+
+    /// Reads the key into `count` pipes, each of which gives it once, and keeps no copy.
+    pub fn send(&self, count: usize) -> Result<Vec<PipeReader>, Error> {
+        let before = dumpable_behavior();
+        let fill = |bytes: &[u8]| io::pipe().and_then(|(reader, mut writer)| writer.write_all(bytes).map(|()| reader));
+        let pipes = self.with_key(|bytes| (0..count).map(|_| fill(bytes)).collect())?;
+        // The child of a process that cannot be dumped may not set up its own user namespace.
+        before.and_then(set_dumpable_behavior).cannot("pass on the key", &self.path())?;
+        Ok(pipes)
+    }
+
+    /// A path that leads to where the key is read from.
+    pub fn path(&self) -> PathBuf {
         match self {
-            Self::File(path) => File::open(path).map_err(Fault::from).and_then(read_key).cannot("read the key", path),
+            Self::File(path) => path.clone(),
+            Self::Descriptor(number) => format!("/proc/self/fd/{number}").into(),
+        }
+    }
+
+    fn with_key<T>(&self, take: impl FnOnce(&[u8; Key::SIZE]) -> io::Result<T>) -> Result<T, Error> {
+        match self {
+            Self::File(path) => {
+                let file = File::open(path).map_err(Fault::from);
+                file.and_then(|file| read_key(file, take)).cannot("read the key", path)
+            }
             &Self::Descriptor(number) => {
                 #[allow(unsafe_code)]
                 // SAFETY: the number is not -1, and no thread opens or closes a descriptor while it is borrowed. If the
-                // user named one that is not open, reading fails with EBADF.
+                // user named one that is not open, each call fails with EBADF.
                 let descriptor = unsafe { BorrowedFd::borrow_raw(RawFd::from(number)) };
-                read_key(descriptor).cannot("read the key from descriptor", Path::new(&number.to_string()))
+                let key = check_inherited(descriptor).and_then(|()| read_key(descriptor, take));
+                key.cannot("read the key from descriptor", Path::new(&number.to_string()))
             }
         }
     }
 }
 
-fn read_key(source: impl AsFd) -> Result<Key, Fault> {
+/// A descriptor that closes on execution is one of our own, which has taken a number that the user left free.
+fn check_inherited(descriptor: BorrowedFd<'_>) -> Result<(), Fault> {
+    if fcntl_getfd(descriptor)?.contains(FdFlags::CLOEXEC) { Err(Errno::BADF.into()) } else { Ok(()) }
+}
+
+/// Whether the regular file at `path` holds a volume's key. None of the key itself is read.
+pub fn is_key(path: &Path) -> bool {
+    let mut start = [0; BYTE_ORDER_MARK.len() + NAME.len()];
+    let is_short = path.metadata().is_ok_and(|file| file.is_file() && file.len() <= MAX_LINE as u64);
+    is_short
+        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && trim(&start).starts_with(NAME)
+}
+
+fn read_key<T>(source: impl AsFd, take: impl FnOnce(&[u8; Key::SIZE]) -> io::Result<T>) -> Result<T, Fault> {
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     let (mut line, mut length) = (Zeroizing::new([0; MAX_LINE]), 0);
     while length < MAX_LINE && rustix::io::read(&source, &mut line[length..=length])? == 1 {
@@ -62,7 +103,7 @@ fn read_key(source: impl AsFd) -> Result<Key, Fault> {
         hex::decode_to_slice(digits, &mut *bytes).is_ok(),
         "it is cut short or changed; it should end in 64 hex digits",
     )?;
-    Ok(Key::new(&bytes))
+    Ok(take(&bytes)?)
 }
 
 fn trim(line: &[u8]) -> &[u8] {
@@ -75,7 +116,7 @@ pub fn create_key(path: &Path) -> Result<(), Error> {
         set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
         let (mut bytes, mut digits) = (Zeroizing::new([0; Key::SIZE]), Zeroizing::new([0; 2 * Key::SIZE]));
         getrandom::fill(&mut *bytes).map_err(|_| Fault::Unfit("the host gave no random bytes"))?;
-        hex::encode_to_slice(&bytes[..], &mut *digits).map_err(std::io::Error::other)?;
+        hex::encode_to_slice(&bytes[..], &mut *digits).map_err(io::Error::other)?;
         Ok([NAME, VERSION, &*digits, b"\n"].iter().try_for_each(|part| file.write_all(part))?)
     };
     create_whole(path, write).cannot("create", path)

@@ -10,15 +10,17 @@ mod keys;
 mod mount;
 mod paths;
 mod put;
+mod roots;
 mod walk;
 
 use std::path::Path;
 
 pub use cloister_volume::{Access, Key, Report, Root};
 pub use error::{Error, Fault};
-pub use file::VolumeFile;
-pub use keys::{KeySource, create_key};
+pub use file::{VolumeFile, is_same_file, lock};
+pub use keys::{KeySource, create_key, is_key};
 pub use mount::Sharing;
+pub use roots::RootFile;
 pub use walk::{Step, Walk};
 
 /// Hears how a long job goes.

@@ -1,5 +1,6 @@
 //! `cloister volume`.
 
+mod flags;
 mod options;
 mod report;
 
@@ -8,6 +9,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use cloister_volumes::{Access, Fault, Root, Sharing, VolumeFile, Watcher};
+pub use flags::VolumeFlags;
 use indicatif::ProgressBar;
 pub use options::Action;
 use options::{Existing, Reading};

@@ -157,8 +157,6 @@ fn read_key(file: Option<PathBuf>, descriptor: Option<u16>) -> Result<Key, Error
     descriptor.map_or(KeySource::File(file.unwrap_or_default()), KeySource::Descriptor).read()
 }
 
-/// Takes the digits, or the whole line that was printed.
 fn parse_root(text: &str) -> Result<Root, &'static str> {
-    let (mut root, digits) = (Root::default(), text.trim().trim_start_matches("root "));
-    hex::decode_to_slice(digits, &mut root.0).map(|()| root).or(Err("a root is 64 hexadecimal digits"))
+    cloister_manifest::Root::parse(text).map(|root| Root(root.0))
 }

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use cloister_launcher::{self as launcher, Footprint, UsedFile, quoted};
 use cloister_manifest::walk::walk;
-use cloister_manifest::{Access, Files, Manifest, Mount, Node, PRIVATE, Tree};
+use cloister_manifest::{Access, Files, Manifest, Mount, PRIVATE, Tree};
 use places::Places;
 
 /// What the manifest shows already.
@@ -117,7 +117,7 @@ fn granted(footprint: &Footprint, known: &Known, places: &Places<'_>, notes: &mu
             continue;
         }
         if let Some(node) = known.tree.get(guest) {
-            let key = if let Node::Host(_, old) = node { old.key() } else { "files" };
+            let key = node.key();
             notes.push(format!("{} stays as {key} has it, although this run had another grant there", quoted(guest)));
             continue;
         }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
 
-use cloister_manifest::{Access, Files, Mount, PRIVATE};
+use cloister_manifest::{Access, Layer, Manifest, Mount, PRIVATE, Volume};
 use toml::Value;
 
 use super::keys::Keys;
@@ -20,10 +20,11 @@ const MAX_MISSING: usize = 5;
 /// The host path at each mount point, or `None` where the files are not the host's plain ones.
 type Mounts = BTreeMap<PathBuf, Option<PathBuf>>;
 
-/// `folder` is where relative paths start.
-pub(super) fn convert(keys: &mut Keys, folder: &Path, notes: &mut Vec<String>) -> Result<Files, String> {
-    let mut files = Files::default();
-    let (mounts, has_runtime) = mounts(keys, &mut files.memory, notes)?;
+/// A manifest that has only files, volumes and a layer. `folder` is where relative paths start.
+pub(super) fn convert(keys: &mut Keys, folder: &Path, notes: &mut Vec<String>) -> Result<Manifest, String> {
+    let mut manifest = Manifest::default();
+    let (mounts, has_runtime) = mounts(keys, folder, &mut manifest, notes)?;
+    let files = &mut manifest.files;
     let (trusted, allowed) = (paths(keys, "sgx.trusted_files", notes)?, paths(keys, "sgx.allowed_files", notes)?);
     let is_lax = keys.text("sgx.file_check_policy")?.is_some_and(|policy| policy != "strict");
 
@@ -73,7 +74,7 @@ pub(super) fn convert(keys: &mut Keys, folder: &Path, notes: &mut Vec<String>) -
             .map(|host| format!("{host:?} is listed, and must be made or taken out: it does not exist here")),
     );
     notes.extend((missing.len() > MAX_MISSING).then(|| format!("{} listed files do not exist here", missing.len())));
-    Ok(files)
+    Ok(manifest)
 }
 
 /// `path` with no `.`, and no doubled or final slash. The current folder is the empty path.
@@ -91,8 +92,13 @@ fn is_runtime(path: &Path) -> bool {
     path.ancestors().any(|above| above.ends_with("gramine/runtime") || above.ends_with("gramine/libsysdb.so"))
 }
 
-/// The mounts, and whether one is Gramine's C library. Those in memory go in `memory` too.
-fn mounts(keys: &mut Keys, memory: &mut Vec<PathBuf>, notes: &mut Vec<String>) -> Result<(Mounts, bool), String> {
+/// The mounts, and whether one is Gramine's C library. Those in memory and the encrypted ones go in `manifest` too.
+fn mounts(
+    keys: &mut Keys,
+    folder: &Path,
+    manifest: &mut Manifest,
+    notes: &mut Vec<String>,
+) -> Result<(Mounts, bool), String> {
     let mut root = keys.table("fs.root")?;
     root.insert("path".into(), "/".into());
     root.entry("uri").or_insert("file:.".into());
@@ -109,11 +115,15 @@ fn mounts(keys: &mut Keys, memory: &mut Vec<PathBuf>, notes: &mut Vec<String>) -
             ("chroot", Some(host)) => Some(host),
             ("tmpfs", _) => {
                 let is_there = guest.parent().is_none() || PRIVATE.iter().any(|private| guest == Path::new(private));
-                memory.extend((!is_there).then(|| guest.clone()));
+                manifest.files.memory.extend((!is_there).then(|| guest.clone()));
+                None
+            }
+            ("encrypted", Some(host)) if !folder.join(&host).is_file() => {
+                notes.push(add_volume(manifest, &tidy(&folder.join(&host)), &guest));
                 None
             }
             ("encrypted", _) => {
-                refuse("Cloister cannot read Gramine's encrypted files, and a writable entry would not encrypt them");
+                refuse("a volume is a folder; add a [[volume]] for the folder that holds this file");
                 None
             }
             _ => {
@@ -124,6 +134,20 @@ fn mounts(keys: &mut Keys, memory: &mut Vec<PathBuf>, notes: &mut Vec<String>) -
         mounts.insert(guest, host);
     }
     Ok((mounts, has_runtime))
+}
+
+/// Puts a volume in place of the encrypted mount of `host` at `guest`, and says what is left to do.
+fn add_volume(manifest: &mut Manifest, host: &Path, guest: &Path) -> String {
+    let file = if host.file_name().is_some() { host.with_added_extension("vol") } else { host.join("encrypted.vol") };
+    let note = format!(
+        "the encrypted mount at {guest:?} is now the volume {file:?}, which `cloister volume create` makes; its files \
+         are not carried over, so decrypt them with gramine-sgx-pf-crypt and add them with `cloister volume put`"
+    );
+    match guest.parent() {
+        Some(_) => manifest.volumes.push(Volume { file, folder: guest.into(), read_only: false, root: None }),
+        None => manifest.layer = Some(Layer { file }),
+    }
+    note
 }
 
 /// The host paths that `key` lists.

@@ -58,9 +58,8 @@ fn read(path: &Path, notes: &mut Vec<String>) -> Result<Manifest, String> {
         user: (ids != [None; 2]).then(|| format!("{}:{}", ids[0].unwrap_or(0), ids[1].unwrap_or(0))),
         security_version: keys.number("sgx.isvsvn")?.unwrap_or(0),
         environment: environment(&mut keys, &folder, notes)?,
-        files: files::convert(&mut keys, &folder, notes)?,
         code: Code { generate: true, programs: vec!["/".into()] },
-        ..Manifest::default()
+        ..files::convert(&mut keys, &folder, notes)?
     };
     manifest.network.all = true;
     notes.extend(keys.left_over());

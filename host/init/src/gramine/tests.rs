@@ -45,6 +45,7 @@ fn what_has_a_counterpart_is_carried_over_and_the_rest_is_listed() {
             { path = "/conf", type = "tmpfs" },
             { path = "/tmp", type = "tmpfs" },
             { path = "/vault", uri = "file:logs", type = "encrypted" },
+            { path = "/password", uri = "file:conf/secret", type = "encrypted" },
         ]
         sys.enable_extra_runtime_domain_names_conf = true
         sys.novel = 1
@@ -59,11 +60,20 @@ fn what_has_a_counterpart_is_carried_over_and_the_rest_is_listed() {
         r#"security-version = 7 [environment] pass = ["C"] [environment.set] A = "1" B = "{{2}}""#,
         r#"trusted = ["server:/app/bin/server", "server:/server", "www:/srv/www", "www:/www"]"#,
         r#"read-only = ["/etc/resolv.conf"] writable = ["absent:/absent", "logs:/logs"] memory = ["/conf"]"#,
+        r#"[[volume]] file = "logs.vol" folder = "/vault""#,
     ];
     assert_holds(&manifest.replace("[ ", "[").replace(", ]", "]"), &expected);
     assert_holds(
         &notes,
-        &["/vault", "/dev/fuse", "absent", "sgx.enclave_size", "sys.novel", "fs.insecure__keys.default"],
+        &[
+            "volume put",
+            "/password",
+            "/dev/fuse",
+            "absent",
+            "sgx.enclave_size",
+            "sys.novel",
+            "fs.insecure__keys.default",
+        ],
     );
     assert!(!notes.contains("ffee") && !notes.contains("isvsvn"), "{notes}");
 }
@@ -83,6 +93,12 @@ fn named_entries_and_a_manifest_without_sgx_are_read() {
     let (manifest, _) = converted("a.manifest", &format!("{start}sgx.trusted_files.one = 'file:www/a'")).unwrap();
     assert_holds(&manifest, &[r#"program = "/server""#, r#"trusted = ["www/a:/w/a", "www/a:/www/a"]"#]);
     assert_holds(&converted("a.manifest", start).unwrap().0, &[r#"read-only = [".:/", "www:/w"]"#]);
+}
+
+#[test]
+fn an_encrypted_root_becomes_the_layer() {
+    let text = "libos.entrypoint = 'server'\nfs.root = { type = 'encrypted', uri = 'file:logs' }";
+    assert_holds(&converted("a.manifest", text).unwrap().0, &[r#"[layer] file = "logs.vol""#]);
 }
 
 #[test]

@@ -46,6 +46,8 @@ fn processes(list: &mut List, may_signal: bool) {
     // Starting and ending them.
     list.allow([__NR_getpid, __NR_gettid, __NR_getppid, __NR_umask, __NR_wait4, __NR_exit, __NR_exit_group]);
     list.allow_if(__NR_prctl, [Is(0, prctl::PR_SET_PDEATHSIG), Is(1, SIGKILL)]);
+    // Keeping volumes' keys out of core dumps.
+    list.allow_if(__NR_prctl, [Is(0, prctl::PR_SET_DUMPABLE), Is(1, 0)]);
     // Trapping the guest's calls and faults.
     list.allow_with(__NR_prctl, 0, [prctl::PR_SET_SYSCALL_USER_DISPATCH]);
     list.allow([__NR_rt_sigaction, __NR_rt_sigprocmask, __NR_rt_sigreturn, __NR_sigaltstack]);

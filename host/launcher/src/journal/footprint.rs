@@ -26,6 +26,8 @@ pub struct Footprint {
     pub shown: BTreeMap<PathBuf, PathBuf>,
     /// The folders in memory.
     pub memory: BTreeSet<PathBuf>,
+    /// The folders that are volumes.
+    pub volumes: BTreeSet<PathBuf>,
     /// The read-only files and folders that were used.
     pub files: BTreeMap<PathBuf, UsedFile>,
     /// The read-only links that were used, and their targets.
@@ -66,6 +68,8 @@ impl Footprint {
                 self.grants.insert(guest.into(), (host.clone(), *access));
             } else if *node == Node::Memory {
                 self.memory.insert(guest.into());
+            } else if matches!(node, Node::Volume(_)) {
+                self.volumes.insert(guest.into());
             }
         }
         self.is_incomplete = journal.overflowed;

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use cloister_broker::Trusted;
 use cloister_manifest::walk::walk;
-use cloister_manifest::{self as manifest, Tree, check_mount};
+use cloister_manifest::{self as manifest, Manifest, Tree, check_mount};
 use cloister_signed::Mount;
 
 use super::{Node, View};
@@ -26,6 +26,7 @@ impl View {
                 manifest::Node::Host(host, manifest::Access::Writable) => Node::Granted(host.clone(), Access::Write),
                 manifest::Node::Link(target) => Node::Link(target.clone()),
                 manifest::Node::Memory => Node::Memory,
+                manifest::Node::Volume(index) => Node::Volume(*index),
             };
             view.nodes.insert(path.into(), node);
         }
@@ -49,7 +50,7 @@ impl View {
     /// Finds the host's files of a signed manifest. This host may have links where the signer's had none.
     ///
     /// A link in a writable grant is refused. An earlier run may have left it there, to be shown something else.
-    pub fn locate(&mut self) -> Result<(), Error> {
+    pub fn locate(&mut self, manifest: &Manifest) -> Result<(), Error> {
         // Hundreds of entries may share a few folders.
         let known = RefCell::new(BTreeMap::new());
         let link_at =
@@ -71,6 +72,11 @@ impl View {
             links.extend(trail.links.into_iter().map(|link| (link.path, access.key())));
             writable.extend((access == manifest::Access::Writable).then(|| trail.end.clone()));
             *host = trail.end;
+        }
+        for (file, key) in manifest.volume_files() {
+            let trail =
+                walk(file, link_at).map_err(|source| manifest::Error::Path { path: file.into(), key, source })?;
+            links.extend(trail.links.into_iter().map(|link| (link.path, key)));
         }
         let suspect = links.into_iter().find(|(link, _)| writable.iter().any(|folder| link.starts_with(folder)));
         suspect.map_or(Ok(()), |(path, key)| {

@@ -5,6 +5,7 @@
 mod manifest;
 #[cfg(test)]
 mod tests;
+mod volumes;
 mod walk;
 
 use std::collections::BTreeMap;
@@ -55,6 +56,10 @@ pub(crate) enum Node {
     Link(PathBuf),
     /// A read-only file that holds these bytes.
     Text(Vec<u8>),
+    /// An empty file, in place of one of the host's that the program must neither read nor change.
+    Hidden,
+    /// The plan's volume with this number.
+    Volume(usize),
     /// An empty folder.
     Folder,
     Memory,
@@ -260,9 +265,9 @@ impl View {
         Ok(())
     }
 
-    /// Adds `node`. If it shows the host, the defaults that it covers go.
+    /// Adds `node`. If it shows the host or a volume, the defaults that it covers go.
     fn insert(&mut self, path: &Path, node: Node) {
-        if matches!(node, Node::Shown | Node::Granted(..)) {
+        if matches!(node, Node::Shown | Node::Granted(..) | Node::Volume(_)) {
             let is_covered = |below: &Path| {
                 let mut between = below.ancestors().take_while(|&step| step != path);
                 between.all(|step| self.nodes.get(step).is_none_or(Node::is_default))

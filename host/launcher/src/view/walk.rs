@@ -26,7 +26,7 @@ impl View {
     /// Where on the host `path` is, or would be once shown. `None` if it belongs to the kernel.
     pub fn source(&self, path: &Path) -> Option<PathBuf> {
         match self.mount(path) {
-            Some((_, Node::Devices | Node::Processes | Node::System)) => None,
+            Some((_, Node::Devices | Node::Processes | Node::System | Node::Hidden | Node::Volume(_))) => None,
             _ => Some(self.host_path(path).unwrap_or_else(|| path.into())),
         }
     }
