@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2016 # `eval` expands the quoted conditions each time that they are tried.
 # A mounted volume is an ordinary folder, and keeps what was synced when its server is killed.
-mkdir mnt && trap 'umount --lazy mnt 2> /dev/null || true' EXIT
+mkdir mnt && trap 'fusermount3 -uz mnt 2> /dev/null || true' EXIT
 start() {
     "$CLOISTER" volume mount vol --key-file key mnt "$@" > root 2> log &
     server=$!
@@ -38,17 +38,17 @@ for round in 1 2 3 4 5; do
     stdbuf -oL sqlite3 -bail -cmd 'pragma synchronous = full' mnt/db < statements > acknowledged 2> /dev/null &
     eventually eval '[ "$(wc -l < acknowledged)" -gt 40 ]'
     kill -KILL $server && wait 2> /dev/null
-    umount mnt && start
+    fusermount3 -u mnt && start
     rows=$(sqlite3 mnt/db "select count(*) from rows where number / 100000 = $round")
     [ "$rows" -ge "$(grep -c committed acknowledged)" ]
     same "$(sqlite3 mnt/db 'pragma integrity_check')" ok
     : > acknowledged
 done
-umount mnt && wait $server
+fusermount3 -u mnt && wait $server
 fails 0 'no damage' volume check
 
 cp root before && start --read-only
 fails 1 'Read-only file system' touch mnt/new
 same "$(volume ls)" "$(ls mnt)"
-umount mnt && wait $server
+fusermount3 -u mnt && wait $server
 cmp root before

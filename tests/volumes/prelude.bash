@@ -7,6 +7,19 @@ cloister() { "$CLOISTER" "$@"; }
 # volume ACTION ARGUMENT...: runs an action on `vol`.
 volume() { cloister volume "$1" vol --key-file key "${@:2}"; }
 
+# run [OPTION...] PROGRAM [ARGUMENT...]: runs a program with `vol` at /data.
+run() { cloister run --volume vol:/data --key-file key "$@"; }
+
+# hold OPTION...: starts `cloister run`, with a program that says when it runs and then obeys what descriptor 3 is sent.
+# Its answers come on descriptor 4, and `held` is its process id.
+hold() {
+    rm -f feed news && mkfifo feed news
+    "$CLOISTER" run "$@" sh -c 'echo running && exec sh' < feed > news &
+    held=$!
+    exec 3> feed 4< news
+    read -r _ <&4
+}
+
 # fails STATUS WORDS COMMAND...: the command ends with that status, and says those words. Its output is left in `said`.
 fails() {
     local status=0

@@ -12,6 +12,7 @@ pub type Package = (&'static str, &'static str);
 /// What the tests build with and run.
 pub const FOR_TESTS: &[Package] = &[
     ("binutils", "objdump"),
+    ("fuse3", "fusermount3"),
     ("gcc", "gcc"),
     ("git", "git"),
     ("libc6-dev", "/usr/include/stdio.h"),
