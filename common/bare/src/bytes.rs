@@ -141,11 +141,11 @@ global_asm!(
 
 unsafe extern "sysv64" {
     /// Copies between addresses that do not overlap, and returns how many bytes a fault left uncopied.
-    pub fn guest_copy(to: usize, from: usize, length: usize) -> usize;
+    pub(crate) fn guest_copy(to: usize, from: usize, length: usize) -> usize;
     /// Returns a 32-bit word, or more than 32 bits after a fault.
-    pub fn guest_load(address: usize) -> u64;
+    pub(crate) fn guest_load(address: usize) -> u64;
     /// Returns what the word held, in the same way.
-    pub fn guest_compare_exchange(address: usize, expected: u32, new: u32) -> u64;
+    pub(crate) fn guest_compare_exchange(address: usize, expected: u32, new: u32) -> u64;
 
     fn guest_copy_exactly();
     fn guest_copy_end();

@@ -3,5 +3,6 @@
 #![no_std]
 
 pub mod bytes;
+pub mod guest;
 pub mod image;
 pub mod xsave;

@@ -7,7 +7,7 @@ use core::ops::Range;
 
 use cloister_abi::Errno;
 use cloister_abi::linux::general as linux;
-use cloister_bare::bytes;
+use cloister_bare::guest::Guest;
 use cloister_cell::LOW_ADDRESSES as GUEST;
 use cloister_cell::thread::Kind;
 use cloister_linux::{descriptor, errno, raw};
@@ -27,14 +27,8 @@ fn guest_pages(range: &Range<usize>) -> Result<*mut c_void, Errno> {
     inside.then_some(range.start as *mut c_void).ok_or(Errno::EINVAL)
 }
 
-/// How many of `length` bytes from `address` lie below the kernel.
-fn reach(address: usize, length: usize) -> usize {
-    length.min(GUEST.end.saturating_sub(address))
-}
-
-fn guest_word(address: usize) -> Result<usize, Fault> {
-    (address.is_multiple_of(size_of::<u32>()) && address < GUEST.end).then_some(address).ok_or(Fault)
-}
+// SAFETY: nothing of the kernel's lies there, and the signal handler resumes a copy that faults.
+const CONTENTS: Guest = unsafe { Guest::below(GUEST.end) };
 
 impl AddressSpace for Resident {
     fn bounds(&self) -> Range<usize> {
@@ -125,25 +119,19 @@ impl AddressSpace for Resident {
     }
 
     fn copy_in(&self, address: usize, buffer: &mut [u8]) -> usize {
-        let length = reach(address, buffer.len());
-        // SAFETY: it writes within `buffer`, and reads only guest memory, where a fault ends the copy.
-        length - unsafe { bytes::guest_copy(buffer.as_mut_ptr() as usize, address, length) }
+        CONTENTS.read(address, buffer)
     }
 
     fn copy_out(&self, address: usize, bytes: &[u8]) -> usize {
-        let length = reach(address, bytes.len());
-        // SAFETY: it reads within `bytes`, and writes only guest memory, where a fault ends the copy.
-        length - unsafe { bytes::guest_copy(address, bytes.as_ptr() as usize, length) }
+        CONTENTS.write(address, bytes)
     }
 
     fn load(&self, address: usize) -> Result<u32, Fault> {
-        // SAFETY: it touches one word of guest memory, and reports a fault.
-        unsafe { bytes::guest_load(guest_word(address)?) }.try_into().map_err(|_| Fault)
+        CONTENTS.load(address).ok_or(Fault)
     }
 
     fn compare_exchange(&self, address: usize, expected: u32, new: u32) -> Result<u32, Fault> {
-        // SAFETY: as in `load`.
-        unsafe { bytes::guest_compare_exchange(guest_word(address)?, expected, new) }.try_into().map_err(|_| Fault)
+        CONTENTS.compare_exchange(address, expected, new).ok_or(Fault)
     }
 
     fn spawn(&self, thread: ThreadId, body: ThreadBody) -> Result<(), Errno> {
