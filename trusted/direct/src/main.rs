@@ -9,9 +9,6 @@
 
 extern crate alloc;
 
-mod block;
-mod cpu;
-mod gate;
 mod object;
 mod platform;
 mod signals;

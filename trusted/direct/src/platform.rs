@@ -2,7 +2,6 @@
 
 use alloc::sync::Arc;
 use core::arch::x86_64::__cpuid;
-use core::sync::atomic::Ordering::SeqCst;
 
 use cloister_abi::Errno;
 use cloister_cell::slot::Slot;
@@ -14,7 +13,6 @@ use cloister_platform::sync::Once;
 use cloister_platform::{Founder, MemoryObject, Platform, ThreadId};
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use crate::block::Block;
 use crate::object::Memfd;
 use crate::space::Resident;
 use crate::thread;
@@ -39,9 +37,7 @@ impl Platform for Direct {
     }
 
     fn interrupt(&self, thread: ThreadId) {
-        let block = Block::of(Slot::of(thread));
-        block.interrupted.store(true, SeqCst);
-        if block.selector.load(SeqCst) != 0 {
+        if thread::block(Slot::of(thread)).interrupt() {
             LinuxHost::signal(thread);
         }
         LinuxHost.unpark(thread);

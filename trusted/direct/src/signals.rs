@@ -4,7 +4,6 @@
 //! jumped there. So `rt_sigreturn` puts the guest's extended state back in the processor, where the kernel expects it.
 
 use core::arch::naked_asm;
-use core::sync::atomic::Ordering::Relaxed;
 
 use cloister_abi::linux::general as linux;
 use cloister_abi::{Errno, signal_name};
@@ -12,12 +11,11 @@ use cloister_bare::{bytes, image};
 use cloister_cell::fail;
 use cloister_cell::signals::{self, Context, Info};
 use cloister_cell::slot::Slot;
+use cloister_gate::{CODE_SELECTOR, Cause, PLAIN_FLAGS, STACK_SELECTOR};
 use cloister_linux::WAKE_SIGNAL;
-use cloister_platform::{CpuFault, Registers};
+use cloister_platform::CpuFault;
 
-use crate::block::Block;
-use crate::cpu;
-use crate::gate::{self, Cause, address};
+use crate::thread;
 
 const HANDLED: [u32; 7] =
     [linux::SIGSYS, linux::SIGSEGV, linux::SIGBUS, linux::SIGILL, linux::SIGFPE, linux::SIGTRAP, WAKE_SIGNAL];
@@ -32,7 +30,7 @@ pub fn install() -> Result<(), Errno> {
 /// Linux leaves the alignment check on if the guest had set it.
 #[unsafe(naked)]
 extern "C" fn entry(signal: u32, info: &Info, context: &mut Context) {
-    naked_asm!("push {}", "popfq", "jmp {}", const gate::PLAIN_FLAGS, sym handle)
+    naked_asm!("push {}", "popfq", "jmp {}", const PLAIN_FLAGS, sym handle)
 }
 
 extern "C" fn handle(signal: u32, info: &Info, context: &mut Context) {
@@ -45,22 +43,15 @@ extern "C" fn handle(signal: u32, info: &Info, context: &mut Context) {
         _ => Cause::Fault,
     };
     // Linux put the context on this thread's signal stack. Only the keeper has none.
-    let block = Slot::holding(&raw const *context as usize).map(Block::of);
-    let entering = (address(gate::gate_entering)..address(gate::gate_entered)).contains(&rip);
-    let in_guest = |block: &&Block| block.selector.load(Relaxed) != 0 && !image::code().contains(&rip);
-
-    if let Some(block) = block.filter(|block| entering || in_guest(block)) {
+    let block = Slot::holding(&raw const *context as usize).map(thread::block);
+    if let Some((block, place)) = block.and_then(|block| Some((block, block.place(rip)?))) {
         let fault =
             CpuFault { signal, code: info.code, address: info.address, vector: context.vector, error: context.error };
-        // SAFETY: this thread is inside `run`, which lent the block these registers and reads neither until it returns.
-        unsafe {
-            *block.fault.get() = fault;
-            if !entering {
-                **block.registers.get() = context.registers;
-            }
-        }
-        return_to_kernel(block, context, if entering { gate::gate_back_out } else { gate::gate_leave }, cause);
-    } else if !matches!(cause, Cause::Interrupted) {
+        // SAFETY: the block is this thread's, and Linux gave the context at which it stopped.
+        context.registers = unsafe { block.divert(place, &context.registers, cause, fault) };
+        context.selectors = [CODE_SELECTOR, 0, 0, STACK_SELECTOR];
+        block.claim_gs();
+    } else if cause != Cause::Interrupted {
         context.registers.rip = bytes::resume_after_fault(rip).unwrap_or_else(|| {
             fail(format_args!(
                 "the kernel got {} at offset {:#x}, for address {:#x}. Either the program overwrote the kernel, or this \
@@ -71,17 +62,4 @@ extern "C" fn handle(signal: u32, info: &Info, context: &mut Context) {
             ))
         });
     }
-}
-
-fn return_to_kernel(block: &Block, context: &mut Context, label: unsafe extern "sysv64" fn(), cause: Cause) {
-    cpu::claim_gs(block);
-    context.selectors = [gate::CODE_SELECTOR, 0, 0, gate::STACK_SELECTOR];
-    context.registers = Registers {
-        rip: address(label),
-        rsp: block.kernel_stack.load(Relaxed),
-        rdi: block.this.load(Relaxed),
-        rax: cause as usize,
-        rflags: gate::PLAIN_FLAGS,
-        ..Registers::default()
-    };
 }

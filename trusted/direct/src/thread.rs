@@ -6,13 +6,18 @@ use cloister_abi::Errno;
 use cloister_abi::linux::{general as linux, prctl};
 use cloister_bare::image;
 use cloister_cell::or_fail;
-use cloister_cell::slot::Slot;
+use cloister_cell::slot::{PRIVATE_SIZE, Slot};
 use cloister_cell::thread::{self, Body, Kind};
+use cloister_gate::{Block, Detour, Gate};
 use cloister_linux::{LinuxHost, raw};
 use cloister_platform::{ThreadBody, ThreadId};
 
-use crate::block::Block;
-use crate::cpu::DirectCpu;
+/// The gate's state for the thread of a slot.
+pub fn block(slot: Slot) -> &'static Block {
+    const { assert!(size_of::<Block>() <= PRIVATE_SIZE) };
+    // SAFETY: the place is aligned, mapped for good and set aside for this, and every field allows shared change.
+    unsafe { &*slot.private().cast() }
+}
 
 /// Starts `body` on the stack of `thread`'s slot.
 pub fn start(thread: ThreadId, kind: Kind, body: ThreadBody) -> Result<(), Errno> {
@@ -22,17 +27,17 @@ pub fn start(thread: ThreadId, kind: Kind, body: ThreadBody) -> Result<(), Errno
 /// What `thread` must do to run `body`.
 pub fn job(thread: ThreadId, body: ThreadBody) -> Body {
     Box::new(move || {
-        let block = Block::of(Slot::of(thread));
+        let block = block(Slot::of(thread));
         or_fail("set up a thread", trap_system_calls(block));
         LinuxHost::attach(thread);
         // SAFETY: this thread owns the slot, and makes no other processor.
-        body(Box::new(unsafe { DirectCpu::new(block) }));
+        body(Box::new(unsafe { Gate::new(block, Detour::Return) }));
         LinuxHost::detach(thread);
     })
 }
 
 fn trap_system_calls(block: &Block) -> Result<(), Errno> {
-    let (code, selector) = (image::code(), block.selector.as_ptr());
+    let (code, selector) = (image::code(), block.selector());
     let [option, on] = [prctl::PR_SET_SYSCALL_USER_DISPATCH, prctl::PR_SYS_DISPATCH_ON].map(|value| value as usize);
     // SAFETY: Linux only reads the selector, which is mapped for good. System calls from our own code never trap.
     unsafe { raw::syscall(linux::__NR_prctl, [option, on, code.start, code.len(), selector as usize]) }.map(drop)

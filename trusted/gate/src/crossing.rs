@@ -10,14 +10,23 @@ use cloister_platform::Registers;
 
 use crate::block::Block;
 
-/// Why [`gate_enter`] returned.
+/// How the gate enters a guest that has unusual flags, or a GS of its own.
 #[derive(Clone, Copy)]
+pub enum Detour {
+    /// With `iretq`, which an enclave may not run.
+    Return,
+    /// With an invalid instruction, at which the platform's handler loads [`Block::destination`].
+    Trap,
+}
+
+/// Why a run ended.
+#[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u32)]
+#[expect(missing_docs, reason = "each is the `Exit` of that name")]
 pub enum Cause {
     Syscall,
     TrappedSyscall,
     ForeignSyscall,
-    /// The details are in the block.
     Fault,
     Interrupted,
 }
@@ -26,8 +35,9 @@ pub enum Cause {
 pub const PLAIN_FLAGS: usize = 0x202;
 /// CF, PF, AF, ZF, SF and OF.
 const ARITHMETIC_FLAGS: usize = 0x8d5;
-/// The selectors of a 64-bit process's code and stack.
+/// The selector of a 64-bit process's code.
 pub const CODE_SELECTOR: u16 = 0x33;
+/// That of its stack.
 pub const STACK_SELECTOR: u16 = 0x2b;
 
 // The macros below walk through the registers in this order.
@@ -43,7 +53,7 @@ global_asm!(
     "    .endr",
     ".endm",
     //
-    ".globl gate_enter, gate_entering, gate_entered, gate_syscall, gate_leave, gate_back_out",
+    ".globl gate_enter, gate_entering, gate_by_trap, gate_by_return, gate_entered, gate_syscall, gate_leave, gate_back_out",
     ".balign 64",
     "gate_enter:",
     "    .irp register, rbx, rbp, r12, r13, r14, r15",
@@ -51,10 +61,10 @@ global_asm!(
     "    .endr",
     "    mov [rdi + {kernel_stack}], rsp",
     "    mov [rdi + {registers}], rsi",
-    // From here to `gate_entered`, the guest's state is whole in memory. A signal sends the thread to `gate_back_out`.
+    // From here to `gate_entered`, the guest's state is whole in memory. A handler sends the thread to `gate_back_out`.
     "gate_entering:",
     "    mov al, 1",
-    // The exchange is a fence: either we see the flag, or whoever set it sees the selector and sends a signal.
+    // The exchange is a fence: either we see the flag, or whoever set it sees the selector and stops us.
     "    xchg [rdi + {selector}], al",
     "    mov eax, {INTERRUPTED}",
     "    cmp byte ptr [rdi + {interrupted}], 0",
@@ -81,7 +91,11 @@ global_asm!(
     "    load_registers",
     "    jmp qword ptr gs:[{resume}]",
     // Unusual flags, or a GS of the guest's own.
-    "2:  mov rax, [rdi + {guest_gs}]",
+    "2:  jmp [rdi + {detour}]",
+    "gate_by_trap:",
+    "    ud2",
+    "gate_by_return:",
+    "    mov rax, [rdi + {guest_gs}]",
     "    test rax, rax",
     "    cmovz rax, rdi",
     "    wrgsbase rax",
@@ -115,7 +129,7 @@ global_asm!(
     "    popfq",
     "3:  mov rdi, gs:[{this}]",
     "    mov eax, {SYSCALL}",
-    // The signal handler sends a thread to these two with the block in `rdi`, the cause in `eax` and the kernel's stack.
+    // A handler sends a thread to these two with the block in `rdi`, the cause in `eax` and the kernel's stack.
     "gate_leave:",
     "    .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15",
     "        movaps [rdi + {vectors} + 16 * \\n], xmm\\n",
@@ -131,6 +145,7 @@ global_asm!(
     kernel_stack = const offset_of!(Block, kernel_stack),
     resume = const offset_of!(Block, resume),
     guest_gs = const offset_of!(Block, guest_gs),
+    detour = const offset_of!(Block, detour),
     selector = const offset_of!(Block, selector),
     interrupted = const offset_of!(Block, interrupted),
     vectors = const offset_of!(Block, vectors),
@@ -152,6 +167,8 @@ unsafe extern "sysv64" {
 
     // Labels, not functions.
     pub fn gate_entering();
+    pub fn gate_by_trap();
+    pub fn gate_by_return();
     pub fn gate_entered();
     pub fn gate_syscall();
     pub fn gate_leave();

@@ -6,34 +6,19 @@ use core::arch::x86_64::__cpuid_count;
 use core::ops::Range;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use cloister_bare::xsave::{AREA_SIZE, Area, COMPONENTS, INITIAL, MXCSR};
 use cloister_platform::sync::Once;
 use cloister_platform::{Cpu, Exit, Fault, Registers, Segments};
 
 use crate::block::Block;
-use crate::gate::{self, Cause};
-
-/// The XSAVE components that a signal frame holds, if the processor has them: x87, SSE, AVX, AVX-512 and APX.
-const COMPONENTS: u64 = 0b1110_0111 | 1 << 19;
-/// More than those components take.
-const AREA_SIZE: usize = 3072;
+use crate::crossing::{self, Cause, Detour, address};
 
 /// Places in an XSAVE area.
-const MXCSR: Range<usize> = 24..28;
 const MXCSR_MASK: Range<usize> = 28..32;
 const XMM: Range<usize> = 160..416;
 const HEADER: Range<usize> = 512..576;
 /// The bit for xmm0 to xmm15 in the header's first byte.
 const SSE: u8 = 0b10;
-
-#[repr(C, align(64))]
-struct Area([u8; AREA_SIZE]);
-
-/// An empty header puts every component in its initial state, but MXCSR is always loaded: 0x1f80.
-static INITIAL: Area = {
-    let mut area = Area([0; AREA_SIZE]);
-    (area.0[MXCSR.start], area.0[MXCSR.start + 1]) = (0x80, 0x1f);
-    area
-};
 
 struct Layout {
     size: usize,
@@ -78,24 +63,26 @@ unsafe fn restore(area: &Area) {
     };
 }
 
-/// Points GS at the calling thread's block.
-pub fn claim_gs(block: &Block) {
-    // SAFETY: the launcher has checked for FSGSBASE, the address is canonical, and only the gate uses GS.
-    unsafe { asm!("wrgsbase {}", in(reg) block, options(nostack, preserves_flags)) };
-}
-
 /// The processor of the thread that made it.
-pub struct DirectCpu {
+pub struct Gate {
     block: &'static Block,
 }
 
-impl DirectCpu {
+impl Gate {
+    /// Makes the calling thread ready to run guest code.
+    ///
     /// # Safety
     /// `block` must be the calling thread's, and have no other processor.
-    pub unsafe fn new(block: &'static Block) -> Self {
-        block.gate.store(gate::address(gate::gate_syscall), Relaxed);
+    pub unsafe fn new(block: &'static Block, detour: Detour) -> Self {
+        let detour = match detour {
+            Detour::Return => crossing::gate_by_return,
+            Detour::Trap => crossing::gate_by_trap,
+        };
+        block.gate.store(address(crossing::gate_syscall), Relaxed);
+        block.detour.store(address(detour), Relaxed);
+        block.guest_gs.store(0, Relaxed);
         block.this.store(&raw const *block as usize, Relaxed);
-        claim_gs(block);
+        block.claim_gs();
         Self { block }
     }
 
@@ -105,15 +92,15 @@ impl DirectCpu {
     }
 }
 
-impl Cpu for DirectCpu {
+impl Cpu for Gate {
     fn run(&mut self, registers: &mut Registers) -> Exit {
-        // SAFETY: the block is this thread's, as a `DirectCpu` cannot be sent, and GS points to it whenever the kernel
-        // runs. Guest code could overwrite the kernel: on this platform, an application is one trust domain.
-        match unsafe { gate::gate_enter(self.block, registers) } {
+        // SAFETY: the block is this thread's, as a `Gate` cannot be sent, and GS points to it whenever the kernel
+        // runs. Guest code could overwrite the kernel: an application is one trust domain.
+        match unsafe { crossing::gate_enter(self.block, registers) } {
             Cause::Syscall => Exit::Syscall,
             Cause::TrappedSyscall => Exit::TrappedSyscall,
             Cause::ForeignSyscall => Exit::ForeignSyscall,
-            // SAFETY: this thread's signal handler wrote it, and has returned.
+            // SAFETY: this thread's handler wrote it, and has returned.
             Cause::Fault => Exit::Fault(unsafe { *self.block.fault.get() }),
             Cause::Interrupted => {
                 self.block.interrupted.store(false, SeqCst);
