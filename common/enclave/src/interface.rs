@@ -138,9 +138,10 @@ exits! {
     14 RetypePages { address, length, page_type },
     /// EREMOVE for all of a range, whose trimming the enclave has accepted.
     15 RemovePages { address, length },
-    /// Carries out the host call in the thread's [buffer](crate::area::BUFFER).
-    16 HostCall,
-    /// Gives the address of a queue on which the host takes calls with no exit, or zero if there is none.
+    /// Carries out the host call in the thread's [buffer](crate::area::BUFFER). `missed` is 1 if a worker could
+    /// have taken it from the queue, and otherwise 0.
+    16 HostCall { missed },
+    /// Gives the address of a queue on which the host takes calls with no exit.
     17 Queue,
     /// Starts a process enclave with `argument`, and gives a number for it once it has passed EINIT.
     18 StartEnclave { argument },

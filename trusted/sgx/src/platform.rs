@@ -1,0 +1,50 @@
+//! The platform, as the kernel sees it.
+
+use alloc::sync::Arc;
+
+use cloister_abi::Errno;
+use cloister_enclave::cpuid;
+use cloister_hostcall::Host;
+use cloister_hostcall::system::System;
+use cloister_platform::{Founder, MemoryObject, Platform, ThreadId};
+
+use crate::host::HOST;
+use crate::thread;
+
+pub struct Sgx;
+
+impl Platform for Sgx {
+    fn host(&self) -> &dyn Host {
+        &HOST
+    }
+
+    fn reserve_thread(&self) -> Result<ThreadId, Errno> {
+        cloister_enclave::thread::reserve()
+    }
+
+    fn release_thread(&self, thread: ThreadId) {
+        cloister_enclave::thread::release(thread);
+    }
+
+    fn spawn(&self, _thread: ThreadId, _founder: Founder<'_>) -> Result<(), Errno> {
+        Err(Errno::ENOSYS)
+    }
+
+    fn interrupt(&self, thread: ThreadId) {
+        thread::interrupt(thread);
+        HOST.unpark(thread);
+    }
+
+    fn new_object(&self) -> Result<Arc<dyn MemoryObject>, Errno> {
+        Err(Errno::ENOSYS)
+    }
+
+    fn random(&self, buffer: &mut [u8]) {
+        cloister_enclave::random(buffer);
+    }
+
+    fn hardware_capabilities(&self) -> usize {
+        let [.., edx] = cpuid::emulate(1, 0);
+        edx as usize
+    }
+}
