@@ -28,8 +28,8 @@ pub enum Miss {
     PastTheEnd,
     /// Another thread has yet to have its time with it.
     Held(Hold),
-    /// The same instruction needs it at another address too.
-    Aliased,
+    /// The instruction that writes this page needs it at another address too.
+    Aliased(usize),
 }
 
 impl Table {
@@ -122,7 +122,7 @@ impl Table {
             // A thread gathers what it reads before what it writes, so a reader may demote its own earlier page.
             match (held.is(hold), writes) {
                 (false, _) => return Err(Miss::Held(held.clone())),
-                (true, true) => return Err(Miss::Aliased),
+                (true, true) => return Err(Miss::Aliased(page)),
                 (true, false) => {}
             }
         }

@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 
 use cloister_abi::linux::general as linux;
 use cloister_platform::sync::Mutex;
-use cloister_platform::{Cpu, CpuFault, Exit, Fault, Protection, Registers, Segments};
+use cloister_platform::{AddressSpace, Cpu, CpuFault, Exit, Fault, Protection, Registers, Segments};
 
 use crate::commit::Miss;
 use crate::crew::Berth;
@@ -20,6 +20,7 @@ pub const WAS_WRITE: usize = 1 << 1;
 const WAS_USER: usize = 1 << 2;
 pub const WAS_FETCH: usize = 1 << 4;
 
+const LONGEST_INSTRUCTION: usize = 15;
 /// More pages than one step of an instruction touches.
 const MOST_TOUCHES: usize = 8;
 /// How many naps a hold lasts. It doubles each time that a thread loses a page before it has used it.
@@ -86,9 +87,28 @@ impl PagedCpu {
         let _turn = GATHERING.lock();
         self.stall.touches.iter().try_for_each(|&wanted| match self.obtain(wanted, hold) {
             // If an earlier page has been unmapped since, the instruction will say so itself.
-            Err(miss) if wanted == touch || matches!(miss, Miss::Aliased) => Err(miss),
+            Err(miss) if wanted == touch || matches!(miss, Miss::Aliased(_)) => Err(miss),
             _ => Ok(()),
         })
+    }
+
+    /// Gets past a page fault, and gives the next exit.
+    fn go_on(&mut self, registers: &mut Registers, touch: (usize, Protection)) -> Result<Exit, Miss> {
+        self.stall.note(registers, touch);
+        let hold = Hold::new();
+        let exit = self.resolve(touch, &hold).map(|()| {
+            hold.start(SHORTEST_HOLD << self.stall.setbacks);
+            self.berth.run(|| self.raw.run(registers))
+        });
+        hold.end();
+        let Err(Miss::Aliased(page)) = exit else { return exit };
+
+        let (space, mut code) = (&self.berth.space, [0; LONGEST_INSTRUCTION]);
+        let count = space.copy_in(registers.rip, &mut code);
+        let length = cloister_patcher::movable_length(&code[..count]).ok_or(Miss::Aliased(page))?;
+        let (code, others) = ((&code[..length], space.bounds().end), self.stall.touches.iter().map(|touch| touch.0));
+        let exit = space.while_paused(|table| table.step((&mut *self.raw, registers), code, page, others))?;
+        Ok(exit.unwrap_or_else(|| self.berth.run(|| self.raw.run(registers))))
     }
 }
 
@@ -105,7 +125,7 @@ fn report(fault: CpuFault, miss: &Miss) -> CpuFault {
     let (signal, code, present) = match miss {
         Miss::Unmapped => (linux::SIGSEGV, linux::SEGV_MAPERR, 0),
         Miss::Forbidden => (linux::SIGSEGV, linux::SEGV_ACCERR, WAS_PRESENT),
-        Miss::PastTheEnd | Miss::Held(_) | Miss::Aliased => (linux::SIGBUS, linux::BUS_ADRERR, 0),
+        Miss::PastTheEnd | Miss::Held(_) | Miss::Aliased(_) => (linux::SIGBUS, linux::BUS_ADRERR, 0),
     };
     let error = fault.error & (WAS_WRITE | WAS_FETCH) | WAS_USER | present;
     CpuFault { signal, code: code.cast_signed(), error, ..fault }
@@ -115,16 +135,13 @@ impl Cpu for PagedCpu {
     fn run(&mut self, registers: &mut Registers) -> Exit {
         let mut exit = self.berth.run(|| self.raw.run(registers));
         while let Exit::Fault(fault @ CpuFault { vector: PAGE_FAULT, .. }) = exit {
-            let (touch, hold) = ((page_down(fault.address), access_of(&fault)), Hold::new());
-            self.stall.note(registers, touch);
-            if let Err(miss) = self.resolve(touch, &hold) {
-                hold.end();
-                self.stall.touches.clear();
-                return Exit::Fault(report(fault, &miss));
+            match self.go_on(registers, (page_down(fault.address), access_of(&fault))) {
+                Ok(next) => exit = next,
+                Err(miss) => {
+                    exit = Exit::Fault(report(fault, &miss));
+                    break;
+                }
             }
-            hold.start(SHORTEST_HOLD << self.stall.setbacks);
-            exit = self.berth.run(|| self.raw.run(registers));
-            hold.end();
         }
         if exit != Exit::Interrupted {
             self.stall.touches.clear();

@@ -32,6 +32,7 @@ mod space;
 mod table;
 #[cfg(test)]
 mod tests;
+mod twins;
 
 pub use object::Object;
 pub use pages::{Machine, Pages};

@@ -74,7 +74,7 @@ pub trait Pages: Send + Sync {
 
 /// What all of an application's address spaces have in common.
 pub trait Machine: Sync {
-    /// The addresses that guests may use.
+    /// The addresses at which an enclave may be given pages.
     fn bounds(&self) -> Range<usize>;
 
     /// How many bytes of memory the machine could ever supply.

@@ -16,7 +16,7 @@ use crate::frame::{Frame, ZEROS, overlap, page_down, pages_in, position};
 use crate::object::word_in;
 use crate::regions::{Region, Source};
 use crate::table::{Private, Table};
-use crate::{Machine, Object, Pages};
+use crate::{Machine, Object, Pages, twins};
 
 /// The address space of one enclave.
 pub struct Space {
@@ -168,7 +168,8 @@ fn bytes_from(frame: &Option<Arc<Frame>>, address: usize) -> &[u8] {
 
 impl AddressSpace for Space {
     fn bounds(&self) -> Range<usize> {
-        self.machine.bounds()
+        let whole = self.machine.bounds();
+        whole.start..whole.end - twins::RESERVED
     }
 
     fn maps_host_files(&self) -> bool {

@@ -66,7 +66,7 @@ impl Sleep for Yield {
 
 impl Machine for Handle {
     fn bounds(&self) -> Range<usize> {
-        BOUNDS
+        BOUNDS.start..BOUNDS.end + crate::twins::RESERVED
     }
 
     fn capacity(&self) -> u64 {

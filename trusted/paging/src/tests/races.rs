@@ -95,7 +95,7 @@ fn instructions_that_need_several_pages_finish() {
 }
 
 #[test]
-fn an_instruction_that_writes_a_page_and_has_it_at_another_address_is_stopped() {
+fn an_instruction_that_needs_one_page_twice_and_cannot_be_moved_is_stopped() {
     within_time(|| {
         let mock = Mock::new();
         let (process, object) = (Process::new(mock), mock.object(1));

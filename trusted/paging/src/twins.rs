@@ -1,0 +1,84 @@
+//! Carrying out one instruction that writes a page and also has it at another address.
+//!
+//! An enclave cannot show one page twice, and cannot single-step. So each address gets a copy, the instruction runs from
+//! the end of a spare page, which makes the next fetch fault, and the bytes that changed go back to the object.
+
+use alloc::vec;
+use alloc::vec::Vec;
+
+use cloister_abi::PAGE_SIZE;
+use cloister_platform::{Cpu, CpuFault, Exit, Protection, Registers};
+
+use crate::commit::Miss;
+use crate::frame::ZEROS;
+use crate::table::Table;
+
+/// How much is kept free above the guest's addresses: the spare page, and one that is never present.
+pub const RESERVED: usize = 2 * PAGE_SIZE;
+
+impl Table {
+    /// Runs `code`, which is the instruction at `rip`, with the object's page at `page` also at those of `others` that
+    /// show it. No other thread may be running. It gives no exit if the instruction finished or should be tried again.
+    pub fn step(
+        &self,
+        (cpu, registers): (&mut dyn Cpu, &mut Registers),
+        (code, spare): (&[u8], usize),
+        page: usize,
+        others: impl Iterator<Item = usize>,
+    ) -> Result<Option<Exit>, Miss> {
+        let shown_at = |page| {
+            let region = self.regions.at(page).filter(|_| !self.private.contains_key(&page))?;
+            let source = region.source.as_ref()?;
+            let protection = if source.shared { region.protection } else { region.protection - Protection::WRITE };
+            Some((&source.book, source.offset_of(page), protection))
+        };
+        let Some((book, offset, _)) = shown_at(page) else { return Ok(None) };
+        let twin = |page| {
+            let (other, at, protection) = shown_at(page)?;
+            (core::ptr::eq(&**other, &**book) && at == offset).then_some((page, protection))
+        };
+        let mut twins: Vec<_> = others.filter_map(twin).collect();
+        twins.sort_unstable_by_key(|&(page, _)| page);
+        twins.dedup();
+
+        // The lock keeps every other process from the page, so a locked instruction stays atomic.
+        let (mut ledger, mut before) = (book.lock(), vec![0; PAGE_SIZE]);
+        if offset >= ledger.end() {
+            return Err(Miss::PastTheEnd);
+        }
+        ledger.recall(offset..offset + PAGE_SIZE, |_| true);
+        ledger.read(offset, &mut before);
+        for &(page, protection) in &twins {
+            self.enclave.add(page..page + PAGE_SIZE, protection, Some(&before));
+        }
+        let exit = self.run_moved(cpu, registers, code, spare);
+
+        let (mut merged, mut after) = (before.clone(), vec![0; PAGE_SIZE]);
+        for &(page, protection) in &twins {
+            if protection.contains(Protection::WRITE) {
+                self.enclave.read_present(page, &mut after);
+                (0..PAGE_SIZE).filter(|&at| after[at] != before[at]).for_each(|at| merged[at] = after[at]);
+            }
+            self.enclave.remove(core::slice::from_ref(&(page..page + PAGE_SIZE)));
+        }
+        ledger.write(offset, &merged).map_err(|_| Miss::PastTheEnd)?;
+        Ok(exit)
+    }
+
+    fn run_moved(&self, cpu: &mut dyn Cpu, registers: &mut Registers, code: &[u8], spare: usize) -> Option<Exit> {
+        let (home, page) = (registers.rip, spare..spare + PAGE_SIZE);
+        let (start, bytes) = (page.end - code.len(), [&ZEROS[code.len()..], code].concat());
+        self.enclave.add(page.clone(), Protection::READ | Protection::EXECUTE, Some(&bytes));
+        registers.rip = start;
+        let exit = cpu.run(registers);
+        registers.rip = registers.rip.wrapping_sub(start).wrapping_add(home);
+        self.enclave.remove(core::slice::from_ref(&page));
+        match exit {
+            Exit::Fault(fault) if (spare..spare + RESERVED).contains(&fault.address) => {
+                let address = fault.address.wrapping_sub(start).wrapping_add(home);
+                (fault.vector != crate::cpu::PAGE_FAULT).then_some(Exit::Fault(CpuFault { address, ..fault }))
+            }
+            exit => Some(exit),
+        }
+    }
+}
