@@ -3,7 +3,6 @@
 use alloc::vec::Vec;
 
 use cloister_abi::linux::general as linux;
-use cloister_bare::bytes::guest_copy;
 use cloister_bare::xsave::MXCSR;
 use cloister_enclave::{counter, cpuid, map};
 use cloister_gate::{Detour, Gate};
@@ -11,6 +10,7 @@ use cloister_platform::{Cpu, CpuFault, Exit, Fault, Registers, Segments};
 use cloister_sgx_abi::{PageFault, vector};
 
 use crate::instruction::{self, Instruction};
+use crate::memory;
 use crate::thread::Local;
 
 /// The bit of `rflags` that a fault leaves set.
@@ -31,9 +31,8 @@ pub fn is_canonical(address: usize) -> bool {
 /// The guest's bytes from `address`, up to the first that faults.
 fn code(address: usize) -> impl Iterator<Item = u8> {
     (address..map().free().end).map_while(|address| {
-        let mut byte = 0;
-        // SAFETY: it writes `byte`, and reads only guest memory, where a fault ends the copy.
-        (unsafe { guest_copy((&raw mut byte).expose_provenance(), address, 1) } == 0).then_some(byte)
+        let mut byte = [0];
+        (memory::contents().read(address, &mut byte) == 1).then_some(byte[0])
     })
 }
 

@@ -11,6 +11,7 @@ mod cpu;
 mod event;
 mod host;
 mod instruction;
+mod memory;
 mod platform;
 mod thread;
 
@@ -55,6 +56,7 @@ fn run_kernel(address: usize, length: usize) -> ! {
     let boot = cloister_measured::admit(cloister_enclave::measured(), &bytes)
         .unwrap_or_else(|refusal| fail(format_args!("{refusal}")));
     drop(bytes);
+    memory::set_capacity(boot.machine.memory);
 
     let service = cloister_enclave::thread::current();
     Kernel::boot(&Sgx, boot, service)

@@ -6,6 +6,7 @@ use cloister_abi::Errno;
 use cloister_enclave::cpuid;
 use cloister_hostcall::Host;
 use cloister_hostcall::system::System;
+use cloister_paging::{Object, Space};
 use cloister_platform::{Founder, MemoryObject, Platform, ThreadId};
 
 use crate::host::HOST;
@@ -26,8 +27,8 @@ impl Platform for Sgx {
         cloister_enclave::thread::release(thread);
     }
 
-    fn spawn(&self, _thread: ThreadId, _founder: Founder<'_>) -> Result<(), Errno> {
-        Err(Errno::ENOSYS)
+    fn spawn(&self, thread: ThreadId, founder: Founder<'_>) -> Result<(), Errno> {
+        Space::found(&Self, thread, founder)
     }
 
     fn interrupt(&self, thread: ThreadId) {
@@ -36,7 +37,7 @@ impl Platform for Sgx {
     }
 
     fn new_object(&self) -> Result<Arc<dyn MemoryObject>, Errno> {
-        Err(Errno::ENOSYS)
+        Ok(Arc::new(Object::new(&Self)))
     }
 
     fn random(&self, buffer: &mut [u8]) {

@@ -27,7 +27,6 @@ impl Local {
 }
 
 /// Starts `body` on a reserved thread, with a processor that runs guest code in this enclave.
-#[expect(dead_code, reason = "no address space calls it yet")]
 pub fn start(thread: ThreadId, body: ThreadBody) -> Result<(), Errno> {
     // SAFETY: this runs on that thread, and makes its only processor.
     thread::start(thread, Box::new(move || body(Box::new(unsafe { EnclaveCpu::new(Local::of(thread)) }))))
