@@ -17,6 +17,7 @@ const PRIMES: [&str; 2] = [
     b3eb8411d2b610e6ef08cf45b2b2c9bcaed787e973ba1d377961a22b1af30461424179742feae114da8fed70b28f7f41",
 ];
 
+/// The key that everyone has.
 pub fn key() -> Result<PrivateKey, rsa::Error> {
     let [p, q] = PRIMES.map(|prime| BoxedUint::from_be_hex(prime, 1536).into_option().ok_or(rsa::Error::InvalidPrime));
     PrivateKey::from_p_q(p?, q?, cloister_sgx_abi::SigStruct::EXPONENT.into())

@@ -10,6 +10,7 @@ use std::borrow::Cow;
 
 use cloister_enclave_abi::{DEFAULT_SIZE, LayoutError, layout};
 use cloister_sgx_abi::{Measurement, SigStruct};
+pub use debug::key as debug_key;
 pub use measurement::measure;
 pub use sigstruct::{Identity, complete, message, signer};
 

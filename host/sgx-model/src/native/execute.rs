@@ -133,19 +133,26 @@ impl Executor {
         if let Err(exception) = linux.processor.check(&linux.tables, fault.address, access) {
             return self.raise(linux, cpu, exception);
         }
-        if access == PageFlags::X && self.stepping == Stepping::Cpuid {
-            if may_hold_cpuid(&linux.processor.epc, page) {
-                // Of two pages that an instruction lies in, one is even and one is odd.
-                if let Some(other) = self.opened[usize::from(page / PAGE % 2 == 1)].replace(page) {
-                    linux.processor.epc.flush(other..other + PAGE);
-                }
-            }
-            let allowed = linux.processor.permissions(&linux.tables, page);
-            linux.processor.epc.cache(page..page + PAGE, allowed);
+        let is_running = page == page_of(cpu.registers.rip) || access == PageFlags::X;
+        if is_running && self.stepping == Stepping::Cpuid {
+            self.open(linux, page, access);
         } else if !linux.processor.epc.cached(page).contains(access) {
             self.cache(linux, page);
         }
         Ok(())
+    }
+
+    /// Lets a page run, and has this lane step through it if it may hold `cpuid`.
+    fn open(&mut self, linux: &mut Linux<Memory>, page: u64, access: PageFlags) {
+        // Code that writes to its own page can make anything of it. Any other write has the page looked at again.
+        if access == PageFlags::W || may_hold_cpuid(&linux.processor.epc, page) {
+            // Of two pages that an instruction lies in, one is even and one is odd.
+            if let Some(other) = self.opened[usize::from(page / PAGE % 2 == 1)].replace(page) {
+                linux.processor.epc.flush(other..other + PAGE);
+            }
+        }
+        let allowed = linux.processor.permissions(&linux.tables, page) - (PageFlags::W - access);
+        linux.processor.epc.cache(page..page + PAGE, allowed);
     }
 
     /// Caches a page, and its neighbours that have the same permissions.

@@ -48,6 +48,8 @@ const SCATTERED_THREADS: usize = 1 << 14;
 const ZERO_FLAG: u64 = 1 << 6;
 /// CF, PF, AF, ZF, SF and OF.
 const ARITHMETIC_FLAGS: u64 = 0x8d5;
+/// RF, which a fault sets and a finished instruction clears.
+const RESUME_FLAG: u64 = 1 << 16;
 /// TF.
 pub const TRAP_FLAG: u64 = 1 << 8;
 
@@ -306,6 +308,7 @@ impl<E: Epc> Processor<E> {
             registers.rax = code;
             registers.rflags = registers.rflags & !ARITHMETIC_FLAGS | if code == 0 { 0 } else { ZERO_FLAG };
         }
+        registers.rflags &= !RESUME_FLAG;
         registers.rip += ENCLU.len() as u64;
         core.tally.leaves += 1;
         Ok(())

@@ -10,10 +10,11 @@ use cloister_sgx_abi::{
 };
 use zerocopy::IntoBytes;
 
-use super::{ARITHMETIC_FLAGS, Epc, Exception, PageTables, Processor, TRAP_FLAG, Xsave, is_canonical, require};
+use super::{
+    ARITHMETIC_FLAGS, Epc, Exception, PageTables, Processor, RESUME_FLAG, TRAP_FLAG, Xsave, is_canonical, require,
+};
 use crate::{PAGE, Tally, page_of};
 
-const RESUME_FLAG: u64 = 1 << 16;
 /// What ERESUME takes from the frame: the arithmetic flags, DF, NT, RF, AC and ID.
 const RESUMED_FLAGS: u64 = ARITHMETIC_FLAGS | 1 << 10 | 1 << 14 | RESUME_FLAG | 1 << 18 | 1 << 21;
 
@@ -193,6 +194,7 @@ impl<E: Epc> Processor<E> {
         require(is_canonical(cpu.registers.rbx))?;
         let visit = core.visit.take().ok_or(Exception::PROTECTION)?;
         cpu.registers.rip = cpu.registers.rbx;
+        cpu.registers.rflags &= !RESUME_FLAG;
         self.end(visit, &mut cpu.registers, 0);
         core.tally.exits += 1;
         Ok(())
