@@ -9,10 +9,20 @@ use std::process::Command;
 use std::{env, fs};
 
 /// Each is the binary of the package `cloister-NAME`, and becomes `NAME.image`.
-const IMAGES: [&str; 1] = ["direct"];
+const IMAGES: [&str; 3] = ["carrier", "direct", "sgx"];
 const TARGET: &str = "x86_64-unknown-linux-gnu";
 /// What the images are made from, relative to the workspace.
-const SOURCES: [&str; 6] = ["Cargo.toml", "Cargo.lock", "common", "trusted", "host/cell", "host/linux"];
+const SOURCES: [&str; 9] = [
+    "Cargo.toml",
+    "Cargo.lock",
+    "common",
+    "trusted",
+    "host/carrier",
+    "host/cell",
+    "host/linux",
+    "host/sgx",
+    "host/sgx-model",
+];
 /// The beginnings of variables that describe the outer build, and must not shape the images.
 const OUTER_SETTINGS: [&str; 9] = [
     "CARGO_CFG_",

@@ -14,8 +14,9 @@ use crate::scratch::Scratch;
 /// The user and group id of [`User::Ordinary`].
 const NOBODY: u32 = 65534;
 
-/// Picks the mode of confinement. The tests pass their own on.
+/// These pick the mode of confinement and the platform. The tests pass their own on.
 const CONFINEMENT: &str = "CLOISTER_CONFINEMENT";
+const PLATFORM: &str = "CLOISTER_PLATFORM";
 
 const VARIABLES: [(&str, &str); 5] =
     [("PATH", "/usr/bin:/bin"), ("HOME", "/nonexistent"), ("LANG", "C.UTF-8"), ("TERM", "dumb"), ("TZ", "UTC")];
@@ -74,7 +75,7 @@ impl User {
             Self::Ordinary => scratch.install(product::binary()?, "cloister")?,
         };
         let mut command = self.command(scratch, binary)?;
-        command.arg("run").envs(std::env::var_os(CONFINEMENT).map(|mode| (CONFINEMENT, mode)));
+        command.arg("run").envs(std::env::vars_os().filter(|(name, _)| name == CONFINEMENT || name == PLATFORM));
         Ok(command)
     }
 

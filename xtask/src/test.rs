@@ -34,8 +34,9 @@ const RUST_LINTS: [(&str, &str); 3] = [
     ("rustfmt", "cargo fmt --all --check"),
     ("clippy", "cargo clippy --locked --workspace --all-targets -- --deny warnings"),
     (
-        "clippy on the image",
-        "cargo clippy --locked --package cloister-direct --features image --profile image-dev -- --deny warnings",
+        "clippy on the images",
+        "cargo clippy --locked --package cloister-carrier --package cloister-direct --package cloister-sgx \
+         --features image --profile image-dev -- --deny warnings",
     ),
 ];
 

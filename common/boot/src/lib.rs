@@ -8,6 +8,7 @@
 extern crate alloc;
 
 pub mod broker;
+pub mod enclave;
 pub mod journal;
 pub mod network;
 pub mod volume;
@@ -24,7 +25,7 @@ pub const STATUS_CANNOT_START: u8 = 126;
 /// The exit status for a program that was not found.
 pub const STATUS_NOT_FOUND: u8 = 127;
 
-/// The descriptor from which the `direct` image reads its encoded [`Boot`], from offset 0 to the end of the file.
+/// The descriptor from which an image reads its encoded [`Boot`], from offset 0 to the end of the file.
 pub const BOOT_HANDLE: Handle = Handle(3);
 
 /// Bytes that Linux treats as a string: a path, an argument or a variable. They hold no NUL.

@@ -145,6 +145,8 @@ exits! {
     17 Queue,
     /// Starts a process enclave with `argument`, and gives a number for it once it has passed EINIT.
     18 StartEnclave { argument },
+    /// Gives the address of a 64-bit word for each [`Counter`](crate::Counter), or zero if nobody is counting.
+    19 Counters,
 }
 
 /// Why the entry code stopped the enclave, at a point where it could not write a message.

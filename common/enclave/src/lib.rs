@@ -8,10 +8,12 @@
 
 extern crate alloc;
 
+mod counter;
 mod interface;
 mod layout;
 mod map;
 
+pub use counter::Counter;
 pub use interface::{Entry, Exit, Refusal, Words};
 pub use layout::{Layout, LayoutError, Pages, layout};
 pub use map::{Map, Parameters, slot};

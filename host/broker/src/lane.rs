@@ -1,11 +1,13 @@
 //! Reads the requests on one lane, and replies to each.
 
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use cloister_abi::Errno;
 use cloister_hostcall::files::Make;
 use cloister_linux::wire::{self, Answer, MAX_PAYLOAD, MAX_REQUEST, Outcome, Packet, REPLY_HEAD, Request};
+use rustix::fs::{Mode, OFlags};
 use rustix::net::SendFlags;
 
 use crate::files::{Files, Opened};
@@ -17,6 +19,7 @@ pub struct Service {
     pub files: Files,
     pub network: Network,
     pub threads: Threads,
+    pub enclave_device: Option<PathBuf>,
 }
 
 /// The reply to a request that succeeded.
@@ -99,6 +102,11 @@ impl Service {
                 self.network.carry_out(socket.as_fd(), request, payload).map(done)?
             }
             Request::Signal { process, thread, signal } => self.threads.signal(process, thread, signal).map(done)?,
+            Request::EnclaveDevice => {
+                let path = self.enclave_device.as_ref().ok_or(Errno::EPERM)?;
+                let device = rustix::fs::open(path, OFlags::RDWR | OFlags::CLOEXEC, Mode::empty());
+                Response { file: Some(device.map_err(cloister_linux::errno)?.into()), ..DONE }
+            }
             Request::Time { process, thread } => {
                 Response { answer: Answer::Time(self.threads.time(process, thread).ok_or(Errno::ESRCH)?), ..DONE }
             }

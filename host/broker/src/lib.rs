@@ -33,6 +33,8 @@ pub struct Broker {
     lanes: Vec<OwnedFd>,
     /// Who looks after paths.
     pub mode: Mode,
+    /// The SGX device, if the application may build enclaves.
+    pub enclave_device: Option<PathBuf>,
     files: Files,
     network: Network,
 }
@@ -65,7 +67,10 @@ impl Broker {
     pub fn new(mode: Mode, tree: &[Entry], trusted: Vec<Trusted>, grants: Grants) -> io::Result<(Self, Vec<OwnedFd>)> {
         let pair = |_| socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None);
         let (lanes, theirs) = (0..LANES).map(pair).collect::<Result<_, _>>()?;
-        Ok((Self { lanes, mode, files: Files::new(tree, trusted), network: Network::new(grants) }, theirs))
+        Ok((
+            Self { lanes, mode, enclave_device: None, files: Files::new(tree, trusted), network: Network::new(grants) },
+            theirs,
+        ))
     }
 
     /// Takes charge of one entry of the tree.
@@ -75,7 +80,7 @@ impl Broker {
 
     /// Whether the program cannot start without a request, so that the broker had better start beside the kernel.
     pub fn is_needed_at_once(&self) -> bool {
-        self.mode != Mode::Namespace || self.files.has_trusted()
+        self.mode != Mode::Namespace || self.files.has_trusted() || self.enclave_device.is_some()
     }
 
     /// The sockets on which the first request will come.

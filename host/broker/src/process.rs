@@ -57,11 +57,11 @@ impl Broker {
 
     /// Gives each lane a thread at its first request, until `lifeline` is cut.
     pub(crate) fn serve(self, keeper: Pid, lifeline: &PipeReader) -> io::Result<()> {
-        let Self { lanes: mut idle, mode, mut files, network } = self;
+        let Self { lanes: mut idle, mode, enclave_device, mut files, network } = self;
         if mode != Mode::Brokered {
             files.use_namespace_of(keeper);
         }
-        let service = Arc::new(Service { files, network, threads: Threads::new(keeper) });
+        let service = Arc::new(Service { files, network, threads: Threads::new(keeper), enclave_device });
         while let Some((index, events)) = next_news(&idle, lifeline)? {
             let (socket, service) = (idle.remove(index), service.clone());
             if !events.contains(PollFlags::HUP) {

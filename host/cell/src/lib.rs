@@ -16,17 +16,19 @@ pub mod slot;
 mod start;
 pub mod thread;
 
+use alloc::vec::Vec;
 use core::fmt::{self, Write};
 use core::ops::Range;
+use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicPtr, AtomicU32};
 
 use cloister_abi::Errno;
 use cloister_boot::STATUS_FAILED;
 use cloister_hostcall::Handle;
-use cloister_linux::{LinuxHost, descriptor};
-use cloister_platform::sync::{Once, Sleep};
-use rustix::thread::futex;
+use cloister_hostcall::streams::Streams;
+use cloister_linux::{LinuxHost, descriptor, errno};
+use cloister_platform::sync::Once;
+use rustix::buffer::spare_capacity;
 
 /// The addresses that the image leaves to a program or an enclave: from the usual `mmap_min_addr` to below where Linux
 /// puts the image and its mappings, even with 32 random bits.
@@ -61,17 +63,14 @@ pub fn auxiliary_value(key: u32) -> Option<usize> {
     entries.take_while(|&[found, _]| found != 0).find(|&[found, _]| found == key as usize).map(|[_, value]| value)
 }
 
-/// The host's futexes. They are not private: a lock's holder may be in another process.
-pub struct Futexes;
-
-impl Sleep for Futexes {
-    fn wait(&self, word: &AtomicU32, expected: u32) {
-        let _ = futex::wait(word, futex::Flags::empty(), expected, None);
-    }
-
-    fn wake(&self, word: &AtomicU32) {
-        let _ = futex::wake(word, futex::Flags::empty(), 1);
-    }
+/// All of a file in memory that the launcher has handed over.
+pub fn read_and_close(handle: Handle) -> Result<Vec<u8>, Errno> {
+    let file = descriptor(handle);
+    let size = rustix::fs::fstat(file).map_err(errno)?.st_size;
+    let mut bytes = Vec::with_capacity(usize::try_from(size).map_err(|_| Errno::EINVAL)?);
+    rustix::io::pread(file, spare_capacity(&mut bytes), 0).map_err(errno)?;
+    LinuxHost.close(handle);
+    Ok(bytes)
 }
 
 /// Ends the application if `action`, which completes "cannot ...", has failed.

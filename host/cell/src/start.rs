@@ -1,21 +1,21 @@
 //! From the image's first instruction to its `main`.
 
-use alloc::vec;
 use alloc::vec::Vec;
 use core::arch::global_asm;
+use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
 use cloister_abi::{Errno, PAGE_SIZE};
 use cloister_bare::image;
 use cloister_boot::{BOOT_HANDLE, Boot};
-use cloister_hostcall::streams::Streams;
-use cloister_linux::{LinuxHost, descriptor, errno};
-use cloister_platform::sync;
+use cloister_linux::{LinuxHost, errno};
+use cloister_platform::sync::{self, Sleep};
 use object::{LittleEndian as Le, elf};
 use rustix::mm::{MapFlags, MremapFlags, ProtFlags, mmap_anonymous, mremap_fixed};
+use rustix::thread::futex;
 
 use crate::heap::HEAP;
-use crate::{Futexes, LOG, LOW_ADDRESSES, fail, or_fail, slot};
+use crate::{LOG, LOW_ADDRESSES, fail, or_fail, read_and_close, slot};
 
 unsafe extern "Rust" {
     /// The image defines it with [`crate::main`].
@@ -96,10 +96,19 @@ fn reserve_memory() -> Result<(), Errno> {
 }
 
 fn read_boot() -> Result<(Boot, Vec<u8>), Errno> {
-    let file = descriptor(BOOT_HANDLE);
-    let size = rustix::fs::fstat(file).map_err(errno)?.st_size;
-    let mut bytes = vec![0; usize::try_from(size).map_err(|_| Errno::EINVAL)?];
-    rustix::io::pread(file, &mut bytes[..], 0).map_err(errno)?;
-    LinuxHost.close(BOOT_HANDLE);
+    let bytes = read_and_close(BOOT_HANDLE)?;
     Ok((Boot::decode(&bytes).map_err(|_| Errno::EINVAL)?, bytes))
+}
+
+/// The host's futexes. They are not private: a lock's holder may be in another process.
+struct Futexes;
+
+impl Sleep for Futexes {
+    fn wait(&self, word: &AtomicU32, expected: u32) {
+        let _ = futex::wait(word, futex::Flags::empty(), expected, None);
+    }
+
+    fn wake(&self, word: &AtomicU32) {
+        let _ = futex::wake(word, futex::Flags::empty(), 1);
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use cloister_launcher::Platform;
 use cloister_launcher::probe::{Feature, features};
 use serde_json::{Map, json};
 
@@ -26,11 +27,8 @@ struct Finding {
 /// Prints the report, and returns the status to exit with.
 pub fn run(options: &Options) -> io::Result<u8> {
     let findings: Vec<_> = features().map(examine).collect();
-    let missing: Vec<_> =
-        findings.iter().filter(|found| found.feature.required && !found.available).map(|found| found.feature).collect();
-    let report = if options.json { as_json(&findings, &missing) } else { as_table(&findings, &missing) };
-    writeln!(io::stdout(), "{report}")?;
-    Ok(u8::from(!missing.is_empty()))
+    writeln!(io::stdout(), "{}", if options.json { as_json(&findings) } else { as_table(&findings) })?;
+    Ok(missing(&findings, Platform::Direct).next().is_some().into())
 }
 
 fn examine(feature: &'static Feature) -> Finding {
@@ -38,27 +36,52 @@ fn examine(feature: &'static Feature) -> Finding {
     Finding { feature, available: result.is_ok(), detail: result.unwrap_or_else(|reason| Some(reason.to_string())) }
 }
 
-fn as_json(findings: &[Finding], missing: &[&Feature]) -> String {
-    let entry = |found: &Finding| {
-        let value = json!({ "available": found.available, "required": found.feature.required, "detail": found.detail });
-        (found.feature.key.to_owned(), value)
-    };
-    let features: Map<_, _> = findings.iter().map(entry).collect();
-    let missing: Vec<_> = missing.iter().map(|feature| feature.key).collect();
-    let direct = json!({ "available": missing.is_empty(), "missing": missing });
-    format!("{:#}", json!({ "features": features, "platforms": { "direct": direct } }))
+/// What `platform` needs and this machine lacks.
+fn missing(findings: &[Finding], platform: Platform) -> impl Iterator<Item = &Feature> {
+    let lacked = findings.iter().filter(|found| !found.available).map(|found| found.feature);
+    lacked.filter(move |feature| feature.platforms.contains(&platform))
 }
 
-fn as_table(findings: &[Finding], missing: &[&Feature]) -> String {
+/// What a user must know before relying on `platform`.
+fn caveat(platform: Platform) -> Option<&'static str> {
+    match platform {
+        Platform::Direct => None,
+        Platform::Sgx => Some("It has not yet been run on hardware, only on sgx-model."),
+        Platform::SgxModel => Some("It tests the sgx code, and does not protect memory from root."),
+    }
+}
+
+fn as_json(findings: &[Finding]) -> String {
+    let feature = |Finding { feature, available, detail }: &Finding| {
+        let required = feature.platforms.contains(&Platform::Direct);
+        (feature.key.to_owned(), json!({ "available": available, "required": required, "detail": detail }))
+    };
+    let platform = |platform: Platform| {
+        let missing: Vec<_> = missing(findings, platform).map(|feature| feature.key).collect();
+        let value = json!({ "available": missing.is_empty(), "missing": missing, "caveat": caveat(platform) });
+        (platform.name().to_owned(), value)
+    };
+    let features: Map<_, _> = findings.iter().map(feature).collect();
+    format!("{:#}", json!({ "features": features, "platforms": Map::from_iter(Platform::ALL.map(platform)) }))
+}
+
+fn as_table(findings: &[Finding]) -> String {
     let row = |found: &Finding| {
         let answer = if found.available { "yes" } else { "no" };
-        let need = if found.feature.required { "required" } else { "" };
+        let need = match found.feature.platforms {
+            [] => "",
+            [Platform::Sgx] => "for sgx",
+            _ => "required",
+        };
         let detail = found.detail.as_deref().unwrap_or_default();
-        format!("{:<23}{answer:<5}{need:<10}{detail}", found.feature.name).trim_end().to_owned()
+        format!("{:<25}{answer:<5}{need:<10}{detail}", found.feature.name).trim_end().to_owned()
+    };
+    let verdict = |platform| {
+        let names: Vec<_> = missing(findings, platform).map(|feature| feature.name).collect();
+        let verdict =
+            if names.is_empty() { "can run here".into() } else { format!("cannot run without {}", names.join(", ")) };
+        format!("The {platform} platform {verdict}. {}", caveat(platform).unwrap_or_default()).trim_end().to_owned()
     };
     let rows: Vec<_> = findings.iter().map(row).collect();
-    let names: Vec<_> = missing.iter().map(|feature| feature.name).collect();
-    let verdict =
-        if names.is_empty() { "can run here".into() } else { format!("cannot run without {}", names.join(", ")) };
-    format!("{}\n\nThe direct platform {verdict}. This build has no other platform.", rows.join("\n"))
+    format!("{}\n\n{}", rows.join("\n"), Platform::ALL.map(verdict).join("\n"))
 }

@@ -75,10 +75,10 @@ pub fn run(Options { output, from_gramine, flags, mut command }: Options) -> Res
         tell(&gramine::convert(&source, &target)?, &output, false);
         return Ok(0);
     }
-    let (existed, platform) = (target.exists(), flags.platform);
+    let existed = target.exists();
     let request = Request { record: true, ..flags.into_request(command.remove(0), command) };
     let recording = Recording::new(target, &request)?;
-    let ran = Plan::new(request).and_then(|plan| platform.run(&plan).map(|ending| (plan, ending)));
+    let ran = Plan::new(request).and_then(|plan| plan.run(&crate::run::IMAGES).map(|ending| (plan, ending)));
     let (plan, ending) = match ran {
         Ok(ran) => ran,
         Err(error) => {

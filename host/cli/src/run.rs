@@ -6,10 +6,15 @@ use std::path::PathBuf;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use cloister_boot::{Limits, Patching};
-use cloister_launcher::{Access, Application, Ending, Error, Grant, Plan, Request, Variable};
+use cloister_launcher::{Access, Application, Error, Grant, Images, Plan, Platform, Request, Variable};
 use cloister_manifest::{Signer, parse_hostname, parse_memory};
 
-const DIRECT_IMAGE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/direct.image"));
+/// What the build script has made.
+pub static IMAGES: Images = Images {
+    direct: include_bytes!(concat!(env!("OUT_DIR"), "/direct.image")),
+    carrier: include_bytes!(concat!(env!("OUT_DIR"), "/carrier.image")),
+    enclave: include_bytes!(concat!(env!("OUT_DIR"), "/sgx.image")),
+};
 
 const AFTER_HELP: &str = "\
 The program can read the system folders, the current folder and the place where it is installed.
@@ -97,9 +102,12 @@ pub struct Flags {
     /// Patch all code as it is mapped, not only code that makes many system calls
     #[arg(long, conflicts_with = "no_patch")]
     patch_at_once: bool,
-    /// What to run the kernel on
-    #[arg(long, env = "CLOISTER_PLATFORM", default_value = "direct", value_parser = Platform::parse)]
-    pub platform: Platform,
+    /// What to run the kernel on: direct, sgx, or sgx-model, which tests the sgx code and protects nothing more than direct
+    #[arg(long, env = "CLOISTER_PLATFORM", default_value = "direct", value_parser = parse_platform)]
+    platform: Platform,
+    /// Write counts of the enclaves' exits and host calls to this file, as JSON
+    #[arg(long, value_name = "FILE")]
+    statistics: Option<PathBuf>,
 }
 
 impl Flags {
@@ -121,6 +129,8 @@ impl Flags {
             log_file: self.log_file,
             trace: self.trace,
             record: false,
+            platform: self.platform,
+            statistics: self.statistics,
             patching: match (self.no_patch, self.patch_at_once) {
                 (true, _) => Patching::Never,
                 (false, true) => Patching::AtOnce,
@@ -132,7 +142,6 @@ impl Flags {
 
 /// Runs the program, and returns the status to exit with.
 pub fn run(Options { manifest, signer, lowest_version, flags, mut command }: Options) -> Result<u8, Error> {
-    let platform = flags.platform;
     let plan = match manifest {
         Some(path) => {
             let application = Application::open(&path, signer.as_ref(), lowest_version.unwrap_or_default())?;
@@ -140,33 +149,16 @@ pub fn run(Options { manifest, signer, lowest_version, flags, mut command }: Opt
         }
         None => Plan::new(flags.into_request(command.remove(0), command))?,
     };
-    let ending = platform.run(&plan)?;
+    let ending = plan.run(&IMAGES)?;
     if ending.status != 0 {
         plan.explain(&ending.journal).into_iter().for_each(crate::say);
     }
     Ok(ending.status)
 }
 
-/// What the kernel runs on.
-#[derive(Clone, Copy)]
-pub enum Platform {
-    Direct,
-}
-
-impl Platform {
-    /// Runs the application until it ends.
-    pub fn run(self, plan: &Plan) -> Result<Ending, Error> {
-        match self {
-            Self::Direct => plan.run(DIRECT_IMAGE),
-        }
-    }
-
-    fn parse(name: &str) -> Result<Self, &'static str> {
-        match name {
-            "direct" => Ok(Self::Direct),
-            _ => Err("the only platform in this build is `direct`; check --platform and CLOISTER_PLATFORM"),
-        }
-    }
+fn parse_platform(name: &str) -> Result<Platform, &'static str> {
+    let found = Platform::ALL.into_iter().find(|platform| platform.name() == name);
+    found.ok_or("the platforms are `direct`, `sgx` and `sgx-model`; check --platform and CLOISTER_PLATFORM")
 }
 
 /// `--ro` and `--rw` as one list, because their order matters.

@@ -17,8 +17,10 @@ fn a_mistake_gets_its_status_and_a_message_on_standard_error() {
         (&["run", "--frobnicate", "true"], "direct", 125, "--frobnicate"),
         (&["run", "--env", "=1", "true"], "direct", 125, "NAME is empty"),
         (&["run", "--ro", "no such folder", "true"], "direct", 125, "cannot grant no such folder"),
-        (&["run", "--platform", "sgx", "true"], "direct", 125, "only platform"),
-        (&["run", "true"], "sgx-model", 125, "only platform"),
+        (&["run", "--platform", "tdx", "true"], "direct", 125, "the platforms are"),
+        (&["run", "true"], "model", 125, "CLOISTER_PLATFORM"),
+        (&["run", "--statistics", "/dev/null", "true"], "direct", 125, "counts what enclaves do"),
+        (&["run", "--statistics", "/no/folder", "true"], "sgx-model", 125, "cannot write to /no/folder"),
         (&["run", "no-such-program"], "direct", 127, "no-such-program: not found"),
         (&["run", "--env", "PATH=/nowhere", "true"], "direct", 127, "/nowhere"),
     ] {
@@ -59,4 +61,26 @@ fn the_doctor_agrees_with_linux() {
         let is_listed = processor.split_whitespace().any(|word| word == flag);
         assert_eq!(report["features"][feature]["available"], is_listed, "{feature}");
     }
+}
+
+#[test]
+fn sgx_runs_if_the_doctor_says_so_and_otherwise_names_what_is_missing() {
+    let report: serde_json::Value = serde_json::from_slice(&cloister(&["doctor", "--json"], "direct").stdout).unwrap();
+    let (sgx, features) = (&report["platforms"]["sgx"], &report["features"]);
+    assert_eq!(features["sgx_driver"]["available"], std::path::Path::new("/dev/sgx_enclave").exists());
+    for output in
+        [cloister(&["run", "--platform", "sgx", "echo", "ran"], "direct"), cloister(&["run", "echo", "ran"], "sgx")]
+    {
+        let message = String::from_utf8_lossy(&output.stderr);
+        match sgx["missing"][0].as_str() {
+            None => assert_eq!(output.stdout, b"ran\n", "{message}"),
+            Some(lack) => {
+                assert_eq!((output.status.code(), &output.stdout[..]), (Some(125), &b""[..]), "{message}");
+                assert!(message.contains(features[lack]["detail"].as_str().unwrap()), "{message}");
+            }
+        }
+    }
+    let caveat = "not yet been run on hardware";
+    assert!(sgx["caveat"].as_str().unwrap().contains(caveat));
+    assert!(String::from_utf8_lossy(&cloister(&["doctor"], "direct").stdout).contains(caveat));
 }

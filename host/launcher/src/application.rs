@@ -126,6 +126,8 @@ fn first_widening(flags: &Request) -> Option<&'static str> {
         arguments: _,
         log_file: _,
         patching: _,
+        platform: _,
+        statistics: _,
         grants,
         network: NetworkRequest { everything, listen, connect },
         volumes: VolumeRequest { volumes, layer, keys: _, expected_roots: _, root_files: _ },

@@ -4,10 +4,12 @@ use std::io;
 use std::os::fd::AsRawFd;
 
 use cloister_boot::broker::{Link, Mode, Ticket};
+use cloister_boot::enclave::Processor;
 use cloister_boot::{Boot, Content, Entry};
 use cloister_broker::{Broker, Kept, Trusted};
 use cloister_hostcall::Handle;
 use cloister_linux::descriptor;
+use cloister_sgx_driver::DEVICE_PATH;
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::fs::{FileType, fstat};
 
@@ -19,6 +21,7 @@ use crate::sys::checked;
 pub(crate) fn connect(child: &mut Child, boot: &mut Boot, trusted: Vec<Trusted>) -> io::Result<Broker> {
     let (mode, grants) = (Mode::default(), &boot.network.grants);
     let (mut broker, lanes) = Broker::new(mode, &boot.tree, trusted, grants.clone())?;
+    broker.enclave_device = (child.processor() == Some(Processor::Hardware)).then(|| DEVICE_PATH.into());
     let tickets = keep(&mut broker, &boot.tree, true)?;
     tickets.iter().try_for_each(|&(handle, _)| blank(handle))?;
     // A filter cannot tell an inherited Unix socket from one that may reach any address.

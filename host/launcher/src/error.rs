@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 use cloister_boot::{STATUS_FAILED, STATUS_NOT_FOUND};
 
-use crate::Mismatch;
 use crate::confine::Lack;
+use crate::{Mismatch, Platform};
 
 /// A failure of the launcher's, worded for the user.
 #[derive(Debug, thiserror::Error)]
@@ -75,9 +75,28 @@ pub enum Error {
         /// The fault.
         source: io::Error,
     },
+    /// The statistics cannot be written.
+    #[error("cannot write to {}: {source}; check --statistics", path.display())]
+    Statistics {
+        /// The file.
+        path: PathBuf,
+        /// The fault.
+        source: io::Error,
+    },
+    /// Statistics were asked of a platform with no enclaves.
+    #[error("--statistics counts what enclaves do; leave it out, or choose --platform sgx or sgx-model")]
+    NoStatistics,
+    /// The application cannot be measured.
+    #[error(transparent)]
+    Measurement(#[from] cloister_measured::Refusal),
+    /// Its enclave cannot be laid out or signed.
+    #[error(transparent)]
+    Enclave(#[from] cloister_builder::Error),
     /// The host lacks something that the platform needs.
-    #[error("this machine lacks {feature} ({reason}), which the direct platform needs; see `cloister doctor`")]
+    #[error("this machine lacks {feature} ({reason}), which the {platform} platform needs; see `cloister doctor`")]
     Unsupported {
+        /// The platform.
+        platform: Platform,
         /// What is missing.
         feature: &'static str,
         /// How that showed.
@@ -130,6 +149,10 @@ impl Error {
             | Self::Mismatch(_)
             | Self::UnknownName(_)
             | Self::Log { .. }
+            | Self::Statistics { .. }
+            | Self::NoStatistics
+            | Self::Measurement(_)
+            | Self::Enclave(_)
             | Self::Lookup { .. }
             | Self::Unsupported { .. }
             | Self::Lacks(_)

@@ -13,6 +13,7 @@ use std::thread;
 use cloister_boot::journal::{Journal, Manner};
 use cloister_boot::network::Network;
 use cloister_boot::{Alias, Aliases, Boot, Bytes, Code, Content, Entry, Limits, Machine, Patching, Program};
+use cloister_builder::Enclave;
 use cloister_hostcall::Handle;
 use cloister_manifest::User;
 use cloister_signer::Signed;
@@ -24,6 +25,7 @@ use crate::environment::{self, Environment};
 use crate::error::Step;
 use crate::install::Finder;
 use crate::journal::{self, Ending, Explainer, Footprint, Remedy};
+use crate::platform::{self, Images, Platform, Statistics};
 use crate::spawn::{self, Child};
 use crate::supervise::Supervisor;
 use crate::view::{Node, View};
@@ -71,6 +73,10 @@ pub struct Request {
     pub record: bool,
     /// When to patch system call sites.
     pub patching: Patching,
+    /// What to run the kernel on.
+    pub platform: Platform,
+    /// Where to report what its enclaves did.
+    pub statistics: Option<PathBuf>,
 }
 
 /// An application that is ready to start.
@@ -169,16 +175,18 @@ impl Plan {
         (starts_there && self.view.host_path(&self.current).is_none()).then_some(&self.current)
     }
 
-    /// Runs the application on the `direct` kernel `image` until it ends.
+    /// Runs the application until it ends.
     ///
     /// This takes the process over: its signals, limits, children, standard input and standard output. It must have no
     /// other thread, and should exit afterwards.
-    pub fn run(&self, image: &[u8]) -> Result<Ending, Error> {
-        probe::require_direct()?;
+    pub fn run(&self, images: &Images) -> Result<Ending, Error> {
+        let platform = self.request.platform;
+        probe::require(platform)?;
         let mut program = self.program().step("read this process's settings")?;
         let aliases = self.user.as_ref().map(|user| become_user(&mut program, user)).unwrap_or_default();
         let mut child = Child::new().step("prepare the kernel's process")?;
-        let image = self.load_and_check(image)?;
+        let image = self.load_and_check(images.executed_on(platform))?;
+        let statistics = self.request.statistics.as_ref().map(|path| Statistics::new(path, platform)).transpose()?;
         let (control, kernel_control) = UnixStream::pair().step("make the control socket")?;
         kernel_control.set_nonblocking(true).step("make the control socket")?;
         let terminal = open("/dev/tty", OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty());
@@ -207,6 +215,10 @@ impl Plan {
             patching: self.request.patching,
             is_private: false,
         };
+        if let Some(processor) = platform.processor() {
+            let enclave = Enclave::debug(images.enclave, cloister_measured::measure(&boot, Default::default())?)?;
+            child.launch = Some(platform::launch(processor, enclave, statistics.as_ref(), &mut child)?);
+        }
 
         let mut broker = broker::connect(&mut child, &mut boot, self.view.trusted()).step("prepare the broker")?;
         let supervisor = Supervisor::new(control).step("take over signals")?;
@@ -214,6 +226,7 @@ impl Plan {
         let status = supervisor.watch(kernel, broker);
         self.volumes.save_roots()?;
         let status = status?;
+        statistics.map_or(Ok(()), Statistics::write)?;
         let code = status.exit_status().and_then(|code| u8::try_from(code).ok());
         let status = code.ok_or_else(|| Error::Killed(status.terminating_signal().unwrap_or_default()))?;
         Ok(Ending { status, journal: journal::read(journal) })

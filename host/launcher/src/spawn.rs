@@ -7,6 +7,7 @@ use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::FileExt;
 
 use cloister_boot::broker::Mode;
+use cloister_boot::enclave::{Launch, Processor};
 use cloister_boot::{BOOT_HANDLE, Boot};
 use cloister_broker::Broker;
 use cloister_hostcall::Handle;
@@ -32,6 +33,8 @@ const START: &str = "start the kernel";
 pub(crate) struct Child {
     boot: File,
     handles: Vec<OwnedFd>,
+    /// The enclave, if the child is to be a carrier.
+    pub launch: Option<Launch>,
 }
 
 impl Child {
@@ -43,7 +46,7 @@ impl Child {
         let stack = process::getrlimit(Resource::Stack);
         let current = Some(stack.current.unwrap_or(u64::MAX).min(MAX_STACK_LIMIT));
         process::setrlimit(Resource::Stack, Rlimit { current, ..stack })?;
-        Ok(Self { boot: memfd_create(c"boot", MemfdFlags::CLOEXEC)?.into(), handles: Vec::new() })
+        Ok(Self { boot: memfd_create(c"boot", MemfdFlags::CLOEXEC)?.into(), handles: Vec::new(), launch: None })
     }
 
     /// Lets the child inherit `descriptor`. Apart from these it gets only the standard streams and the boot file.
@@ -57,7 +60,7 @@ impl Child {
     ///
     /// Every signal must be blocked, and stays blocked there.
     pub fn start(self, image: File, boot: &mut Boot, broker: &mut Broker) -> Result<Pid, Error> {
-        let reach = Reach::of(boot, &self.handles)?;
+        let reach = Reach::of(boot, &self.handles, self.processor())?;
         confine::in_some_mode(|mode| {
             broker::set_mode(broker, boot, mode).step("prepare the broker")?;
             self.write(boot).step("write the kernel's instructions")?;
@@ -71,9 +74,16 @@ impl Child {
         })
     }
 
+    /// What runs its enclaves, if it has any.
+    pub fn processor(&self) -> Option<Processor> {
+        self.launch.as_ref().map(|launch| launch.processor)
+    }
+
     fn write(&self, boot: &Boot) -> io::Result<()> {
+        let parts: Result<Vec<_>, _> =
+            [boot.encode()].into_iter().chain(self.launch.iter().map(Launch::encode)).collect();
         self.boot.set_len(0)?;
-        self.boot.write_all_at(&boot.encode().map_err(|error| io::Error::other(error.to_string()))?, 0)
+        self.boot.write_all_at(&parts.map_err(|error| io::Error::other(error.to_string()))?.concat(), 0)
     }
 
     /// In the child, has every descriptor closed on execution but those that it is meant to have.

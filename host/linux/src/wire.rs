@@ -73,6 +73,8 @@ pub enum Request<'a> {
         /// The signal.
         signal: u32,
     },
+    /// Gives a new open of the SGX device, which holds one enclave, on the `sgx` platform.
+    EnclaveDevice,
 }
 
 /// Something to do with a socket that needs a grant.

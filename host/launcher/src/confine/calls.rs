@@ -6,8 +6,10 @@
 use cloister_abi::linux::general::*;
 use cloister_abi::linux::{ioctl, net, prctl};
 use cloister_boot::broker::Mode;
+use cloister_boot::enclave::Processor;
 use cloister_hostcall::sockets::SocketOption;
 use cloister_linux::wire::SIGNALS;
+use cloister_sgx_abi::linux::{AddPages, Create, Init, ModifyTypes, RemovePages, Request, RestrictPermissions};
 
 use super::Reach;
 use super::filter::Test::{Is, IsNot, Masked};
@@ -20,6 +22,11 @@ pub(super) fn allowed(mode: Mode, reach: &Reach, may_signal: bool) -> List {
     processes(&mut list, may_signal);
     descriptors(&mut list);
     sockets(&mut list, reach);
+    match reach.processor {
+        None => direct(&mut list),
+        Some(Processor::Hardware) => hardware(&mut list),
+        Some(Processor::Model) => model(&mut list),
+    }
     if mode == Mode::Brokered {
         without_namespaces(&mut list)
     } else {
@@ -48,8 +55,7 @@ fn processes(list: &mut List, may_signal: bool) {
     list.allow_if(__NR_prctl, [Is(0, prctl::PR_SET_PDEATHSIG), Is(1, SIGKILL)]);
     // Keeping volumes' keys out of core dumps.
     list.allow_if(__NR_prctl, [Is(0, prctl::PR_SET_DUMPABLE), Is(1, 0)]);
-    // Trapping the guest's calls and faults.
-    list.allow_with(__NR_prctl, 0, [prctl::PR_SET_SYSCALL_USER_DISPATCH]);
+    // Faults and interrupts.
     list.allow([__NR_rt_sigaction, __NR_rt_sigprocmask, __NR_rt_sigreturn, __NR_sigaltstack]);
     // Locks and parking. The other futex operations name threads.
     list.allow_with(__NR_futex, 1, [FUTEX_WAIT, FUTEX_WAKE]);
@@ -119,6 +125,25 @@ fn sockets(list: &mut List, reach: &Reach) {
         // Requests to the broker. These sockets ignore an address.
         list.allow_with(__NR_sendmsg, 0, reach.lanes.iter().map(|lane| lane.0));
     }
+}
+
+fn direct(list: &mut List) {
+    // Trapping the guest's calls.
+    list.allow_with(__NR_prctl, 0, [prctl::PR_SET_SYSCALL_USER_DISPATCH]);
+}
+
+fn hardware(list: &mut List) {
+    // Building an enclave on a device that the broker has opened. The request for provisioning keys is missing.
+    list.allow_with(__NR_ioctl, 1, [Create::NUMBER, AddPages::NUMBER, Init::NUMBER]);
+    // Changing its pages.
+    list.allow_with(__NR_ioctl, 1, [RestrictPermissions::NUMBER, ModifyTypes::NUMBER, RemovePages::NUMBER]);
+}
+
+fn model(list: &mut List) {
+    const ARCH_SET_CPUID: u32 = 0x1012;
+    // Trapping the instructions that an enclave may not run: `syscall`, `rdtsc` and `cpuid`.
+    list.allow_with(__NR_prctl, 0, [prctl::PR_SET_SYSCALL_USER_DISPATCH, prctl::PR_SET_TSC]);
+    list.allow_with(__NR_arch_prctl, 0, [ARCH_SET_CPUID]);
 }
 
 /// Calls that take a path or a process id, which here can only be one of the cell's.

@@ -15,6 +15,7 @@ use std::path::Path;
 
 use cloister_boot::Boot;
 use cloister_boot::broker::Mode;
+use cloister_boot::enclave::Processor;
 use cloister_hostcall::Handle;
 use rustix::io::Errno;
 use rustix::process::{self, Resource, Rlimit};
@@ -41,17 +42,20 @@ pub(crate) struct Reach {
     control: Option<Handle>,
     /// Whether every address is granted.
     has_network: bool,
+    /// What runs its enclaves, if it has any.
+    processor: Option<Processor>,
 }
 
 impl Reach {
     /// What `boot` grants. `handles` are the descriptors that it names.
-    pub fn of(boot: &Boot, handles: &[OwnedFd]) -> Result<Self, Error> {
+    pub fn of(boot: &Boot, handles: &[OwnedFd], processor: Option<Processor>) -> Result<Self, Error> {
         require_proc()?;
         Ok(Self {
             folders: folders::granted(&boot.tree, handles)?,
             lanes: boot.broker.lanes.clone(),
             control: Some(boot.control),
             has_network: boot.broker.direct_network,
+            processor,
         })
     }
 }

@@ -42,6 +42,11 @@ impl LinuxHost {
             tickets: Mutex::new(link.tickets.iter().copied().collect()),
         });
     }
+
+    /// Opens the SGX device, which has no path in the cell.
+    pub fn open_enclave_device() -> Result<OwnedFd, Errno> {
+        get()?.ask(|_| Request::EnclaveDevice, &mut [])?.file.ok_or(Errno::EMFILE)
+    }
 }
 
 pub fn get() -> Result<&'static Client, Errno> {

@@ -1,5 +1,7 @@
 //! Finds out what this machine supports, by trying each thing.
 
+mod sgx;
+
 use std::arch::x86_64::__cpuid;
 use std::fs::File;
 use std::io;
@@ -8,9 +10,16 @@ use cloister_boot::broker::Mode;
 use rustix::fs::{self, CWD, OFlags, ResolveFlags, openat2};
 use rustix::process::{self, Pid, Resource, WaitOptions};
 
+pub(crate) use self::sgx::require_enclave_size;
 use crate::confine::{self, namespace_mode};
 use crate::sys::{self, checked};
-use crate::{Error, spawn};
+use crate::{Error, Platform, spawn};
+
+/// Success may carry a detail, such as a version.
+pub type Finding = io::Result<Option<String>>;
+
+/// The platforms that need Linux to trap system calls.
+const TRAPPING: &[Platform] = &[Platform::Direct, Platform::SgxModel];
 
 /// Something that a machine may or may not have.
 pub struct Feature {
@@ -18,86 +27,86 @@ pub struct Feature {
     pub key: &'static str,
     /// Its name in a sentence.
     pub name: &'static str,
-    /// Whether the `direct` platform cannot run without it.
-    pub required: bool,
-    /// Tries it. Success may carry a detail, such as a version.
-    pub probe: fn() -> io::Result<Option<String>>,
+    /// The platforms that cannot run without it.
+    pub platforms: &'static [Platform],
+    /// Tries it.
+    pub probe: fn() -> Finding,
 }
 
-/// What the kernel image takes for granted. Each is cheap enough to try before every run.
+/// What the images take for granted. Each is cheap enough to try before every run.
 static PREREQUISITES: [Feature; 5] = [
-    Feature { key: "user_dispatch", name: "syscall user dispatch", required: true, probe: user_dispatch },
-    Feature { key: "fsgsbase", name: "FSGSBASE", required: true, probe: fsgsbase },
-    Feature { key: "xsave", name: "XSAVE", required: true, probe: xsave },
-    Feature { key: "executable_memfd", name: "executable memfd", required: true, probe: executable_memfd },
-    Feature { key: "openat2", name: "openat2", required: true, probe: open_beneath },
+    Feature { key: "user_dispatch", name: "syscall user dispatch", platforms: TRAPPING, probe: user_dispatch },
+    Feature { key: "fsgsbase", name: "FSGSBASE", platforms: &Platform::ALL, probe: fsgsbase },
+    Feature { key: "xsave", name: "XSAVE", platforms: &Platform::ALL, probe: xsave },
+    Feature { key: "executable_memfd", name: "executable memfd", platforms: &Platform::ALL, probe: executable_memfd },
+    Feature { key: "openat2", name: "openat2", platforms: &Platform::ALL, probe: open_beneath },
 ];
 
 /// A run finds out about these by using them.
-static OTHERS: [Feature; 11] = [
-    Feature { key: "seccomp", name: "seccomp filters", required: true, probe: seccomp },
-    Feature { key: "confinement", name: "confinement", required: true, probe: confinement },
-    Feature { key: "namespace_mode", name: "namespace mode", required: false, probe: || mode(namespace_mode()) },
-    Feature { key: "broker_mode", name: "broker mode", required: false, probe: || mode(Mode::Brokered) },
-    Feature { key: "landlock", name: "Landlock", required: false, probe: landlock },
-    Feature { key: "user_namespaces", name: "user namespaces", required: false, probe: user_namespaces },
-    Feature { key: "protection_keys", name: "protection keys", required: false, probe: protection_keys },
-    Feature { key: "sgx", name: "SGX device", required: false, probe: || device("/dev/sgx_enclave") },
-    Feature { key: "fuse", name: "FUSE device", required: false, probe: || device("/dev/fuse") },
-    Feature { key: "descriptors", name: "descriptor limit", required: false, probe: descriptors },
-    Feature { key: "linux", name: "Linux", required: false, probe: linux },
+static OTHERS: [Feature; 10] = [
+    Feature { key: "seccomp", name: "seccomp filters", platforms: &Platform::ALL, probe: seccomp },
+    Feature { key: "confinement", name: "confinement", platforms: &Platform::ALL, probe: confinement },
+    Feature { key: "namespace_mode", name: "namespace mode", platforms: &[], probe: || mode(namespace_mode()) },
+    Feature { key: "broker_mode", name: "broker mode", platforms: &[], probe: || mode(Mode::Brokered) },
+    Feature { key: "landlock", name: "Landlock", platforms: &[], probe: landlock },
+    Feature { key: "user_namespaces", name: "user namespaces", platforms: &[], probe: user_namespaces },
+    Feature { key: "protection_keys", name: "protection keys", platforms: &[], probe: protection_keys },
+    Feature { key: "fuse", name: "FUSE device", platforms: &[], probe: || device("/dev/fuse") },
+    Feature { key: "descriptors", name: "descriptor limit", platforms: &[], probe: descriptors },
+    Feature { key: "linux", name: "Linux", platforms: &[], probe: linux },
 ];
 
 /// Every feature that matters to Cloister.
 pub fn features() -> impl Iterator<Item = &'static Feature> {
-    PREREQUISITES.iter().chain(&OTHERS)
+    PREREQUISITES.iter().chain(&OTHERS).chain(&sgx::FEATURES)
 }
 
-/// Fails with the first feature that the `direct` image needs and this machine lacks.
-pub(crate) fn require_direct() -> Result<(), Error> {
-    for feature in &PREREQUISITES {
-        (feature.probe)().map_err(|reason| Error::Unsupported { feature: feature.name, reason: reason.to_string() })?;
+/// Fails with the first feature that the platform's images need and this machine lacks.
+pub(crate) fn require(platform: Platform) -> Result<(), Error> {
+    let needed = PREREQUISITES.iter().chain(&sgx::FEATURES).filter(|feature| feature.platforms.contains(&platform));
+    for Feature { name, probe, .. } in needed {
+        probe().map_err(|reason| Error::Unsupported { platform, feature: name, reason: reason.to_string() })?;
     }
     Ok(())
 }
 
-fn linux() -> io::Result<Option<String>> {
+fn linux() -> Finding {
     Ok(Some(rustix::system::uname().release().to_string_lossy().into()))
 }
 
-fn user_dispatch() -> io::Result<Option<String>> {
+fn user_dispatch() -> Finding {
     const PR_SET_SYSCALL_USER_DISPATCH: i32 = 59;
     // SAFETY: This turns off something that is already off, and passes no pointer.
     let result = checked(unsafe { libc::prctl(PR_SET_SYSCALL_USER_DISPATCH, 0_u64, 0_u64, 0_u64, 0_u64) });
     result.map(|_| None).map_err(|error| io::Error::other(format!("{error}; Linux has it from 5.11 on")))
 }
 
-fn fsgsbase() -> io::Result<Option<String>> {
+fn fsgsbase() -> Finding {
     const HWCAP2_FSGSBASE: u64 = 1 << 1;
     // SAFETY: This only reads the auxiliary vector.
     enabled(unsafe { libc::getauxval(libc::AT_HWCAP2) } & HWCAP2_FSGSBASE != 0)
 }
 
-fn xsave() -> io::Result<Option<String>> {
+fn xsave() -> Finding {
     const OSXSAVE: u32 = 1 << 27;
     enabled(__cpuid(1).ecx & OSXSAVE != 0)
 }
 
-fn enabled(is_enabled: bool) -> io::Result<Option<String>> {
+fn enabled(is_enabled: bool) -> Finding {
     if is_enabled { Ok(None) } else { Err(io::Error::other("the processor lacks it, or Linux has turned it off")) }
 }
 
-fn executable_memfd() -> io::Result<Option<String>> {
+fn executable_memfd() -> Finding {
     let explain = |error| io::Error::other(format!("{error}; check the vm.memfd_noexec setting"));
     sys::executable_memory_file().map(|_| None).map_err(explain)
 }
 
-fn open_beneath() -> io::Result<Option<String>> {
+fn open_beneath() -> Finding {
     openat2(CWD, "/", OFlags::PATH | OFlags::CLOEXEC, fs::Mode::empty(), ResolveFlags::NO_SYMLINKS)?;
     Ok(None)
 }
 
-fn seccomp() -> io::Result<Option<String>> {
+fn seccomp() -> Finding {
     in_child(|| {
         const RETURN_CONSTANT: u16 = 0x06;
         let mut allow = libc::sock_filter { code: RETURN_CONSTANT, jt: 0, jf: 0, k: libc::SECCOMP_RET_ALLOW };
@@ -108,11 +117,11 @@ fn seccomp() -> io::Result<Option<String>> {
     })
 }
 
-fn landlock() -> io::Result<Option<String>> {
+fn landlock() -> Finding {
     Ok(Some(format!("ABI {}", sys::landlock_version()?)))
 }
 
-fn mode(mode: Mode) -> io::Result<Option<String>> {
+fn mode(mode: Mode) -> Finding {
     spawn::rehearse(mode).map(|()| None).map_err(|error| match error {
         Error::Lacks(lack) => io::Error::other(format!("needs {lack}")),
         error => io::Error::other(error),
@@ -120,7 +129,7 @@ fn mode(mode: Mode) -> io::Result<Option<String>> {
 }
 
 /// The detail is the mode that a run would use.
-fn confinement() -> io::Result<Option<String>> {
+fn confinement() -> Finding {
     let name = |mode| if mode == Mode::Brokered { "broker" } else { "namespace" };
     match confine::in_some_mode(|mode| spawn::rehearse(mode).map(|()| name(mode))) {
         Ok(name) => Ok(Some(name.into())),
@@ -129,27 +138,27 @@ fn confinement() -> io::Result<Option<String>> {
     }
 }
 
-fn user_namespaces() -> io::Result<Option<String>> {
+fn user_namespaces() -> Finding {
     // SAFETY: A new user namespace changes no memory and no descriptor.
     in_child(|| checked(unsafe { libc::syscall(libc::SYS_unshare, libc::CLONE_NEWUSER) }))
 }
 
-fn protection_keys() -> io::Result<Option<String>> {
+fn protection_keys() -> Finding {
     // SAFETY: The key is never put on any page.
     in_child(|| checked(unsafe { libc::syscall(libc::SYS_pkey_alloc, 0_u64, 0_u64) })).or_else(|_| enabled(false))
 }
 
-fn device(path: &str) -> io::Result<Option<String>> {
+fn device(path: &str) -> Finding {
     let opened = File::options().read(true).write(true).open(path);
     opened.map(|_| Some(path.into())).map_err(|error| io::Error::other(format!("{path}: {error}")))
 }
 
-fn descriptors() -> io::Result<Option<String>> {
+fn descriptors() -> Finding {
     Ok(process::getrlimit(Resource::Nofile).maximum.map(|limit| limit.to_string()))
 }
 
 /// Tries something that cannot be undone. `attempt` may make only system calls.
-fn in_child(attempt: fn() -> io::Result<i64>) -> io::Result<Option<String>> {
+fn in_child(attempt: fn() -> io::Result<i64>) -> Finding {
     sys::reset_action(libc::SIGCHLD);
     // SAFETY: The child makes only system calls, so it needs no lock that another thread may have held.
     let Some(child) = Pid::from_raw(checked(unsafe { libc::fork() })?) else {

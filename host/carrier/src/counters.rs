@@ -1,0 +1,39 @@
+//! The counters behind `--statistics`, in a file that the launcher reads afterwards.
+
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
+use cloister_abi::Errno;
+use cloister_enclave_abi::Counter;
+use cloister_hostcall::Handle;
+use cloister_linux::{descriptor, errno};
+use cloister_platform::sync::Once;
+use rustix::mm::{MapFlags, ProtFlags, mmap};
+
+type Counters = [AtomicU64; Counter::ALL.len()];
+
+static COUNTERS: Once<&Counters> = Once::new();
+
+/// Starts counting. The keeper calls it before it has a child, so that every process has the mapping.
+pub fn map(file: Handle) -> Result<(), Errno> {
+    let protection = ProtFlags::READ | ProtFlags::WRITE;
+    // SAFETY: Linux chooses a free address, which stays mapped. The launcher has given the file this size.
+    let counters = unsafe {
+        let place =
+            mmap(core::ptr::null_mut(), size_of::<Counters>(), protection, MapFlags::SHARED, descriptor(file), 0);
+        &*place.map_err(errno)?.cast()
+    };
+    COUNTERS.call_once(|| counters);
+    Ok(())
+}
+
+pub fn add(counter: Counter) {
+    if let Some(counters) = COUNTERS.get() {
+        counters[counter as usize].fetch_add(1, Relaxed);
+    }
+}
+
+/// Where they are, or zero if nobody wants them.
+pub fn address() -> usize {
+    COUNTERS.get().map_or(0, |counters| counters.as_ptr().addr())
+}

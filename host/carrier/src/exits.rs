@@ -1,0 +1,109 @@
+//! What the carrier does for each exit.
+
+use alloc::string::String;
+use core::arch::x86_64::__cpuid_count;
+use core::ops::{ControlFlow, Range};
+use core::sync::atomic::AtomicU32;
+use core::time::Duration;
+
+use cloister_abi::Errno;
+use cloister_cell::fail;
+use cloister_enclave_abi::{Exit, Refusal, area};
+use cloister_sgx_abi::PageType;
+use zerocopy::FromBytes;
+
+use crate::thread::Thread;
+use crate::{calls, counters, memory, process};
+
+/// How long a thread that finds its enclave stopped waits for the one that knows why.
+const GRACE: Duration = Duration::from_secs(10);
+
+impl Thread<'_> {
+    /// Gives the result to enter with, unless the thread is over.
+    pub fn serve(&self, exit: Exit) -> ControlFlow<(), Result<usize, Errno>> {
+        let (process, enclave) = (self.process, &self.process.enclave);
+        let done = |()| 0;
+        ControlFlow::Continue(match exit {
+            Exit::HostCall { missed } => {
+                calls::serve_exit(self.area.address() + area::BUFFER.start, missed != 0);
+                Ok(0)
+            }
+            Exit::Queue => calls::open_queue(process.application.workers),
+            Exit::Wait { address, expected, nanoseconds } => {
+                let (expected, timeout) = (low_half(expected), Duration::from_nanos(nanoseconds as u64));
+                word(address).map(|word| memory::wait(word, expected, timeout)).map(done)
+            }
+            Exit::Wake { address, count } => word(address).map(|word| memory::wake(word, count)).map(done),
+            Exit::Allocate { length } => memory::allocate_zeroed(length),
+            // SAFETY: the enclave gives back what it was given. It could as well write to the heap.
+            Exit::Free { address, length } => unsafe { memory::free(address, length) }.map(done),
+            Exit::Cpuid { count } => self.cpuid(count).map(done),
+            Exit::Counters => Ok(counters::address()),
+
+            Exit::RestrictPages { address, length, permissions } => {
+                enclave.restrict(span(address, length), permissions as u64).map(done)
+            }
+            Exit::RetypePages { address, length, page_type } => {
+                let page_type = page_type.try_into().ok().and_then(PageType::from_raw).ok_or(Errno::EINVAL);
+                page_type.and_then(|page_type| enclave.retype(span(address, length), page_type)).map(done)
+            }
+            Exit::RemovePages { address, length } => enclave.remove(span(address, length)).map(done),
+
+            Exit::StartThread { thread, tcs } => process.start_thread(thread, tcs).map(done),
+            Exit::Interrupt { thread } => {
+                process.interrupt(thread);
+                Ok(0)
+            }
+            Exit::StartEnclave { argument } => process::start(process.application, argument),
+            Exit::EndThread => return ControlFlow::Break(()),
+            Exit::EndEnclave => {
+                process.end(self.number);
+                return ControlFlow::Break(());
+            }
+
+            Exit::Fail { length } => {
+                // SAFETY: the enclave has stopped, and the area is this thread's.
+                let text = unsafe { &self.area.part(area::MESSAGE)[..length.min(area::MESSAGE.len())] };
+                fail(format_args!("{}", String::from_utf8_lossy(text)))
+            }
+            Exit::Refuse { refusal } => return self.refused(Refusal::from_raw(refusal).unwrap_or(Refusal::Unknown)),
+            Exit::Resume => fail(format_args!("the enclave ended an event that it was not told of")),
+        })
+    }
+
+    fn refused<T>(&self, refusal: Refusal) -> ControlFlow<(), T> {
+        let deadline = memory::now() + GRACE;
+        while refusal == Refusal::Stopped && memory::now() < deadline {
+            if self.process.enclave.is_closed() {
+                return ControlFlow::Break(());
+            }
+            memory::wait(&AtomicU32::new(0), 0, GRACE);
+        }
+        fail(format_args!("the enclave has stopped: {refusal}"))
+    }
+
+    fn cpuid(&self, count: usize) -> Result<(), Errno> {
+        // SAFETY: the area is this thread's, which is outside the enclave.
+        let buffer = unsafe { self.area.part(area::BUFFER) };
+        for group in <[[u32; 4]]>::mut_from_prefix_with_elems(buffer, count).map_err(|_| Errno::EINVAL)?.0 {
+            let values = __cpuid_count(group[0], group[1]);
+            *group = [values.eax, values.ebx, values.ecx, values.edx];
+        }
+        Ok(())
+    }
+}
+
+fn span(address: usize, length: usize) -> Range<usize> {
+    address..address.saturating_add(length)
+}
+
+#[expect(clippy::cast_possible_truncation, reason = "a futex has 32 bits")]
+fn low_half(value: usize) -> u32 {
+    value as u32
+}
+
+fn word(address: usize) -> Result<&'static AtomicU32, Errno> {
+    let pointer = address as *mut u32;
+    // SAFETY: only Linux looks at the word, and it fails cleanly if nothing is there.
+    (!pointer.is_null() && pointer.is_aligned()).then(|| unsafe { AtomicU32::from_ptr(pointer) }).ok_or(Errno::EINVAL)
+}

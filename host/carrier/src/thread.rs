@@ -1,0 +1,90 @@
+//! A host thread that runs one of an enclave's.
+
+use alloc::sync::Arc;
+use core::ops::ControlFlow;
+use core::ptr;
+use core::sync::atomic::AtomicPtr;
+use core::sync::atomic::Ordering::SeqCst;
+
+use cloister_abi::Errno;
+use cloister_abi::linux::general::SIGTRAP;
+use cloister_cell::fail;
+use cloister_cell::signals::{self, Context, Info};
+use cloister_cell::slot::Slot;
+use cloister_enclave_abi::{Counter, Entry, Exit};
+use cloister_linux::WAKE_SIGNAL;
+use cloister_sgx_driver::{Error, Seat};
+
+use crate::counters;
+use crate::memory::Area;
+use crate::process::Process;
+
+/// One of an enclave's threads, as the host sees it.
+pub struct Thread<'a> {
+    pub process: &'a Arc<Process>,
+    /// The enclave's number for it.
+    pub number: usize,
+    pub area: Area,
+    pub seat: Seat,
+}
+
+/// Where the signal handler finds the thread whose stack, or signal stack, holds `address`.
+fn noticeboard(address: usize) -> Option<&'static AtomicPtr<Thread<'static>>> {
+    // SAFETY: the start of a slot's private memory is aligned, mapped for good, and used only for this.
+    Slot::holding(address).map(|slot| unsafe { AtomicPtr::from_ptr(slot.private().cast()) })
+}
+
+/// Makes a signal interrupt the enclave's thread. Linux reports a breakpoint or a single step inside by `SIGTRAP`, and
+/// every other exception through the vDSO.
+pub fn handle_signals() -> Result<(), Errno> {
+    extern "C" fn handle(_: u32, _: &Info, context: &mut Context) {
+        let thread = noticeboard(ptr::from_mut(context).addr()).map_or(ptr::null_mut(), |board| board.load(SeqCst));
+        // SAFETY: a thread is on the board of its own slot only while `run` borrows it, and this is its handler.
+        unsafe {
+            if let Some(thread) = thread.as_ref() {
+                thread.process.enclave.interrupt(&thread.seat, &mut context.registers);
+            }
+        }
+    }
+    signals::install(&[WAKE_SIGNAL, SIGTRAP], handle)
+}
+
+impl<'a> Thread<'a> {
+    /// The calling thread, which will enter at the address `tcs`.
+    pub fn new(process: &'a Arc<Process>, number: usize, tcs: usize, area: Area) -> Self {
+        Self { process, number, area, seat: Seat::new(tcs) }
+    }
+
+    /// Enters the enclave, and serves its exits until the thread or the enclave ends.
+    pub fn run(self, mut entry: Entry) {
+        let post = |thread| noticeboard(ptr::from_ref(&self).addr()).map(|board| board.store(thread, SeqCst));
+        post(ptr::from_ref(&self).cast_mut().cast());
+        loop {
+            #[cfg(debug_assertions)]
+            let exit = crate::mischief::call(&self, entry);
+            #[cfg(not(debug_assertions))]
+            let exit = self.call(entry);
+            match exit.map_or(ControlFlow::Break(()), |exit| self.serve(exit)) {
+                ControlFlow::Continue(result) => {
+                    entry = Entry::Return { result: result.unwrap_or_else(Errno::to_register) }
+                }
+                ControlFlow::Break(()) => break,
+            }
+        }
+        post(ptr::null_mut());
+    }
+
+    /// Runs the enclave until its next exit, unless it has ended.
+    pub fn call(&self, entry: Entry) -> Option<Exit> {
+        // SAFETY: a `Thread` cannot be shared, and the seat is its own. The carrier is at its enclaves' mercy, which is why
+        // it is confined.
+        match unsafe { self.process.enclave.call(&self.seat, entry, || counters::add(Counter::Events)) } {
+            Ok(exit) => {
+                counters::add(Counter::Exits);
+                Some(exit)
+            }
+            Err(Error::Closed) => None,
+            Err(error) => fail(format_args!("{error}")),
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! The platforms, and what each needs besides the boot message.
+
+use std::fmt;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use cloister_boot::enclave::{Launch, Processor};
+use cloister_builder::Enclave;
+use cloister_enclave_abi::Counter;
+use rustix::fs::{MemfdFlags, memfd_create};
+use zerocopy::IntoBytes;
+
+use crate::error::Step;
+use crate::spawn::Child;
+use crate::{Error, probe};
+
+/// What the kernel runs on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Platform {
+    /// The host's own processes.
+    #[default]
+    Direct,
+    /// SGX enclaves.
+    Sgx,
+    /// The same enclaves, on a software model of the processor.
+    SgxModel,
+}
+
+impl Platform {
+    /// Every platform.
+    pub const ALL: [Self; 3] = [Self::Direct, Self::Sgx, Self::SgxModel];
+
+    /// What `--platform` calls it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Direct => "direct",
+            Self::Sgx => "sgx",
+            Self::SgxModel => "sgx-model",
+        }
+    }
+
+    /// What runs its enclaves, if it has any.
+    pub(crate) fn processor(self) -> Option<Processor> {
+        match self {
+            Self::Direct => None,
+            Self::Sgx => Some(Processor::Hardware),
+            Self::SgxModel => Some(Processor::Model),
+        }
+    }
+}
+
+impl fmt::Display for Platform {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(self.name())
+    }
+}
+
+/// The programs that the command embeds.
+pub struct Images {
+    /// The kernel, for `direct`.
+    pub direct: &'static [u8],
+    /// The untrusted host of enclaves.
+    pub carrier: &'static [u8],
+    /// The kernel, for an enclave.
+    pub enclave: &'static [u8],
+}
+
+impl Images {
+    /// The one that the host executes.
+    pub(crate) fn executed_on(&self, platform: Platform) -> &'static [u8] {
+        if platform == Platform::Direct { self.direct } else { self.carrier }
+    }
+}
+
+/// Tells the carrier to run `enclave`.
+pub(crate) fn launch(
+    processor: Processor,
+    Enclave { contents, sigstruct }: Enclave<'_>,
+    statistics: Option<&Statistics>,
+    child: &mut Child,
+) -> Result<Launch, Error> {
+    if processor == Processor::Hardware {
+        probe::require_enclave_size(contents.size)?;
+    }
+    let image = memory_file(&contents.image).step("load the enclave's image")?;
+    let counters = statistics.map(|it| it.counters.try_clone()).transpose().step("share the counters")?;
+    Ok(Launch {
+        processor,
+        image: child.give(image.into()),
+        measured: contents.measured,
+        size: contents.size,
+        sigstruct: sigstruct.as_bytes().into(),
+        counters: counters.map(|counters| child.give(counters.into())),
+        #[cfg(debug_assertions)]
+        mischief: std::env::var("CLOISTER_MISCHIEF").ok(),
+        #[cfg(not(debug_assertions))]
+        mischief: None,
+    })
+}
+
+fn memory_file(contents: &[u8]) -> io::Result<File> {
+    let mut file = File::from(memfd_create(c"enclave", MemfdFlags::CLOEXEC)?);
+    file.write_all(contents).map(|()| file)
+}
+
+/// What `--statistics` asks for.
+pub(crate) struct Statistics {
+    path: PathBuf,
+    report: File,
+    /// What the application counts in.
+    counters: File,
+}
+
+impl Statistics {
+    /// Makes the report's file now, so that a bad path is found before the run.
+    pub fn new(path: &Path, platform: Platform) -> Result<Self, Error> {
+        platform.processor().ok_or(Error::NoStatistics)?;
+        let report = File::create(path).map_err(|source| Error::Statistics { path: path.into(), source })?;
+        let counters = memory_file([0_u64; Counter::ALL.len()].as_bytes()).step("make the counters")?;
+        Ok(Self { path: path.into(), report, counters })
+    }
+
+    /// Writes the report, as JSON.
+    pub fn write(mut self) -> Result<(), Error> {
+        let mut values = [0_u64; Counter::ALL.len()];
+        self.counters.read_exact_at(values.as_mut_bytes(), 0).step("read the counters")?;
+        let fields = Counter::ALL.iter().zip(values).map(|(counter, value)| (counter.key().to_owned(), value.into()));
+        let report = serde_json::Value::Object(fields.collect());
+        writeln!(self.report, "{report:#}").map_err(|source| Error::Statistics { path: self.path, source })
+    }
+}
