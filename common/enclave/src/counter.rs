@@ -33,4 +33,8 @@ counters! {
     CallsByExit = "host_calls_by_exit",
     /// Host calls that a worker took from the queue.
     CallsByQueue = "host_calls_by_queue",
+    /// Forks that took a snapshot.
+    Forks = "forks",
+    /// The bytes that those copied out of their parents.
+    ForkBytes = "fork_bytes",
 }

@@ -13,6 +13,7 @@ mod host;
 mod instruction;
 mod memory;
 mod platform;
+mod statistics;
 mod thread;
 
 use alloc::vec;

@@ -9,12 +9,13 @@ use core::time::Duration;
 use cloister_abi::Errno;
 use cloister_bare::guest::Guest;
 use cloister_enclave::pages;
+use cloister_enclave_abi::Counter;
 use cloister_paging::{Machine, Pages};
 use cloister_platform::{Fault, Platform, Protection, ThreadBody, ThreadId};
 use cloister_sgx_abi::PageFlags;
 
 use crate::platform::Sgx;
-use crate::thread;
+use crate::{statistics, thread};
 
 /// The usual `mmap_min_addr`.
 const LOWEST: usize = 0x1_0000;
@@ -52,7 +53,10 @@ impl Machine for Sgx {
         nap();
     }
 
-    fn count_fork(&self, _bytes: usize) {}
+    fn count_fork(&self, bytes: usize) {
+        statistics::add(Counter::Forks, 1);
+        statistics::add(Counter::ForkBytes, bytes);
+    }
 }
 
 fn guest() -> Range<usize> {
