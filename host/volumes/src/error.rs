@@ -38,18 +38,10 @@ impl From<rustix::io::Errno> for Fault {
 }
 
 fn explain(error: VolumeError) -> String {
-    let advice = match error {
-        VolumeError::Refused(errno) => return io::Error::from_raw_os_error(errno.raw().cast_signed()).to_string(),
-        VolumeError::NotAVolume => "`cloister volume create` makes one",
-        VolumeError::Newer(_) => "use a newer Cloister",
-        VolumeError::WrongKey => "check --key-file or --key-fd",
-        VolumeError::WrongRoot(_) => "it may be an older copy, or have changed since you noted its root",
-        VolumeError::Damaged => "`cloister volume check` names the files that are touched",
-        VolumeError::DamagedLog => "--salvage reads the state before them",
-        VolumeError::Full => "make room on it, or delete files from the volume",
-        VolumeError::Disk(_) | VolumeError::Stopped => "check the disk, then try again",
-    };
-    format!("{error}; {advice}")
+    match error {
+        VolumeError::Refused(errno) => io::Error::from_raw_os_error(errno.raw().cast_signed()).to_string(),
+        other => other.explain(),
+    }
 }
 
 /// Says what a failure was a failure of.

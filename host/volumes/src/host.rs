@@ -14,8 +14,6 @@ use cloister_volume::{Disk, Machine};
 use rustix::fs::FallocateFlags;
 use rustix::thread::futex;
 
-use crate::TRANSFER;
-
 /// The file that holds a volume.
 pub struct HostDisk(pub File);
 
@@ -39,15 +37,8 @@ impl Disk for HostDisk {
         if start >= range.end {
             return Ok(());
         }
-        match rustix::fs::fallocate(&self.0, FallocateFlags::empty(), start, range.end - start) {
-            // NFS 3 and many FUSE file systems set room aside only for what is written.
-            Err(rustix::io::Errno::OPNOTSUPP) => {
-                let zeros = vec![0; TRANSFER];
-                let rest = |at| usize::try_from(range.end - at).map_or(TRANSFER, |rest| rest.min(TRANSFER));
-                (start..range.end).step_by(TRANSFER).try_for_each(|at| self.write(at, &zeros[..rest(at)]))
-            }
-            result => result.map_err(|error| errno(error.into())),
-        }
+        rustix::fs::fallocate(&self.0, FallocateFlags::empty(), start, range.end - start)
+            .map_err(|error| errno(error.into()))
     }
 
     fn flush(&self) -> Result<(), Errno> {

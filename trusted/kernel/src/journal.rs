@@ -4,7 +4,6 @@
 
 use cloister_boot::journal::{self, Denial, MAX_DENIALS, MAX_PATH, MAX_SIZE, MAX_USES, Use};
 use cloister_hostcall::Handle;
-use cloister_hostcall::streams::Position;
 
 use crate::host::Host;
 use crate::prelude::*;
@@ -108,11 +107,6 @@ impl Journal {
         let denials = self.denials.lock().take().into_iter().map(|(denial, _)| denial).collect();
         let uses = self.uses.as_ref().map(|uses| core::mem::take(&mut *uses.lock())).unwrap_or_default();
         let journal = journal::Journal { denials, uses: uses.all.into_iter().collect(), overflowed: uses.overflowed };
-        let (bytes, mut done) = (journal.encode().unwrap_or_default(), 0);
-        while done < bytes.len()
-            && let Ok(count @ 1..) = host.write(file, Position::At(done as u64), &bytes[done..])
-        {
-            done += count;
-        }
+        let _ = host.write_all(file, 0, &journal.encode().unwrap_or_default());
     }
 }

@@ -120,6 +120,11 @@ impl Kernel {
         self.log.say(words);
     }
 
+    /// Ends the application, once its volumes are closed.
+    pub(crate) fn end(&self, status: u8) {
+        self.vfs.volumes.close(status, |status| self.host.exit(status));
+    }
+
     /// Tells the launcher something. It is lost if the launcher has stopped listening.
     pub(crate) fn report(&self, report: Report) {
         let _ = self.host.write(self.control, Position::Stream, &[report as u8]);

@@ -42,7 +42,7 @@ impl Kernel {
                 Ok(count @ 1..) => notices[..count].iter().for_each(|&byte| self.act_on(Notice::decode(byte))),
                 Err(Errno::EAGAIN) => {}
                 // The launcher is gone.
-                Ok(0) | Err(_) => return self.host.exit(STATUS_FAILED),
+                Ok(0) | Err(_) => return self.end(STATUS_FAILED),
             }
         }
     }

@@ -31,9 +31,9 @@ impl Volume {
     }
 
     fn copy_chunk(&self, target: &Self, key: &[u8], mut chunk: Chunk) -> Result<u64> {
-        let blocks = self.read_chunk(&chunk)?;
+        let mut blocks = self.read_chunk(&chunk)?;
         let size = blocks.len() as u64;
-        target.with_new_blocks(blocks, Growth::Grows, |pointers| {
+        target.with_new_blocks(&mut blocks, Growth::Grows, |pointers| {
             chunk.0.iter_mut().flatten().zip(pointers).for_each(|(old, new)| *old = *new);
             target.change(Growth::Grows, |transaction| {
                 transaction.edit_chunk(key.to_vec(), |empty| empty.clone_from(&chunk)).map(drop)

@@ -10,6 +10,9 @@ pub const BLOCK_SIZE: usize = 4096;
 /// No block has this address or a higher one.
 pub const ADDRESS_LIMIT: u64 = 1 << 48;
 
+/// How many blocks of zeros are written at once.
+const ZEROED: u64 = 32;
+
 /// Where a volume is kept. It is not trusted: whatever it does, a volume gives right data or an error.
 ///
 /// A volume survives crashes on a disk that keeps every write that came before a flush that succeeded. Later writes may
@@ -21,7 +24,8 @@ pub trait Disk: Send + Sync {
     /// Writes all of `bytes`.
     fn write(&self, offset: u64, bytes: &[u8]) -> core::result::Result<(), Errno>;
 
-    /// Sets room aside, so that writes to `range` will not find the disk full. It may be there already.
+    /// Sets room aside, so that writes to `range` will not find the disk full. It may be there already. After
+    /// `EOPNOTSUPP` the volume writes zeros there instead.
     fn allocate(&self, range: Range<u64>) -> core::result::Result<(), Errno>;
 
     /// Makes what was written durable.
@@ -60,8 +64,15 @@ impl Device {
         self.disk.write(offset(address)?, blocks).map_err(Error::of_disk)
     }
 
+    /// Sets room aside for blocks that hold nothing.
     pub fn allocate(&self, addresses: Range<u64>) -> Result<()> {
-        self.disk.allocate(offset(addresses.start)?..offset(addresses.end)?).map_err(Error::of_disk)
+        match self.disk.allocate(offset(addresses.start)?..offset(addresses.end)?) {
+            // NFS 3 and many FUSE file systems set room aside only for what is written.
+            Err(Errno::EOPNOTSUPP) => addresses.clone().step_by(index(ZEROED)).try_for_each(|address| {
+                self.write_raw(address, &vec![0; index(ZEROED.min(addresses.end - address) * BLOCK)])
+            }),
+            result => result.map_err(Error::of_disk),
+        }
     }
 
     pub fn flush(&self) -> Result<()> {

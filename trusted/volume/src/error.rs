@@ -1,5 +1,8 @@
 //! What can go wrong.
 
+use alloc::format;
+use alloc::string::String;
+
 use cloister_abi::Errno;
 
 use crate::header::{Root, VERSION};
@@ -43,6 +46,22 @@ pub enum Error {
 }
 
 impl Error {
+    /// The fault and the next step, for the user.
+    pub fn explain(self) -> String {
+        let advice = match self {
+            Self::Refused(errno) => return format!("{errno}"),
+            Self::NotAVolume => "`cloister volume create` makes one",
+            Self::Newer(_) => "use a newer Cloister",
+            Self::WrongKey => "check --key-file or --key-fd",
+            Self::WrongRoot(_) => "it may be an older copy, or have changed since you noted its root",
+            Self::Damaged => "`cloister volume check` names the files that are touched",
+            Self::DamagedLog => "`cloister volume get --salvage` reads the state before them",
+            Self::Full => "make room on it, or delete files from the volume",
+            Self::Disk(_) | Self::Stopped => "check the disk, then try again",
+        };
+        format!("{self}; {advice}")
+    }
+
     pub(crate) fn of_disk(errno: Errno) -> Self {
         match errno {
             Errno::ENOSPC | Errno::EDQUOT | Errno::EFBIG => Self::Full,

@@ -42,7 +42,7 @@ pub use check::Report;
 pub use cipher::Key;
 pub use device::{BLOCK_SIZE, Disk, Machine};
 pub use error::{Error, Result};
-pub use files::{AttributeMode, Listed, New, Rename, TOP_FOLDER, Update};
+pub use files::{AttributeMode, Listed, New, Rename, TOP_FOLDER, Times, Update};
 pub use header::{Root, VERSION};
 pub use volume::{Access, Options, Usage, Volume};
 

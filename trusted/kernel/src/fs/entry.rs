@@ -32,7 +32,7 @@ pub struct Entry {
     pub kind: FileKind,
     /// The mount that hides this name.
     pub(super) cover: Once<&'static Mount>,
-    /// Whether it is on the way to a trusted file.
+    /// Whether it is on the way to a trusted file or a volume.
     pinned: AtomicBool,
     /// Held from before a folder's node is asked or told about a name until `children` agrees with it.
     pub(super) changes: Mutex<()>,

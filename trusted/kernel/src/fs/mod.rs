@@ -29,6 +29,7 @@ mod tmp;
 mod tree;
 mod trusted;
 mod usage;
+mod volume;
 mod walk;
 pub mod xattr;
 
@@ -100,6 +101,8 @@ pub struct Vfs {
     /// Where the files of `memfd_create` live. It is not in the tree.
     unnamed: Location,
     tables: &'static Tables,
+    /// The encrypted volumes.
+    pub volumes: volume::Volumes,
 }
 
 /// What the kernel knows about files by their identity, whichever name or mount leads to them.
@@ -131,6 +134,7 @@ impl Vfs {
             memory,
             unnamed: unnamed.top(),
             tables,
+            volumes: volume::Volumes::default(),
         }
     }
 
@@ -141,7 +145,12 @@ impl Vfs {
 
     /// Whether a file could change with no change to its times, as a store through a shared mapping allows.
     pub fn may_change_unseen(&self, file: &Metadata) -> bool {
-        is_own_device(file.device) || self.tables.usage.has_writer(file.into())
+        is_own_device(file.device) || self.has_writer(file)
+    }
+
+    /// Whether a program has a file open for writing, or mapped so.
+    pub fn has_writer(&self, file: &Metadata) -> bool {
+        self.tables.usage.has_writer(file.into())
     }
 
     /// The mounts, parents first.

@@ -128,6 +128,17 @@ pub enum Update {
     Times(Timespec, Timespec),
 }
 
+impl Update {
+    /// What the times in a [`Times`](Self::Times) come to, where `None` leaves one as it is.
+    pub fn resolve(times: [Timespec; 2], now: Timespec) -> [Option<Timespec>; 2] {
+        times.map(|time| match u32::try_from(time.nanoseconds) {
+            Ok(linux::UTIME_OMIT) => None,
+            Ok(linux::UTIME_NOW) => Some(now),
+            _ => Some(time),
+        })
+    }
+}
+
 /// Where a symbolic link leads.
 pub enum Jump {
     /// To whatever this path names.

@@ -1,5 +1,6 @@
 //! What the regular files of every file system have in common.
 
+use cloister_abi::Timespec;
 use cloister_abi::linux::ioctl::FIONREAD;
 use cloister_hostcall::files::Extent;
 
@@ -73,6 +74,11 @@ pub fn drop_privileges(task: &Task, location: &Location) -> Result<()> {
         Err(Errno::EPERM) => Ok(()),
         result => result,
     }
+}
+
+/// Whether a read of a file with these times is recorded. As with `relatime`, only the first after a change is.
+pub fn is_unread(accessed: Timespec, modified: Timespec, changed: Timespec) -> bool {
+    accessed <= modified.max(changed)
 }
 
 /// Does a read, and tells the file's watchers.

@@ -11,9 +11,10 @@ use crate::prelude::*;
 
 /// Mounts or makes each entry, and puts `task` at the top of the result.
 pub fn build_tree(task: &Task, boot: &Boot) -> Result<(), String> {
+    boot.volumes.iter().try_for_each(|volume| task.kernel.vfs.volumes.open(task.kernel, volume))?;
     let signed: Vec<_> = boot.signed.iter().map(|file| Signed::new(task.kernel, file)).collect();
     for entry in &boot.tree {
-        add(task, entry, &signed).map_err(|error| {
+        add(task, boot, entry, &signed).map_err(|error| {
             let reason = match error {
                 Errno::ENOTDIR => "a file is where a folder must be, or the reverse".into(),
                 error => format!("{error}"),
@@ -25,7 +26,7 @@ pub fn build_tree(task: &Task, boot: &Boot) -> Result<(), String> {
     Ok(())
 }
 
-fn add(task: &Task, entry: &cloister_boot::Entry, signed_files: &[&'static Signed]) -> Result<()> {
+fn add(task: &Task, boot: &Boot, entry: &cloister_boot::Entry, signed_files: &[&'static Signed]) -> Result<()> {
     let vfs = &task.kernel.vfs;
     let memory = |mode| tmp::new(vfs.memory, vfs.new_device(), mode);
     let ((system, top), writable) = match &entry.content {
@@ -39,7 +40,7 @@ fn add(task: &Task, entry: &cloister_boot::Entry, signed_files: &[&'static Signe
         Content::Trusted { signed, node } => {
             (signed_files.get(*signed).ok_or(Errno::EINVAL)?.mount(&entry.path, node), false)
         }
-        Content::Volume { .. } => return Err(Errno::ENODEV),
+        Content::Volume { index } => (vfs.volumes.top(*index)?, boot.volumes.get(*index).is_some_and(|it| it.writable)),
         Content::Text(text) => (tmp::with_text(task, text)?, false),
         Content::Memory => (memory(0o1777), true),
         Content::Devices => (memory(0o755), true),
@@ -53,7 +54,7 @@ fn add(task: &Task, entry: &cloister_boot::Entry, signed_files: &[&'static Signe
     };
     let point = reach(task, &entry.path, placeholder)?;
     vfs.mount(point.clone(), system, top, writable)?;
-    if matches!(entry.content, Content::Trusted { .. }) {
+    if matches!(entry.content, Content::Trusted { .. } | Content::Volume { .. }) {
         // Otherwise a host could replace a folder on the way with one of its own, and the path would miss the mount.
         let above = |here: &Location| here.above(&vfs.root).map(|(folder, _)| folder);
         core::iter::successors(above(&point), above).for_each(|folder| folder.entry.pin());

@@ -28,6 +28,11 @@ fn check(task: &Task, file: &Location, name: &[u8], access: Access) -> Result<()
     require(!rest.is_empty(), Errno::EINVAL)
 }
 
+/// Fails for the attributes that are access control lists, which the kernel's own file systems would not enforce.
+pub(super) fn refuse_access_lists(name: &[u8]) -> Result<()> {
+    require(!name.starts_with(b"system."), Errno::EOPNOTSUPP)
+}
+
 /// The value of an attribute.
 pub fn get(task: &Task, file: &Location, name: &[u8]) -> Result<Vec<u8>> {
     check(task, file, name, Access::READ)?;

@@ -37,6 +37,30 @@ impl Host {
         reply.accept(WRITE_ERRORS, |count| (count <= length).then_some(count))
     }
 
+    /// Fills `buffer` from `offset` in a file, and returns the count, which is short only at the end.
+    pub fn read_all(self, file: Handle, offset: u64, buffer: &mut [u8]) -> Result<usize> {
+        let mut done = 0;
+        while done < buffer.len() {
+            match self.read(file, Position::At(offset + done as u64), &mut buffer[done..])? {
+                0 => break,
+                count => done += count,
+            }
+        }
+        Ok(done)
+    }
+
+    /// Writes all of `bytes` at `offset` in a file.
+    pub fn write_all(self, file: Handle, offset: u64, bytes: &[u8]) -> Result<()> {
+        let mut done = 0;
+        while done < bytes.len() {
+            match self.write(file, Position::At(offset + done as u64), &bytes[done..])? {
+                0 => return Err(Errno::EIO),
+                count => done += count,
+            }
+        }
+        Ok(())
+    }
+
     /// Makes a request. The answer is of the kind that the request promises.
     pub fn control(self, handle: Handle, request: Request) -> Result<Answer> {
         self.calls.control(handle, request).accept(CONTROL_ERRORS, |answer| {

@@ -158,6 +158,9 @@ impl Task {
         });
         files.iter().filter(|(_, stores)| *stores).for_each(|(file, _)| file.inner().note_mapping(file, true));
         files.retain(|_| flags & linux::MS_SYNC != 0);
+        if !files.is_empty() {
+            self.memory.close_written(&(start..end));
+        }
         files.iter().try_for_each(|(file, _)| file.inner().sync(self, true)).and(result)
     }
 }

@@ -26,7 +26,7 @@ use cloister_platform::{AddressSpace, Advice, Cpu, ThreadBody, ThreadId};
 pub use layout::{Layout, Placement, STUB_DISTANCE};
 pub use mapping::{Mapping, Read};
 use paged::Access;
-pub use paged::{Need, Origin, PageCache, Paged, Paging};
+pub use paged::{Destination, Need, Origin, PageCache, Paged, Paging};
 pub use pages::Pages;
 use regions::Regions;
 pub use regions::{FileLabel, Region, Role, Sizes, Traits};

@@ -15,7 +15,7 @@ pub enum Pages {
     Object(Arc<dyn MemoryObject>),
     /// A host file that needs no authentication. The kernel copies it if the platform cannot map it.
     HostFile(Arc<OwnedHandle>),
-    /// A file that never changes, and whose pages are checked as they are touched.
+    /// A file whose pages are checked as they are touched.
     Paged(Arc<Paged>),
 }
 

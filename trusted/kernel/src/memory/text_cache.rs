@@ -138,9 +138,11 @@ impl TextCache {
     pub(super) fn get(&self, kernel: &Kernel, metadata: &Metadata, pages: &Pages, part: (u64, usize)) -> Arc<Code> {
         let &Metadata { device, inode, size, modified, changed, .. } = metadata;
         let key = Key { file: (device, inode), size, times: (modified, changed), part };
-        let is_settled = matches!(pages, Pages::Paged(_))
-            || (changed < kernel.host.now(Clock::Realtime).saturating_sub(SETTLING_TIME).into()
-                && !kernel.vfs.may_change_unseen(metadata));
+        let is_old = || changed < kernel.host.now(Clock::Realtime).saturating_sub(SETTLING_TIME).into();
+        let is_settled = match pages {
+            Pages::Paged(file) => !file.is_changeable() || is_old() && !kernel.vfs.has_writer(metadata),
+            _ => is_old() && !kernel.vfs.may_change_unseen(metadata),
+        };
         let entries = &mut *self.0.lock();
         entries.uses += 1;
         if let Some((code, last_use)) = entries.known.get_mut(&key).filter(|_| is_settled) {

@@ -131,7 +131,7 @@ impl Kernel {
     fn end_process(&self, process: &Process, status: Status) {
         if process.id == FIRST_PID {
             self.journal.close(self.host, status.for_shell());
-            return self.host.exit(status.for_shell());
+            return self.end(status.for_shell());
         }
         process.timers.exit(self);
         if process.session() == process.id {

@@ -28,7 +28,7 @@ fn part(offset: u64, length: usize) -> usize {
 }
 
 impl Transaction<'_> {
-    fn regular(&mut self, inode: u64) -> Result<Inode> {
+    pub(super) fn regular(&mut self, inode: u64) -> Result<Inode> {
         let file = self.inode(inode)?;
         require(!file.is_folder(), Errno::EISDIR)?;
         require(file.kind() == FileKind::Regular, Errno::EINVAL).map(|()| file)
@@ -43,7 +43,7 @@ impl Transaction<'_> {
     }
 
     /// Points a file's blocks, starting at `first`, at new contents.
-    fn set_pointers(&mut self, file: &mut Inode, first: u64, pointers: &[Pointer]) -> Result<()> {
+    pub(super) fn set_pointers(&mut self, file: &mut Inode, first: u64, pointers: &[Pointer]) -> Result<()> {
         let mut rest = pointers.iter();
         for (number, slots) in chunk::spans(first..first + pointers.len() as u64) {
             let fill = |chunk: &mut Chunk| chunk.0[slots].fill_with(|| rest.next().copied());
@@ -115,8 +115,8 @@ impl Volume {
         let end = offset + bytes.len() as u64;
         let whole = offset.is_multiple_of(BLOCK) && end.is_multiple_of(BLOCK);
         let early_lock = if whole { None } else { Some(self.lock_contents(inode)?) };
-        let blocks = if whole { bytes.to_vec() } else { self.patched(inode, offset, bytes)? };
-        self.with_new_blocks(blocks, Growth::Grows, |pointers| {
+        let mut blocks = if whole { bytes.to_vec() } else { self.patched(inode, offset, bytes)? };
+        self.with_new_blocks(&mut blocks, Growth::Grows, |pointers| {
             let _file = early_lock.map_or_else(|| self.lock_contents(inode), Ok)?;
             self.change_file(inode, Growth::Grows, |transaction, file| {
                 file.size = file.size.max(end);
@@ -144,13 +144,13 @@ impl Volume {
     /// Encrypts and writes `blocks`, for `adopt` to point to. If anything fails, their places are free again.
     pub(crate) fn with_new_blocks(
         &self,
-        mut blocks: Vec<u8>,
+        blocks: &mut [u8],
         growth: Growth,
         adopt: impl FnOnce(&[Pointer]) -> Result<()>,
     ) -> Result<()> {
         let addresses = self.with_room(|store| store.take_blocks(blocks.len() as u64 / BLOCK, growth))?;
-        let result = self.device.seal(&addresses, &mut blocks).and_then(|pointers| {
-            self.device.write(&addresses, &blocks)?;
+        let result = self.device.seal(&addresses, blocks).and_then(|pointers| {
+            self.device.write(&addresses, blocks)?;
             adopt(&pointers)
         });
         result.inspect_err(|_| self.store.lock().space.release(&addresses))
@@ -213,8 +213,8 @@ impl Volume {
     fn zero(&self, inode: u64, bytes: Range<u64>, also: impl Fn(&mut Transaction<'_>, &mut Inode)) -> Result<()> {
         let stored = !bytes.is_empty() && self.view(|view| view.pointers(inode, blocks_of(&bytes)))? != [None];
         let zeros = vec![0; index(bytes.end - bytes.start)];
-        let blocks = if stored { self.patched(inode, bytes.start, &zeros)? } else { Vec::new() };
-        self.with_new_blocks(blocks, Growth::Shrinks, |pointers| {
+        let mut blocks = if stored { self.patched(inode, bytes.start, &zeros)? } else { Vec::new() };
+        self.with_new_blocks(&mut blocks, Growth::Shrinks, |pointers| {
             self.change_file(inode, Growth::Shrinks, |transaction, file| {
                 also(transaction, file);
                 transaction.set_pointers(file, bytes.start / BLOCK, pointers)

@@ -1,11 +1,13 @@
 //! The file system: names, contents and attributes. Each operation is one transaction unless it says otherwise.
 
 mod attributes;
+mod cached;
 mod contents;
 mod lifetime;
 mod names;
 
 pub use attributes::{AttributeMode, Update};
+pub use cached::Times;
 use cloister_abi::{DeviceId, FileKind};
 pub use lifetime::make_top_folder;
 pub use names::{Listed, Rename};

@@ -25,6 +25,8 @@ const CHANGE_OVERHEAD: usize = 128;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Growth {
     Grows,
+    /// It grows into room that was promised to it.
+    Promised,
     Shrinks,
 }
 
@@ -63,6 +65,8 @@ pub struct Store {
     pub sequence: u64,
     /// How many times each file is held.
     pub holds: BTreeMap<u64, u64>,
+    /// How many blocks of contents a cache has been promised room for.
+    pub promised: u64,
     /// Why no change is accepted.
     pub refusal: Option<Error>,
 }
@@ -81,6 +85,7 @@ impl Store {
             retired: Vec::new(),
             sequence: 0,
             holds: BTreeMap::new(),
+            promised: 0,
             refusal: Some(Error::Refused(Errno::EROFS)),
         }
     }
@@ -173,11 +178,21 @@ impl Store {
 
     /// The blocks that a change must leave free, so that one step of deleting can always be merged.
     fn reserve(&self, growth: Growth) -> u64 {
+        // In a larger volume, a step's blocks can be spread over more pages of the bitmap.
+        let to_delete = 256 + (self.space.size() / 256).min(2048);
         match growth {
-            // In a larger volume, a step's blocks can be spread over more pages of the bitmap.
-            Growth::Grows => 256 + (self.space.size() / 256).min(2048),
+            // Promised blocks need records too, and room to merge those.
+            Growth::Grows => to_delete + self.promised + self.promised / 8 + if self.promised > 0 { 128 } else { 0 },
+            Growth::Promised => to_delete,
             Growth::Shrinks => 0,
         }
+    }
+
+    /// Keeps room for so many more blocks of contents.
+    pub fn promise(&mut self, blocks: u64) -> Result<()> {
+        self.promised += blocks;
+        let needed = blocks_to_merge(self.touched.len(), self.change_bytes) + self.reserve(Growth::Grows);
+        self.space.ensure(&self.device, needed).inspect_err(|_| self.promised -= blocks)
     }
 
     /// Takes free blocks for contents.

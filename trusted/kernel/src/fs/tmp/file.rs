@@ -27,9 +27,8 @@ impl TmpFile {
         Ok(())
     }
 
-    /// As with `relatime`, only the first read after a change is recorded.
     fn note_read(&self, state: &mut State, file: &OpenFile) {
-        if state.accessed <= state.modified.max(state.changed) && file.flags() & linux::O_NOATIME == 0 {
+        if regular::is_unread(state.accessed, state.modified, state.changed) && file.flags() & linux::O_NOATIME == 0 {
             state.accessed = self.0.now();
         }
     }

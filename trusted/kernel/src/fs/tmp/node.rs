@@ -11,7 +11,7 @@ use super::data::Data;
 use super::file::TmpFile;
 use super::folder::Names;
 use crate::file::{File, OpenFile};
-use crate::fs::{At, Entry, Found, Move, New, Node, Ownership, Update, Visitor};
+use crate::fs::{At, Entry, Found, Move, New, Node, Ownership, Update, Visitor, xattr};
 use crate::prelude::*;
 use crate::quota::Share;
 use crate::stream::Fifo;
@@ -207,13 +207,9 @@ impl Node for TmpNode {
                 state.ownership.gid = gid.unwrap_or(state.ownership.gid);
             }
             Update::Times(accessed, modified) => {
-                for (slot, time) in [(&mut state.accessed, accessed), (&mut state.modified, modified)] {
-                    match u32::try_from(time.nanoseconds) {
-                        Ok(linux::UTIME_OMIT) => {}
-                        Ok(linux::UTIME_NOW) => *slot = now,
-                        _ => *slot = time,
-                    }
-                }
+                let [accessed, modified] = Update::resolve([accessed, modified], now);
+                state.accessed = accessed.unwrap_or(state.accessed);
+                state.modified = modified.unwrap_or(state.modified);
             }
         }
         state.changed = now;
@@ -316,7 +312,7 @@ impl Node for TmpNode {
     }
 
     fn attribute(&self, _: At<'_>, name: &[u8]) -> Result<Vec<u8>> {
-        require(!name.starts_with(b"system."), Errno::EOPNOTSUPP)?;
+        xattr::refuse_access_lists(name)?;
         self.state.lock().attributes.get(name).map(|(value, _)| value.clone()).ok_or(Errno::ENODATA)
     }
 
@@ -325,8 +321,7 @@ impl Node for TmpNode {
     }
 
     fn set_attribute(&self, _: At<'_>, name: &[u8], value: Option<&[u8]>, flags: u32) -> Result<()> {
-        // Those are access control lists, which would not be enforced.
-        require(!name.starts_with(b"system."), Errno::EOPNOTSUPP)?;
+        xattr::refuse_access_lists(name)?;
         let mut state = self.state.lock();
         let exists = state.attributes.contains_key(name);
         require(!exists || flags & linux::XATTR_CREATE == 0, Errno::EEXIST)?;

@@ -12,7 +12,6 @@ mod node;
 use cloister_abi::{DeviceId, FsStat};
 use cloister_boot::STATUS_FAILED;
 use cloister_hostcall::Handle;
-use cloister_hostcall::streams::Position;
 use cloister_signed::{Error, Heap};
 use file::Used;
 use node::TrustedNode;
@@ -68,19 +67,13 @@ impl Signed {
     fn stop(&self, path: &[u8], cause: Error) -> Errno {
         let (name, path) = (shown(&self.origin.name), shown(path));
         self.kernel.log(format_args!("cannot check {path} against {name}: {cause}; get a fresh copy of {name}"));
-        self.kernel.host.exit(STATUS_FAILED);
+        self.kernel.end(STATUS_FAILED);
         Errno::EIO
     }
 
     /// Fills `buffer` from a host file, and says whether the file had that much.
-    fn read_all(&self, file: Handle, mut offset: u64, mut buffer: &mut [u8]) -> Result<bool> {
-        while !buffer.is_empty() {
-            match self.kernel.host.read(file, Position::At(offset), buffer)? {
-                0 => return Ok(false),
-                count => (offset, buffer) = (offset + count as u64, &mut buffer[count..]),
-            }
-        }
-        Ok(true)
+    fn read_all(&self, file: Handle, offset: u64, buffer: &mut [u8]) -> Result<bool> {
+        Ok(self.kernel.host.read_all(file, offset, buffer)? == buffer.len())
     }
 }
 

@@ -57,7 +57,7 @@ impl Paged {
     /// Notes that a block was touched. If the program reads in order, each processor gets half of the blocks.
     pub(super) fn note_touch(self: &Arc<Self>, block: u64) {
         if block.checked_sub(1).is_some_and(|before| self.is_begun(before)) {
-            self.expect(block + LEAD..self.blocks_in(0..self.size).end.min(block + LEAD + 1));
+            self.expect(block + LEAD..self.blocks_in(0..self.size()).end.min(block + LEAD + 1));
         }
     }
 

@@ -1,11 +1,12 @@
 //! Opening the blocks of a mapped file as they are touched, and closing them again.
 
 use core::ops::Range;
+use core::sync::atomic::Ordering::Relaxed;
 
 use cloister_platform::{CpuFault, Protection};
 
-use super::{Need, PageCache, View};
-use crate::memory::{Memory, Region, State, page_down};
+use super::{Need, PageCache, Paged, View};
+use crate::memory::{Memory, Region, State, Traits, page_down};
 use crate::prelude::*;
 
 /// Each opening can split a mapping of the host's in three, and Linux allows a process 65,530 of those.
@@ -14,6 +15,8 @@ const MAX_OPENINGS: usize = 8192;
 const MIN_OPENINGS: usize = 16;
 /// It may also always open this share of the cache's budget, whatever others hold.
 const SURE_SHARE: u64 = 8;
+/// After a sync, a mapping keeps this many bytes open for stores. Searching them costs less than faulting again.
+const KEPT_FOR_STORES: u64 = 256 << 10;
 
 /// A page fault's vector, and the bits of its error code.
 const PAGE_FAULT: usize = 14;
@@ -107,21 +110,23 @@ impl Memory {
 
         let find = |state: &State| {
             let region = state.regions.at(address).filter(allows)?;
-            Some((region.view.clone()?, region.offset_of(address)))
+            let stores = matches!(access, Access::Write) && region.traits.contains(Traits::SHARED);
+            Some((region.view.clone()?, region.offset_of(address), stores))
         };
-        let Some((view, offset)) = find(&self.state.lock()) else { return Paging::Done };
+        let Some((view, offset, stores)) = find(&self.state.lock()) else { return Paging::Done };
         let (file, block) = (&view.file, offset / view.file.block_size);
-        if offset - offset % PAGE_SIZE as u64 >= file.size {
+        if offset - offset % PAGE_SIZE as u64 >= file.size() {
             return Paging::Failed;
         }
         file.note_touch(block);
-        if view.fetch(block, Need::Now).is_err() {
+        if view.fetch(block, Need::Now).is_err() || stores && view.admit_store(block).is_err() {
             return Paging::Failed;
         }
         self.edit(|state| {
             // Another thread may have changed the mapping in the meantime.
             let is_unchanged = find(state).is_some_and(|now| Arc::ptr_eq(&now.0, &view) && now.1 == offset);
-            match state.regions.at(address).filter(|_| is_unchanged).map(|region| self.open(region, &view, block)) {
+            let region = state.regions.at(address).filter(|_| is_unchanged);
+            match region.map(|region| self.open(region, &view, block, stores)) {
                 Some(Ok(())) => {
                     state.opened = Opened { times: state.opened.times + 1, bytes: state.opened.bytes + file.block_size }
                 }
@@ -134,15 +139,22 @@ impl Memory {
         })
     }
 
-    /// Gives the region's protection to a block that was fetched, and to the full ones around it.
-    fn open(&self, region: &Region, view: &View, block: u64) -> Result<()> {
+    /// Gives the region's protection to a block that was fetched, and to the full ones around it. But only a block
+    /// that the view `stores` to can take stores that reach the file.
+    fn open(&self, region: &Region, view: &View, block: u64, stores: bool) -> Result<()> {
         let (file, mapped) = (&view.file, region.offset..region.offset_of(region.range.end));
-        let within = if file.kernel.pages.is_full() { block..block + 1 } else { file.blocks_in(mapped.clone()) };
+        let within =
+            if stores || file.kernel.pages.is_full() { block..block + 1 } else { file.blocks_in(mapped.clone()) };
         let bytes = file.bytes_in(view.hold_around(block, within));
         let address =
             |offset: u64| region.range.start + (offset.clamp(mapped.start, mapped.end) - mapped.start).widen();
         let pages = address(bytes.start)..address(bytes.end.next_multiple_of(PAGE_SIZE as u64));
-        self.space.protect(pages, region.protection)
+        let is_watched =
+            !stores && region.traits.contains(Traits::SHARED) && region.protection.contains(Protection::WRITE);
+        let protection =
+            if is_watched { (region.protection - Protection::WRITE) | Protection::READ } else { region.protection };
+        // The file may have been cut short since.
+        if pages.is_empty() { Ok(()) } else { self.space.protect(pages, protection) }
     }
 
     /// Keeps the cache within its budget, and this address space within the host's limit on mappings.
@@ -161,7 +173,25 @@ impl Memory {
 
     /// Closes every block, and lets go of them. Private changes stay, and show again when their block is next opened.
     fn close_all(&self, state: &mut State) {
-        let regions: Vec<_> = state.regions.all().filter(|region| region.view.is_some()).cloned().collect();
+        self.close(state, |_| true);
+        state.opened = Opened::default();
+    }
+
+    /// Closes the mappings in `range` that have stored to many blocks, so that later syncs need not search those.
+    pub(in crate::memory) fn close_written(&self, range: &Range<usize>) {
+        self.edit(|state| {
+            let views = state.regions.overlapping(range).filter_map(|region| region.view.as_ref());
+            let written: Vec<_> =
+                views.filter(|view| view.written_bytes() > KEPT_FOR_STORES).map(Arc::as_ptr).collect();
+            if !written.is_empty() {
+                self.close(state, |view| written.contains(&Arc::as_ptr(view)));
+            }
+        });
+    }
+
+    fn close(&self, state: &mut State, is_wanted: impl Fn(&Arc<View>) -> bool) {
+        let wanted = state.regions.all().filter(|region| region.view.as_ref().is_some_and(&is_wanted));
+        let regions: Vec<_> = wanted.cloned().collect();
         let mut fresh = BTreeMap::new();
         for region in &regions {
             if let Some(old) = &region.view
@@ -171,7 +201,6 @@ impl Memory {
                 state.regions.insert(Region { view: Some(view.clone()), ..region.clone() });
             }
         }
-        state.opened = Opened::default();
     }
 
     /// Does what [`remap`](cloister_platform::AddressSpace::remap) does, for the start of a region that has a view.
@@ -183,10 +212,11 @@ impl Memory {
     ) -> Result<()> {
         // New pages get the protection of the last old one.
         self.space.protect(from.start..from.end.max(from.start + PAGE_SIZE), Protection::empty())?;
-        // Blocks that were written to may still be separate mappings of the host's, and it moves one at a time.
-        let blocks = view.file.blocks_in(region.offset..region.offset_of(from.end));
-        for block in blocks.start + 1..blocks.end {
-            let length = (block * view.file.block_size - region.offset_of(from.start)).widen();
+        // Blocks that were written to in private may still be separate mappings of the host's, and it moves one at a time.
+        let Paged { block_size, peak_size, .. } = &*view.file;
+        let end = if region.traits.contains(Traits::SHARED) { 0 } else { peak_size.load(Relaxed) };
+        for block in region.offset / block_size + 1..end.min(region.offset_of(from.end)).div_ceil(*block_size) {
+            let length = (block * block_size - region.offset_of(from.start)).widen();
             if from.start != to.start {
                 self.space.remap(from.start..from.start + length, to.start..to.start + length)?;
             }

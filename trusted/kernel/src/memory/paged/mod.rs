@@ -4,22 +4,27 @@
 //! with bytes that have been checked. An address space maps all of it with no access, and opens a block only once that
 //! is full and its [`View`] holds it. A block that no view holds may be emptied again.
 //!
-//! Locks, from first taken to last (none is held while a file is read):
+//! Locks, from first taken to last:
 //!   `Memory::state`
-//!     `View::held`, `PageCache::files` and `PageCache::ahead`
-//!       `Paged::blocks`
+//!     `Paged::changes` (only for a file that can change, and the only one that is held while a file is read)
+//!       `View::held`, `View::written`, `PageCache::files` and `PageCache::ahead`
+//!         `Paged::blocks`
 
 mod ahead;
 mod cache;
 mod fault;
+mod stores;
 mod view;
 
 use core::ops::Range;
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
 
 pub use cache::PageCache;
 use cloister_platform::MemoryObject;
 pub(super) use fault::Opened;
 pub use fault::{Access, Paging};
+pub use stores::Destination;
 pub(super) use view::View;
 
 use crate::fs::FileId;
@@ -29,6 +34,8 @@ use crate::prelude::*;
 const MIN_BLOCK: u64 = 16 << 10;
 /// About a millisecond's work.
 const MAX_BLOCK: u64 = 1 << 20;
+/// The most for a file that can change, where one store has a whole block searched.
+const MAX_CHANGEABLE_BLOCK: u64 = 64 << 10;
 /// Between those, a file has about this many blocks. So touching it at random splits its mapping into few pieces.
 const BLOCKS: u64 = 1024;
 /// How much is fetched at once. It stays in the processor's cache from the copy to the check.
@@ -43,10 +50,15 @@ pub enum Need {
     Perhaps,
 }
 
-/// Where a file's bytes come from. They never change, and reading them takes no lock of an address space.
+/// Where a file's bytes come from. Reading them takes no lock of an address space.
 pub trait Origin: Send + Sync {
     /// Fills `buffer` from `offset` with bytes that have been checked. Unless it is empty, the range lies within the file.
     fn read(&self, offset: u64, buffer: &mut [u8], need: Need) -> Result<()>;
+
+    /// Where stores go, if the file can change. Every other change to it then passes through its [`Paged`].
+    fn destination(&self) -> Option<&dyn Destination> {
+        None
+    }
 }
 
 #[derive(Default)]
@@ -54,17 +66,23 @@ struct Block {
     /// How many views hold it.
     holders: usize,
     is_full: bool,
+    /// The bytes that the cache has counted for it.
+    counted: u64,
 }
 
 /// The pages of one file.
 pub struct Paged {
     kernel: &'static Kernel,
     origin: Arc<dyn Origin>,
-    size: u64,
+    size: AtomicU64,
+    /// The longest that it has been.
+    peak_size: AtomicU64,
     block_size: u64,
     pub(super) object: Arc<dyn MemoryObject>,
     /// The blocks that are full or held, by index.
     blocks: Mutex<BTreeMap<u64, Block>>,
+    /// Held while a file that can change is read or changed.
+    changes: Mutex<stores::Storable>,
 }
 
 impl Paged {
@@ -73,45 +91,57 @@ impl Paged {
         kernel.pages.find_or_add(id, || {
             let object = kernel.platform.new_object()?;
             object.resize(size)?;
-            let block_size = (size / BLOCKS).next_power_of_two().clamp(MIN_BLOCK, MAX_BLOCK);
-            Ok(Self { kernel, origin, size, block_size, object, blocks: Mutex::default() })
+            let largest = if origin.destination().is_some() { MAX_CHANGEABLE_BLOCK } else { MAX_BLOCK };
+            let block_size = (size / BLOCKS).next_power_of_two().clamp(MIN_BLOCK, largest);
+            let ([size, peak_size], (blocks, changes)) = ([size; 2].map(AtomicU64::new), Default::default());
+            Ok(Self { kernel, origin, size, peak_size, block_size, object, blocks, changes })
         })
+    }
+
+    fn size(&self) -> u64 {
+        self.size.load(Relaxed)
     }
 
     /// The blocks that hold the file's bytes in `range`.
     fn blocks_in(&self, range: Range<u64>) -> Range<u64> {
-        range.start / self.block_size..range.end.min(self.size).div_ceil(self.block_size)
+        range.start / self.block_size..range.end.min(self.size()).div_ceil(self.block_size)
     }
 
     /// The file's bytes that some blocks hold.
     fn bytes_in(&self, blocks: Range<u64>) -> Range<u64> {
-        blocks.start * self.block_size..self.size.min(blocks.end * self.block_size)
+        let start = blocks.start * self.block_size;
+        start..self.size().clamp(start, blocks.end * self.block_size)
     }
 
-    fn length_of(&self, block: u64) -> u64 {
-        let bytes = self.bytes_in(block..block + 1);
-        bytes.end - bytes.start
-    }
-
-    /// Fills a block that the caller holds. Several threads may do so at once, since all store the same bytes.
+    /// Fills a block that the caller holds. If the file never changes, several threads may do so at once.
     fn fill(&self, block: u64, need: Need) -> Result<()> {
-        let (bytes, length) = (self.bytes_in(block..block + 1), self.length_of(block));
+        let changes = self.is_changeable().then(|| self.changes.lock());
+        if changes.is_some() && self.blocks.lock().get(&block).is_some_and(|block| block.is_full) {
+            return Ok(());
+        }
+        let bytes = self.bytes_in(block..block + 1);
+        let length = bytes.end - bytes.start;
         let mut buffer = vec![0; PIECE.min(length.widen())];
         for offset in bytes.clone().step_by(PIECE) {
             let piece = &mut buffer[..PIECE.min((bytes.end - offset).widen())];
             self.origin.read(offset, piece, need)?;
             self.object.write(offset, piece)?;
         }
-        if !core::mem::replace(&mut self.blocks.lock().entry(block).or_default().is_full, true) {
+        let mut blocks = self.blocks.lock();
+        let block = blocks.entry(block).or_default();
+        if !core::mem::replace(&mut block.is_full, true) {
+            block.counted = length;
             self.kernel.pages.count(length);
         }
         Ok(())
     }
 
-    /// Reads through the blocks, for the kernel's own use. The range lies within the file.
+    /// Reads through the blocks, for the kernel's own use. It fails unless the range lies within the file.
     pub(super) fn read(self: &Arc<Self>, offset: u64, buffer: &mut [u8]) -> Result<()> {
         let view = View::new(self);
         self.blocks_in(offset..offset + buffer.len() as u64).try_for_each(|block| view.fetch(block, Need::Perhaps))?;
+        let _changes = self.is_changeable().then(|| self.changes.lock());
+        require(offset + buffer.len() as u64 <= self.size() || buffer.is_empty(), Errno::EIO)?;
         self.object.read(offset, buffer)
     }
 
@@ -121,7 +151,7 @@ impl Paged {
             let goes =
                 block.holders == 0 && is_wanted() && self.object.discard(self.bytes_in(index..index + 1)).is_ok();
             if goes {
-                self.kernel.pages.uncount(self.length_of(index));
+                self.kernel.pages.uncount(block.counted);
             }
             !goes
         });
@@ -131,6 +161,6 @@ impl Paged {
 impl Drop for Paged {
     fn drop(&mut self) {
         let blocks = core::mem::take(self.blocks.get_mut());
-        self.kernel.pages.uncount(blocks.into_keys().map(|block| self.length_of(block)).sum());
+        self.kernel.pages.uncount(blocks.into_values().map(|block| block.counted).sum());
     }
 }

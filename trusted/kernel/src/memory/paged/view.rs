@@ -15,12 +15,14 @@ const AROUND: usize = 32;
 pub struct View {
     pub(super) file: Arc<Paged>,
     held: Mutex<BTreeSet<u64>>,
+    /// Those of them that it may have opened for stores to the file.
+    written: Mutex<BTreeSet<u64>>,
 }
 
 impl View {
     /// A view that holds nothing.
     pub fn new(file: &Arc<Paged>) -> Self {
-        Self { file: file.clone(), held: Mutex::default() }
+        Self { file: file.clone(), held: Mutex::default(), written: Mutex::default() }
     }
 
     /// The memory object that its regions map.
@@ -38,6 +40,16 @@ impl View {
         if is_full { Ok(()) } else { self.file.fill(index, need) }
     }
 
+    /// Becomes a writer of a block that was fetched.
+    pub(super) fn admit_store(&self, index: u64) -> Result<()> {
+        self.file.admit_store(index, || self.written.lock().insert(index))
+    }
+
+    /// How many bytes a sync searches for its sake.
+    pub(super) fn written_bytes(&self) -> u64 {
+        self.written.lock().len() as u64 * self.file.block_size
+    }
+
     /// Holds the run of full blocks around one that was fetched, as far as it lies `within`, and returns that run.
     pub(super) fn hold_around(&self, index: u64, within: Range<u64>) -> Range<u64> {
         let (mut held, mut blocks) = (self.held.lock(), self.file.blocks.lock());
@@ -53,10 +65,11 @@ impl View {
 
 impl Drop for View {
     fn drop(&mut self) {
+        self.written.get_mut().iter().for_each(|&index| self.file.dismiss_writer(index));
         let mut blocks = self.file.blocks.lock();
         for index in self.held.get_mut().iter() {
             match blocks.get_mut(index) {
-                Some(Block { holders: 1, is_full: false }) => drop(blocks.remove(index)),
+                Some(Block { holders: 1, is_full: false, .. }) => drop(blocks.remove(index)),
                 Some(block) => block.holders -= 1,
                 None => {}
             }
