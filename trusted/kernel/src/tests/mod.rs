@@ -18,6 +18,7 @@ mod processes;
 mod regions;
 mod signals;
 mod trusted;
+mod volumes;
 
 /// What every test uses.
 mod prelude {

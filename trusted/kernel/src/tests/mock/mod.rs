@@ -14,7 +14,7 @@ use cloister_hostcall::Host;
 use cloister_platform::sync::{self, Sleep};
 use cloister_platform::{Founder, MemoryObject, Platform, ThreadBody, ThreadId};
 pub use cpu::{Core, ROUTINES};
-pub use host::{Lie, MockHost};
+pub use host::{Event, Lie, MockHost};
 pub use space::{BOUNDS, Space};
 
 use crate::prelude::*;

@@ -4,6 +4,7 @@ use cloister_abi::{DeviceId, FileKind, FsStat, Metadata};
 use cloister_hostcall::files::{Change, Detail, Extent, Files, Flush, ListedName, MAX_LISTING, Make, Place};
 use cloister_hostcall::{Handle, Reply};
 
+use super::disk::{Disk, Event};
 use super::streams::Stream;
 use super::{Forgeable, Lie, MockHost, State};
 use crate::prelude::*;
@@ -16,13 +17,15 @@ pub(super) struct Node {
     /// A file's contents or a link's target.
     pub data: Vec<u8>,
     pub stream: Stream,
+    pub disk: Option<Disk>,
     names: BTreeMap<Vec<u8>, usize>,
 }
 
 impl Node {
     /// Sets the length, and marks the contents as changed.
     pub fn resize(&mut self, length: usize) -> Result<()> {
-        require(length <= MAX_FILE, Errno::EFBIG)?;
+        let (limit, error) = self.disk.as_ref().map_or((MAX_FILE, Errno::EFBIG), |disk| (disk.capacity, Errno::ENOSPC));
+        require(length <= limit, error)?;
         self.data.resize(length, 0);
         self.metadata.size = length as u64;
         self.metadata.modified.seconds = self.metadata.modified.seconds.wrapping_add(1);
@@ -142,7 +145,9 @@ impl Files for MockHost {
 
     fn stat_fs(&self, handle: Handle) -> Reply<FsStat> {
         self.reply("stat_fs", |state| {
-            state.node(handle.into()).map(|_| FsStat { block_size: 4096, ..FsStat::default() })
+            let node = state.node(handle.into())?;
+            let room = node.disk.as_ref().map_or(0, |disk| disk.capacity.saturating_sub(node.data.len()));
+            Ok(FsStat { block_size: 4096, available_blocks: room as u64 / 4096, ..FsStat::default() })
         })
     }
 
@@ -242,6 +247,7 @@ impl Files for MockHost {
                 Change::Mode(bits) => *mode = *mode & linux::S_IFMT | bits,
                 Change::Owner(user, group) => (*uid, *gid) = (user.unwrap_or(*uid), group.unwrap_or(*gid)),
                 Change::Size(size) => node.resize(size.widen())?,
+                Change::Allocate(0, range) => node.resize(node.data.len().max(range.end.widen()))?,
                 _ => return Err(Errno::EOPNOTSUPP),
             }
             Ok(())
@@ -249,6 +255,9 @@ impl Files for MockHost {
     }
 
     fn flush(&self, handle: Handle, _: Flush) -> Reply<()> {
-        self.reply("flush", |state| state.node(handle.into()).map(drop))
+        self.reply("flush", |state| {
+            state.node(handle.into())?.disk.iter_mut().for_each(|disk| disk.events.push(Event::Flush));
+            Ok(())
+        })
     }
 }

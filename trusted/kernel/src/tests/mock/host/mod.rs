@@ -2,6 +2,7 @@
 //!
 //! Each group of host calls has a file. A new call goes through [`MockHost::reply`], which gives it both abilities.
 
+mod disk;
 mod files;
 mod sockets;
 mod streams;
@@ -13,6 +14,7 @@ use std::time::Instant;
 
 use cloister_abi::{Metadata, Timespec};
 use cloister_hostcall::{Handle, Reply, Untrusted};
+pub use disk::Event;
 
 use crate::prelude::*;
 

@@ -5,7 +5,7 @@ use cloister_hostcall::streams::{Answer, Interest, MAX_HARVEST, Position, Reques
 use cloister_hostcall::{Handle, MAX_TRANSFER, Reply};
 
 use super::files::Node;
-use super::{Forgeable, Lie, MockHost, State};
+use super::{Event, Forgeable, Lie, MockHost, State};
 use crate::prelude::*;
 
 /// What a node has if it is a stream or a watch set.
@@ -110,6 +110,7 @@ impl Streams for MockHost {
             } else {
                 node.resize(node.data.len().max(offset.saturating_add(bytes.len())))?;
                 node.data[offset..][..bytes.len()].copy_from_slice(bytes);
+                node.disk.iter_mut().for_each(|disk| disk.events.push(Event::Write(offset, bytes.to_vec())));
             }
             Ok(bytes.len())
         };
