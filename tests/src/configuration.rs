@@ -56,10 +56,11 @@ pub enum User {
 }
 
 impl User {
-    /// A command that starts in the working folder of `scratch`, with nothing from the environment of the tests.
+    /// A command that starts in the working folder of `scratch`. Of the tests' own variables it has only Cloister's choices.
     pub fn command(self, scratch: &Scratch, program: impl AsRef<OsStr>) -> Result<Command> {
         let mut command = Command::new(program);
         command.current_dir(scratch.work()).env_clear().envs(VARIABLES);
+        command.envs(std::env::vars_os().filter(|(name, _)| name == CONFINEMENT || name == PLATFORM));
         if self == Self::Ordinary {
             chown(scratch.work(), Some(NOBODY), Some(NOBODY))?;
             command.uid(NOBODY).gid(NOBODY);
@@ -75,7 +76,7 @@ impl User {
             Self::Ordinary => scratch.install(product::binary()?, "cloister")?,
         };
         let mut command = self.command(scratch, binary)?;
-        command.arg("run").envs(std::env::vars_os().filter(|(name, _)| name == CONFINEMENT || name == PLATFORM));
+        command.arg("run");
         Ok(command)
     }
 
@@ -115,7 +116,7 @@ impl Configuration {
     pub fn command(self, scratch: &Scratch, program: impl AsRef<OsStr>) -> Result<Command> {
         let (System::Cloister(options) | System::Brokered(options)) = self.system else {
             let mut command = self.user.command(scratch, program)?;
-            command.env("TEST_FOLDER", scratch.work());
+            command.env("TEST_FOLDER", scratch.work()).env_remove(CONFINEMENT).env_remove(PLATFORM);
             return Ok(command);
         };
         let mut command = self.user.cloister_run(scratch)?;

@@ -1,11 +1,16 @@
 //! The `cloister` binary under test.
 
 use std::env;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use memchr::memmem;
+use object::LittleEndian as Le;
+use object::elf::{ET_DYN, FileHeader64};
+use object::read::elf::FileHeader;
 use serde_json::Value;
 
 use crate::suite::Skip;
@@ -23,10 +28,36 @@ pub fn binary() -> Result<&'static Path> {
     BINARY.as_deref().map_err(|error| anyhow!("{error:#}"))
 }
 
-/// Where the kernel image starts among the bytes of the binary: it is the position-independent x86-64 file inside.
-pub fn image_offset(command: &[u8]) -> Result<usize> {
-    let is_image = |start: &[u8]| start.starts_with(b"\x7fELF\x02") && start.ends_with(&[3, 0, 62, 0]);
-    Ok(1 + command[1..].windows(20).position(is_image).context("the command embeds no image")?)
+/// One of the programs that the binary embeds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Image {
+    /// The kernel, for `direct`.
+    Direct,
+    /// The untrusted host of enclaves.
+    Carrier,
+    /// The kernel, for an enclave.
+    Enclave,
+}
+
+impl Image {
+    /// Where it is among the bytes of the binary. Each is a position-independent x86-64 file, known by one of its messages.
+    pub fn find(self, command: &[u8]) -> Result<Range<usize>> {
+        let message = match self {
+            Self::Direct => "the kernel got ",
+            Self::Carrier => "start the kernel's enclave",
+            Self::Enclave => "the host has changed",
+        };
+        let span = |start: usize| {
+            let header = FileHeader64::<Le>::parse(&command[start..]).ok().filter(|it| it.e_type(Le) == ET_DYN)?;
+            let sections = usize::from(header.e_shnum(Le)) * usize::from(header.e_shentsize(Le));
+            Some(start..start.checked_add(usize::try_from(header.e_shoff(Le)).ok()?)?.checked_add(sections)?)
+        };
+        let is_it = |span: &Range<usize>| {
+            command.get(span.clone()).is_some_and(|file| memmem::find(file, message.as_bytes()).is_some())
+        };
+        let mut files = memmem::find_iter(command, b"\x7fELF\x02").skip(1).filter_map(span);
+        files.find(is_it).with_context(|| format!("the command embeds no {self:?} image"))
+    }
 }
 
 fn build() -> Result<PathBuf> {

@@ -1,4 +1,4 @@
-//! The gate saves only xmm0 to xmm15, so the kernel image must leave all other vector and floating-point state alone.
+//! The gate saves only xmm0 to xmm15, so each image of the kernel must leave all other vector and floating-point state alone.
 //! The exception is AVX in the section `.aead`, which runs only while `cloister-aead` has saved registers 0 to 15.
 
 use std::fs;
@@ -6,11 +6,16 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
-use cloister_tests::product;
+use cloister_tests::product::{self, Image};
 use cloister_tests::run::Run;
 use cloister_tests::scratch::Scratch;
 
-cloister_tests::suite![the_image_has_no_avx_x87_or_mmx, the_check_finds_each_kind_of_instruction];
+cloister_tests::suite![
+    the_direct_image_has_no_avx_x87_or_mmx,
+    the_enclave_image_has_no_avx_x87_or_mmx,
+    the_enclave_image_names_no_folder_of_this_machine,
+    the_check_finds_each_kind_of_instruction
+];
 
 struct Instruction {
     bytes: String,
@@ -48,11 +53,31 @@ fn forbidden(code: &[Instruction]) -> Vec<&str> {
     code.iter().filter(is_forbidden).map(|instruction| instruction.text.as_str()).collect()
 }
 
-fn the_image_has_no_avx_x87_or_mmx() -> Result<()> {
+fn the_direct_image_has_no_avx_x87_or_mmx() -> Result<()> {
+    check(Image::Direct)
+}
+
+fn the_enclave_image_has_no_avx_x87_or_mmx() -> Result<()> {
+    check(Image::Enclave)
+}
+
+/// It is measured, so it must be the same whoever builds it, and wherever.
+fn the_enclave_image_names_no_folder_of_this_machine() -> Result<()> {
+    let command = fs::read(product::binary()?)?;
+    let image = &command[Image::Enclave.find(&command)?];
+    let holds = |text: &str| memchr::memmem::find(image, text.as_bytes()).is_some();
+    ensure!(holds("trusted/kernel/src/") && holds("/crates/"), "the image names no source file at all");
+    let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).with_file_name("trusted");
+    for folder in [&workspace.to_string_lossy(), "/registry/src/", "/lib/rustlib/"] {
+        ensure!(!holds(folder), "the image names {folder}");
+    }
+    Ok(())
+}
+
+fn check(which: Image) -> Result<()> {
     let (command, scratch) = (fs::read(product::binary()?)?, Scratch::new()?);
     let image = scratch.path().join("image");
-    // objdump ignores what follows it.
-    fs::write(&image, &command[product::image_offset(&command)?..])?;
+    fs::write(&image, &command[which.find(&command)?])?;
 
     let code = disassemble(&image)?;
     ensure!(code.iter().any(|found| found.text.starts_with("wrgsbase")), "this is not the image: it has no gate");

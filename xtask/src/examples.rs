@@ -12,6 +12,9 @@ use crate::{command, execute};
 pub struct Options {
     /// Test only the recipe in examples/NAME
     name: Option<String>,
+    /// The platform to run them on
+    #[arg(long, default_value = "direct")]
+    platform: String,
 }
 
 const CURL: Package = ("curl", "/usr/bin/curl");
@@ -62,5 +65,6 @@ pub fn run(options: &Options) -> Result<()> {
 
     let mut test =
         command("cargo test --locked --package cloister-tests --no-fail-fast --test servers --test runtimes");
+    test.env("CLOISTER_PLATFORM", &options.platform);
     execute(test.arg("--").args(options.name.iter().map(|name| format!("examples/{name}/"))))
 }

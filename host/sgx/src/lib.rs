@@ -13,6 +13,8 @@ mod enclave;
 mod entry;
 mod error;
 mod hardware;
+#[cfg(test)]
+mod tests;
 mod vdso;
 
 pub use blueprint::Blueprint;

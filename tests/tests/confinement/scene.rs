@@ -23,7 +23,7 @@ use cloister_abi::linux::general as linux;
 use cloister_boot::{BOOT_HANDLE, Boot, Content};
 use cloister_tests::compile::{Linking, guest, guest_as};
 use cloister_tests::configuration::{User, wrap};
-use cloister_tests::product;
+use cloister_tests::product::{self, Image};
 use cloister_tests::run::Run;
 use cloister_tests::scratch::Scratch;
 
@@ -44,7 +44,7 @@ const FILES: [&str; 10] = [
 const GRANTS: &str =
     "--rw . --ro .git --ro settings --ro outer/inner --tmpfs private --ro ../shelf --rw ../lone/granted";
 
-/// The probe, and a copy of the command that embeds it in place of the kernel image.
+/// The probe, and a copy of the command that embeds it in place of each image that the host executes.
 pub struct Kit {
     probe: PathBuf,
     command: PathBuf,
@@ -56,8 +56,9 @@ impl Kit {
     pub fn new() -> Result<Self> {
         let (folder, probe) = (Scratch::new()?, guest_as("probe", Linking::Bare, env!("CARGO_TARGET_TMPDIR"))?);
         let (mut command, image) = (fs::read(product::binary()?)?, fs::read(&probe)?);
-        let start = product::image_offset(&command)?;
-        command[start..][..image.len()].copy_from_slice(&image);
+        for place in [Image::Direct.find(&command)?, Image::Carrier.find(&command)?] {
+            command[place][..image.len()].copy_from_slice(&image);
+        }
         fs::write(folder.path().join("command"), command)?;
         let command = folder.install(&folder.path().join("command"), "cloister")?;
         Ok(Self { probe: folder.install(&probe, "probe")?, command, old_linux: old_linux(&folder)?, _folder: folder })

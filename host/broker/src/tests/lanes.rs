@@ -114,3 +114,13 @@ fn damaged_requests_get_replies_and_change_only_what_is_writable() {
         assert!(outcomes.contains(&None) && expected.iter().all(|it| outcomes.contains(it)), "seed {seed}");
     }
 }
+
+#[test]
+fn only_an_application_of_enclaves_gets_the_device_and_each_time_afresh() {
+    assert_eq!(Fixture::new(&[]).ask(Request::EnclaveDevice), Err(Errno::EPERM));
+    let broker = Fixture::start_with(Mode::Brokered, &[], Grants::default(), Some("home/secret"));
+    for _ in 0..2 {
+        let device = broker.ask_on(0, &Request::EnclaveDevice, &[]).unwrap().file.unwrap();
+        assert_eq!(io::read_to_string(fs::File::from(device)).unwrap(), "home/secret");
+    }
+}

@@ -54,6 +54,11 @@ impl Fixture {
     }
 
     fn start(mode: Mode, grants: &[(&str, bool)], network: Grants) -> Self {
+        Self::start_with(mode, grants, network, None)
+    }
+
+    /// The same, with one of [`FILES`] in place of the SGX device.
+    fn start_with(mode: Mode, grants: &[(&str, bool)], network: Grants, device: Option<&str>) -> Self {
         let top = TempDir::new().unwrap();
         for file in FILES {
             let path = top.path().join(file);
@@ -68,6 +73,7 @@ impl Fixture {
         let trusted =
             vec![Trusted { guest: "/signed".into(), host: top.path().canonicalize().unwrap().join("signed") }];
         let (mut broker, lanes) = Broker::new(mode, &tree, trusted, network).unwrap();
+        broker.enclave_device = device.map(|file| top.path().join(file));
         let keep = |(&(path, writable), entry): (&(&str, bool), &Entry)| {
             let host = top.path().join(path);
             let file = host.is_file().then(|| host.file_name().unwrap().as_encoded_bytes().into());

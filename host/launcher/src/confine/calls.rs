@@ -172,3 +172,42 @@ fn without_namespaces(list: &mut List) {
     // A thread's clock, whose id is negative and ends in 6. Linux gives only those of the caller's process.
     list.allow_if(__NR_clock_gettime, [Masked(0, 1 << 31 | 7, 1 << 31 | 6)]);
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io;
+    use std::os::fd::AsRawFd;
+
+    use super::*;
+    use crate::confine::Filter;
+    use crate::sys::checked;
+
+    /// Whether a child under this platform's filter gets the call through to Linux.
+    fn is_allowed(processor: Option<Processor>, call: u32, arguments: [i64; 2]) -> bool {
+        let filter = Filter::new(allowed(Mode::Brokered, &Reach { processor, ..Reach::default() }, false)).unwrap();
+        let outcome = crate::probe::in_child(|| {
+            rustix::thread::set_no_new_privs(true)?;
+            filter.install().map_err(|_| io::Error::from(rustix::io::Errno::NOSYS))?;
+            // SAFETY: The child ends at once, and none of these calls writes to its memory.
+            checked(unsafe { libc::syscall(call.into(), arguments[0], arguments[1], 0_u64, 0_u64, 0_u64) })
+        });
+        outcome.err().and_then(|error| error.raw_os_error()) != Some(libc::EPERM)
+    }
+
+    #[test]
+    fn each_platform_has_only_its_own_extra_calls() {
+        const PROVISION: u32 = 0x4008_a403;
+        let pipe = io::pipe().unwrap().0;
+        let on_pipe = |request: u32| (__NR_ioctl, [pipe.as_raw_fd().into(), request.into()]);
+        for ((call, arguments), expected) in [
+            (on_pipe(Create::NUMBER), [false, true, false]),
+            (on_pipe(RemovePages::NUMBER), [false, true, false]),
+            (on_pipe(PROVISION), [false; 3]),
+            ((__NR_prctl, [prctl::PR_SET_SYSCALL_USER_DISPATCH.into(), 0]), [true, false, true]),
+            ((__NR_prctl, [prctl::PR_SET_TSC.into(), prctl::PR_TSC_ENABLE.into()]), [false, false, true]),
+        ] {
+            let found = crate::Platform::ALL.map(|platform| is_allowed(platform.processor(), call, arguments));
+            assert_eq!(found, expected, "{call} {arguments:x?}");
+        }
+    }
+}

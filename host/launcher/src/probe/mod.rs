@@ -158,7 +158,7 @@ fn descriptors() -> Finding {
 }
 
 /// Tries something that cannot be undone. `attempt` may make only system calls.
-fn in_child(attempt: fn() -> io::Result<i64>) -> Finding {
+pub(crate) fn in_child(attempt: impl FnOnce() -> io::Result<i64>) -> Finding {
     sys::reset_action(libc::SIGCHLD);
     // SAFETY: The child makes only system calls, so it needs no lock that another thread may have held.
     let Some(child) = Pid::from_raw(checked(unsafe { libc::fork() })?) else {
