@@ -34,6 +34,8 @@ pub struct Launch {
     pub counters: Option<Handle>,
     /// How a test wants the carrier to misbehave. A release build never sets it, and never looks at it.
     pub mischief: Option<String>,
+    /// For the mischief that needs them, the measured bytes and SIGSTRUCT of an enclave with another measurement.
+    pub stranger: Option<(Vec<u8>, Vec<u8>)>,
 }
 
 impl Launch {

@@ -147,6 +147,11 @@ exits! {
     18 StartEnclave { argument },
     /// Gives the address of a 64-bit word for each [`Counter`](crate::Counter), or zero if nobody is counting.
     19 Counters,
+    /// Gives a live thread's processor time, in nanoseconds. If `whole` is 1, it gives that of every thread that this
+    /// enclave has had, but for those that were set aside, which `thread` must not be.
+    20 Time { thread, whole },
+    /// Leaves the calling thread out of the enclave's processor time.
+    21 SetTimeAside,
 }
 
 /// Why the entry code stopped the enclave, at a point where it could not write a message.

@@ -38,6 +38,14 @@ impl Thread<'_> {
             // SAFETY: the enclave gives back what it was given. It could as well write to the heap.
             Exit::Free { address, length } => unsafe { memory::free(address, length) }.map(done),
             Exit::Cpuid { count } => self.cpuid(count).map(done),
+            Exit::Time { thread, whole } => {
+                let time = process.clocks.lock().read(enclave, thread, whole != 0);
+                time.and_then(|time| time.as_nanos().try_into().map_err(|_| Errno::EOVERFLOW))
+            }
+            Exit::SetTimeAside => {
+                process.clocks.lock().set_aside(self.number);
+                Ok(0)
+            }
             Exit::Counters => Ok(counters::address()),
 
             Exit::RestrictPages { address, length, permissions } => {

@@ -9,6 +9,7 @@
 extern crate alloc;
 
 mod calls;
+mod clocks;
 mod counters;
 mod exits;
 mod memory;
@@ -50,28 +51,29 @@ fn main(boot: Boot, file: Vec<u8>) -> ! {
         or_fail("read the launcher's instructions", Launch::split(file.leak()).ok_or(Errno::EINVAL));
     or_fail("set up signals", thread::handle_signals());
     or_fail("map the counters", launch.counters.map_or(Ok(()), counters::map));
+    let image = or_fail("read the enclave's image", read_and_close(launch.image));
     #[cfg(debug_assertions)]
-    mischief::choose(&launch);
+    mischief::choose(&launch, &image);
 
     // A worker would take the only processor from its caller.
     let workers = boot.machine.processors / 2;
     let application = Box::leak(Box::new(Application {
-        blueprint: blueprint(&launch),
+        blueprint: blueprint(&launch, &image, XFRM_ALLOWED),
         processor: launch.processor,
         transitions: Counters::default(),
         workers,
     }));
+    drop(image);
     let arguments = [role::KERNEL, boot_message.as_ptr() as usize, boot_message.len()];
     or_fail("start the kernel's enclave", process::start_kernel(application, arguments));
     keeper::run()
 }
 
-fn blueprint(launch: &Launch) -> Blueprint {
-    let image = or_fail("read the enclave's image", read_and_close(launch.image));
+fn blueprint(launch: &Launch, image: &[u8], allowed_xfrm: u64) -> Blueprint {
     let signature = SigStruct::read_from_bytes(&launch.sigstruct).map_err(|_| Errno::EINVAL);
-    let layout = layout(&image, &launch.measured, launch.size).unwrap_or_else(|error| fail(format_args!("{error}")));
+    let layout = layout(image, &launch.measured, launch.size).unwrap_or_else(|error| fail(format_args!("{error}")));
     // SAFETY: the launcher has checked that XSAVE is enabled.
-    let enabled = unsafe { _xgetbv(0) } & XFRM_ALLOWED;
+    let enabled = unsafe { _xgetbv(0) } & allowed_xfrm;
     let offered = match launch.processor {
         Processor::Hardware => __cpuid_count(cloister_sgx_driver::CPUID_LEAF, 1).ecx.into(),
         Processor::Model => u64::MAX,

@@ -20,6 +20,7 @@ use cloister_platform::ThreadId;
 use cloister_platform::sync::Mutex;
 use cloister_sgx_driver::{Enclave, Error, Step};
 
+use crate::clocks::Clocks;
 use crate::memory::{self, Area};
 use crate::thread::Thread;
 use crate::{Application, counters};
@@ -40,6 +41,7 @@ pub struct Process {
     threads: Mutex<BTreeMap<usize, u32>>,
     /// Changes whenever one leaves.
     departures: AtomicU32,
+    pub clocks: Mutex<Clocks>,
 }
 
 /// Has the keeper, which is the caller, start the process of the kernel's enclave.
@@ -97,11 +99,22 @@ fn in_slot(start: impl FnOnce(ThreadId) -> Result<(), Errno>) -> Result<(), Errn
 impl Process {
     fn build(application: &'static Application, is_kernel: bool) -> Result<Arc<Self>, Error> {
         let device = application.open_device().map_err(Step::Open.failed())?;
+        let blueprint = &application.blueprint;
+        #[cfg(debug_assertions)]
+        let blueprint = crate::mischief::STRANGER.get().filter(|_| !is_kernel).unwrap_or(blueprint);
         // SAFETY: this is a new copy of the keeper, which leaves more low addresses free than any enclave has.
-        let enclave = unsafe { Enclave::build(device, &application.blueprint) }?;
+        let enclave = unsafe { Enclave::build(device, blueprint) }?;
         counters::add(Counter::Enclaves);
         let (id, threads) = (rustix::process::getpid().as_raw_pid().unsigned_abs(), Mutex::new([(0, 0)].into()));
-        Ok(Arc::new(Self { application, enclave, is_kernel, id, threads, departures: 0.into() }))
+        Ok(Arc::new(Self {
+            application,
+            enclave,
+            is_kernel,
+            id,
+            threads,
+            departures: 0.into(),
+            clocks: Mutex::default(),
+        }))
     }
 
     /// The life of the first thread.
@@ -125,11 +138,14 @@ impl Process {
     }
 
     fn run(self: &Arc<Self>, number: usize, tcs: usize, area: Area, entry: Entry) {
-        self.threads.lock().insert(number, rustix::thread::gettid().as_raw_pid().unsigned_abs());
+        let own = rustix::thread::gettid().as_raw_pid().unsigned_abs();
+        self.threads.lock().insert(number, own);
+        self.clocks.lock().start(&self.enclave, number, own, tcs);
         let name = u32::try_from(number).ok().filter(|_| self.is_kernel).map(ThreadId);
         name.into_iter().for_each(LinuxHost::attach);
         Thread::new(self, number, tcs, area).run(entry);
         name.into_iter().for_each(LinuxHost::detach);
+        self.clocks.lock().stop(&self.enclave, number);
         self.leave(number);
     }
 

@@ -86,6 +86,11 @@ pub(crate) fn launch(
     }
     let image = memory_file(&contents.image).step("load the enclave's image")?;
     let counters = statistics.map(|it| it.counters.try_clone()).transpose().step("share the counters")?;
+    let mischief = cfg!(debug_assertions).then(|| std::env::var("CLOISTER_MISCHIEF").ok()).flatten();
+    let stranger = (mischief.as_deref() == Some("child-of-other-measurement"))
+        .then(|| Enclave::debug(&contents.image, [&contents.measured[..], &[1]].concat()))
+        .transpose()?
+        .map(|stranger| (stranger.contents.measured, stranger.sigstruct.as_bytes().into()));
     Ok(Launch {
         processor,
         image: child.give(image.into()),
@@ -93,10 +98,8 @@ pub(crate) fn launch(
         size: contents.size,
         sigstruct: sigstruct.as_bytes().into(),
         counters: counters.map(|counters| child.give(counters.into())),
-        #[cfg(debug_assertions)]
-        mischief: std::env::var("CLOISTER_MISCHIEF").ok(),
-        #[cfg(not(debug_assertions))]
-        mischief: None,
+        mischief,
+        stranger,
     })
 }
 

@@ -18,7 +18,16 @@ use crate::{LinuxHost, client, raw};
 /// The application's exit status, once it is below 256.
 static STATUS: AtomicU16 = AtomicU16::new(u16::MAX);
 
+/// The low bits of the id of a clock that counts a process's or a thread's time.
+const PROCESS_CLOCK: u32 = 2;
+const THREAD_CLOCK: u32 = 6;
+
 impl LinuxHost {
+    /// The processor time of a thread of the calling process, by Linux's number for it.
+    pub fn thread_time(thread: u32) -> Result<Duration, Errno> {
+        read_clock(!thread << 3 | THREAD_CLOCK)
+    }
+
     /// Ends the calling process, and records the application's status for whoever is waiting for that.
     pub fn end(status: u8) -> ! {
         let _ = STATUS.compare_exchange(u16::MAX, status.into(), SeqCst, SeqCst);
@@ -61,9 +70,6 @@ impl System for LinuxHost {
 
 /// Linux gives a caller the details of its own use, and only the total time of another's.
 fn usage(account: Account) -> Result<Usage, Errno> {
-    // The low bits of the id of a clock that counts a process's or a thread's time.
-    const PROCESS_CLOCK: u32 = 2;
-    const THREAD_CLOCK: u32 = 6;
     let (Account::Thread(name) | Account::Space(name)) = account;
     let (process, thread) = sleeper(name).ids().ok_or(Errno::ESRCH)?;
     let total = |id: u32, kind| Ok(Usage { user: read_clock(!id << 3 | kind)?, ..Usage::default() });

@@ -4,6 +4,7 @@ use core::ffi::c_void;
 use core::ops::Range;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use core::time::Duration;
 
 use cloister_abi::Errno;
 use cloister_linux::errno;
@@ -62,12 +63,6 @@ impl Model {
     /// Linux's number for the processor process, to which the enclave's time and memory are charged.
     pub fn process_id(&self) -> u32 {
         self.id
-    }
-
-    /// Linux's number for the thread that runs a TCS's code, once that has been entered.
-    pub fn thread_id(&self, tcs: u64) -> Option<u32> {
-        let lane = self.link().started_lanes().iter().find(|lane| lane.tcs.load(Relaxed) == tcs)?;
-        Some(lane.thread.load(Acquire))
     }
 
     /// Runs ENCLU outside the enclave with any registers at all, as a host that does without the vDSO could. Leaves the
@@ -252,5 +247,11 @@ impl Device for Model {
             lane.is_recalled.store(true, SeqCst);
             lane.interrupt(self.id);
         }
+    }
+
+    fn time_elsewhere(&self, tcs: usize) -> Duration {
+        let lane = self.link().started_lanes().iter().find(|lane| lane.tcs.load(Relaxed) == tcs as u64);
+        let answer = lane.and_then(|lane| self.ask(Control::Time(lane.thread.load(Acquire))).ok());
+        Duration::from_nanos(answer.and_then(|(_, time)| time.first_chunk().copied()).map_or(0, u64::from_le_bytes))
     }
 }

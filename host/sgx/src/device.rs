@@ -4,6 +4,7 @@ use core::cell::UnsafeCell;
 use core::ffi::c_void;
 use core::ops::Range;
 use core::sync::atomic::AtomicBool;
+use core::time::Duration;
 
 use cloister_abi::Errno;
 use cloister_platform::Registers;
@@ -62,4 +63,9 @@ pub trait Device: Send + Sync {
     /// # Safety
     /// The caller is a signal handler, on the thread whose seat it is.
     unsafe fn interrupt(&self, seat: &Seat, context: &mut Registers);
+
+    /// The processor time that a TCS has had which Linux did not charge to the thread that entered it.
+    fn time_elsewhere(&self, _tcs: usize) -> Duration {
+        Duration::ZERO
+    }
 }

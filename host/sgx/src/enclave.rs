@@ -3,6 +3,7 @@
 use alloc::boxed::Box;
 use core::ops::Range;
 use core::sync::atomic::AtomicBool;
+use core::time::Duration;
 
 use cloister_abi::Errno;
 use cloister_abi::linux::general::{PROT_EXEC, PROT_NONE, PROT_READ, PROT_WRITE};
@@ -104,6 +105,11 @@ impl Enclave {
     /// Removes pages whose marking the enclave has accepted.
     pub fn remove(&self, range: Range<usize>) -> Result<(), Errno> {
         self.repeat(range, |offset, length| RemovePages { offset, length, count: 0 }, |done| done.count)
+    }
+
+    /// See [`Device::time_elsewhere`].
+    pub fn time_elsewhere(&self, tcs: usize) -> Duration {
+        self.device.time_elsewhere(tcs)
     }
 
     /// Makes requests until all of `range` is done. Linux stops part of the way, with or without an error, at a signal or

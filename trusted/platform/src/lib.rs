@@ -15,8 +15,9 @@ use alloc::boxed::Box;
 use alloc::sync::Arc;
 
 use cloister_abi::Errno;
-use cloister_hostcall::Host;
 pub use cloister_hostcall::system::ThreadId;
+use cloister_hostcall::system::{Account, Usage};
+use cloister_hostcall::{Host, Reply};
 pub use cpu::{Cpu, CpuFault, Exit, GATE_JUMP, Registers, Segments};
 pub use space::{AddressSpace, Advice, Backing, Fault, MemoryObject, Protection};
 
@@ -45,6 +46,11 @@ pub trait Platform: Sync {
 
     /// Makes the current or next [`Cpu::run`] of `thread` return, and ends its current or next park.
     fn interrupt(&self, thread: ThreadId);
+
+    /// Use of the machine, for a platform whose threads and address spaces are not simply the host's.
+    fn usage(&self, account: Account) -> Reply<Usage> {
+        self.host().usage(account)
+    }
 
     /// Makes an empty memory object.
     fn new_object(&self) -> Result<Arc<dyn MemoryObject>, Errno>;

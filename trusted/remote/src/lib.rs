@@ -18,8 +18,11 @@ pub mod stub;
 mod tests;
 mod wire;
 
+use core::time::Duration;
+
 use cloister_abi::Errno;
 use cloister_channel::{Broken, Processor, Shared};
+use cloister_hostcall::system::Account;
 use cloister_paging::Pages;
 use cloister_platform::ThreadId;
 pub use kernel::Remotes;
@@ -52,6 +55,13 @@ pub trait Runtime: Processor + Sync + 'static {
 
     /// Makes the current or next run of a thread of this enclave return.
     fn interrupt(&self, thread: ThreadId);
+
+    /// The processor time of a live thread of this enclave, or of all that it has had but those that were set aside. The
+    /// host gives the figure, and zero for a thread that it does not know.
+    fn time(&self, account: Account) -> Duration;
+
+    /// Leaves the calling thread's time out of this enclave's.
+    fn set_time_aside(&self);
 
     /// Sleeps briefly.
     fn nap(&self);

@@ -95,7 +95,8 @@ impl<R: Runtime> Stub<R> {
                 put(answer, &pages.compare_exchange(address, expected, new).ok());
             }
             Request::Start { mailbox, secret } => put(answer, &self.start(mailbox, Secret::new(secret))),
-            Request::Interrupt(thread) => self.runtime.interrupt(ThreadId(thread)),
+            Request::Interrupt(thread) => self.runtime.interrupt(thread),
+            Request::Time(account) => put(answer, &self.runtime.time(account)),
             Request::Run { registers, segments, extended } => {
                 let cpu = cpu.as_deref_mut().ok_or(Broken::Message)?;
                 segments.into_iter().for_each(|segments| cpu.set_segments(segments));
@@ -115,13 +116,13 @@ impl<R: Runtime> Stub<R> {
         Stop { exit, registers, segments: cpu.segments(), inputs }
     }
 
-    fn start(self: &Arc<Self>, mailbox: usize, secret: Secret) -> Result<u32, Errno> {
+    fn start(self: &Arc<Self>, mailbox: usize, secret: Secret) -> Result<ThreadId, Errno> {
         let (stub, thread) = (self.clone(), self.runtime.reserve_thread()?);
         let body = move |cpu| {
             let channel = Channel::new(stub.mailbox(mailbox), secret);
             stub.serve(channel, Some(cpu)).unwrap_or_else(|reason| stub.runtime.fail(reason));
         };
         self.runtime.pages().start(thread, Box::new(body)).inspect_err(|_| self.runtime.release_thread(thread))?;
-        Ok(thread.0)
+        Ok(thread)
     }
 }

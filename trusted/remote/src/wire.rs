@@ -8,7 +8,8 @@ use core::ops::Range;
 
 use cloister_abi::PAGE_SIZE;
 use cloister_channel::Broken;
-use cloister_platform::{Exit, Registers, Segments};
+use cloister_hostcall::system::Account;
+use cloister_platform::{Exit, Registers, Segments, ThreadId};
 use serde::{Deserialize, Serialize};
 
 use crate::snapshot::Snapshot;
@@ -59,7 +60,9 @@ pub enum Request<'a> {
         secret: [u8; 32],
     },
     /// Interrupts the thread that the stub knows by this name.
-    Interrupt(u32),
+    Interrupt(ThreadId),
+    /// Answered with the processor time of one of the stub's threads, or of all.
+    Time(Account),
     /// Runs the channel's thread, after setting what the kernel has changed. Answered with a [`Stop`].
     Run {
         registers: Registers,

@@ -13,6 +13,7 @@ mod host;
 mod instruction;
 mod memory;
 mod platform;
+mod remote;
 mod statistics;
 mod thread;
 
@@ -38,6 +39,7 @@ impl Application for Image {
         }
         match arguments.check(Some) {
             Ok([role::KERNEL, address, length]) => run_kernel(address, length),
+            Ok([role::PROCESS, mailbox, _]) => remote::stub(mailbox),
             _ => fail(format_args!("the host gave the enclave no role that it knows")),
         }
     }
@@ -59,6 +61,7 @@ fn run_kernel(address: usize, length: usize) -> ! {
     drop(bytes);
     memory::set_capacity(boot.machine.memory);
 
+    remote::set_time_aside();
     let service = cloister_enclave::thread::current();
     Kernel::boot(&Sgx, boot, service)
         .unwrap_or_else(|error| fail(format_args!("cannot start the first process: {error}")))

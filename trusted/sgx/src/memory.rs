@@ -15,7 +15,7 @@ use cloister_platform::{Fault, Platform, Protection, ThreadBody, ThreadId};
 use cloister_sgx_abi::PageFlags;
 
 use crate::platform::Sgx;
-use crate::{statistics, thread};
+use crate::{remote, statistics, thread};
 
 /// The usual `mmap_min_addr`.
 const LOWEST: usize = 0x1_0000;
@@ -42,7 +42,7 @@ impl Machine for Sgx {
 
     fn new_enclave(&self) -> Result<Arc<dyn Pages>, Errno> {
         static HAS_RESIDENT: AtomicBool = AtomicBool::new(false);
-        if HAS_RESIDENT.swap(true, Relaxed) { Err(Errno::ENOSYS) } else { Ok(Arc::new(Local)) }
+        if HAS_RESIDENT.swap(true, Relaxed) { remote::new_enclave() } else { Ok(Arc::new(Local)) }
     }
 
     fn interrupt(&self, thread: ThreadId) {

@@ -4,13 +4,13 @@ use alloc::sync::Arc;
 
 use cloister_abi::Errno;
 use cloister_enclave::cpuid;
-use cloister_hostcall::Host;
-use cloister_hostcall::system::System;
+use cloister_hostcall::system::{Account, System, Usage};
+use cloister_hostcall::{Host, Reply, Untrusted};
 use cloister_paging::{Object, Space};
 use cloister_platform::{Founder, MemoryObject, Platform, ThreadId};
 
 use crate::host::HOST;
-use crate::thread;
+use crate::{remote, thread};
 
 pub struct Sgx;
 
@@ -34,6 +34,11 @@ impl Platform for Sgx {
     fn interrupt(&self, thread: ThreadId) {
         thread::interrupt(thread);
         HOST.unpark(thread);
+        remote::interrupt(thread);
+    }
+
+    fn usage(&self, account: Account) -> Reply<Usage> {
+        Untrusted::new(Ok(remote::usage(account)))
     }
 
     fn new_object(&self) -> Result<Arc<dyn MemoryObject>, Errno> {

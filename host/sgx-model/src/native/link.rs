@@ -41,6 +41,8 @@ pub enum Control {
     Protect(Range<u64>, PageFlags),
     /// Starts a lane for this TCS.
     StartLane(u64),
+    /// Asks for the nanoseconds that a lane's thread has had. Only its own process can read its clock.
+    Time(u32),
     End,
     /// Asks the host to fill the window from this address, and to pass the turn back.
     Read(u64, usize),

@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::{Acquire, Release};
 
 use cloister_abi::Errno;
 use cloister_abi::linux::general as linux;
-use cloister_linux::{descriptor, raw};
+use cloister_linux::{LinuxHost, descriptor, raw};
 use cloister_platform::sync::Mutex;
 use rustix::mm::MapFlags;
 use rustix::process::{Pid, Signal};
@@ -110,6 +110,10 @@ impl Process {
             }
             Control::Protect(range, allowed) => linux().mprotect(range, allowed),
             Control::StartLane(tcs) => self.start_lane(tcs),
+            Control::Time(thread) => LinuxHost::thread_time(thread).map(|time| {
+                let nanoseconds = u64::try_from(time.as_nanos()).unwrap_or(u64::MAX);
+                argument[..size_of::<u64>()].copy_from_slice(&nanoseconds.to_le_bytes());
+            }),
             Control::End => raw::exit_process(0),
             Control::Read(..) | Control::Done(..) => Err(Errno::EINVAL),
         }

@@ -104,14 +104,8 @@ fn transitions_are_counted() {
     assert_eq!(counts(), [2, 2, 0, 0, 0, 0]);
     rig.enter(TCS, CODE, registers!(rax: Leaf::EAccept as u64, rbx: rig.base + DATA, rcx: rig.base + FREE)).unwrap();
     assert_eq!(counts(), [3, 3, 1, 1, 1, 1]);
-    assert!(
-        std::fs::exists(format!(
-            "/proc/{}/task/{}",
-            rig.model.process_id(),
-            rig.model.thread_id(rig.base + TCS).unwrap()
-        ))
-        .unwrap()
-    );
+    let times = [TCS, DATA].map(|page| rig.model.time_elsewhere((rig.base + page).try_into().unwrap()));
+    assert_eq!(times.map(|time| time.is_zero()), [false, true]);
 }
 
 #[test]

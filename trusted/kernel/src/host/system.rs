@@ -3,6 +3,7 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use cloister_hostcall::system::{Account, Clock, Usage, Watched};
+use cloister_platform::Platform;
 use cloister_platform::ThreadId;
 
 use super::Host;
@@ -35,9 +36,9 @@ impl Host {
     }
 
     /// Use of the machine, or none if the host cannot say.
-    pub fn usage(self, account: Account) -> Usage {
+    pub fn usage(platform: &dyn Platform, account: Account) -> Usage {
         let plausible = |usage: &Usage| usage.user < MAX_USAGE && usage.system < MAX_USAGE;
-        self.calls.usage(account).accept(&[], |usage| Some(usage).filter(plausible)).unwrap_or_default()
+        platform.usage(account).accept(&[], |usage| Some(usage).filter(plausible)).unwrap_or_default()
     }
 
     /// Ends the application.

@@ -4,6 +4,7 @@ use cloister_abi::Timeval;
 use cloister_hostcall::system::{Account, Usage};
 
 use super::{Crew, Process, Thread};
+use crate::host::Host;
 use crate::prelude::*;
 
 /// The unit of `clock_t`.
@@ -46,7 +47,8 @@ impl Ledger {
 impl Crew {
     fn usage(&self, kernel: &Kernel) -> Usage {
         let account = if self.ledger.borrows_space { Account::Thread } else { Account::Space };
-        let open = self.members.values().next().map(|member| kernel.host.usage(account(member.thread.runner)));
+        let open =
+            self.members.values().next().map(|member| Host::usage(kernel.platform, account(member.thread.runner)));
         sum(self.ledger.closed, open.unwrap_or_default())
     }
 
@@ -77,7 +79,7 @@ impl Process {
 impl Thread {
     /// What this thread has used.
     pub fn usage(&self, kernel: &Kernel) -> Usage {
-        kernel.host.usage(Account::Thread(self.runner))
+        Host::usage(kernel.platform, Account::Thread(self.runner))
     }
 }
 

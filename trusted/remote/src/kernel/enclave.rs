@@ -9,6 +9,7 @@ use cloister_channel::{Broken, Channel, Mailbox, Offer, Side};
 use cloister_platform::sync::Mutex;
 
 use super::Remotes;
+use super::time::Crew;
 use crate::Runtime;
 use crate::wire::{CHUNK, MAILBOX_SIZE, Request, put};
 
@@ -39,8 +40,7 @@ pub struct Enclave<R: Runtime> {
     /// For callers that have no thread in this enclave. It is `None` once the enclave has ended.
     service: Mutex<Option<Connection<R>>>,
     batch: Mutex<Batch>,
-    /// How many threads it has.
-    pub threads: AtomicUsize,
+    pub crew: Mutex<Crew>,
     /// Its threads, and its pages until they are ended.
     users: AtomicUsize,
     /// Grows after each change that puts the threads' snapshots out of date.
@@ -65,7 +65,7 @@ impl<R: Runtime> Enclave<R> {
             remotes,
             service: Mutex::new(Some(Connection::new(channel))),
             batch: Mutex::default(),
-            threads: AtomicUsize::new(0),
+            crew: Mutex::default(),
             users: AtomicUsize::new(1),
             changes: AtomicU64::new(0),
         })

@@ -3,11 +3,13 @@
 //! Locks, from first taken to last. Under them we wait only for a stub, which needs nothing of the kernel.
 //!   Thread::state or Enclave::service
 //!     Enclave::batch
+//!     Enclave::crew
 //!   Remotes::threads (nothing is taken under it)
 
 mod enclave;
 mod pages;
 mod thread;
+mod time;
 
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;

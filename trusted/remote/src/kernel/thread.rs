@@ -19,7 +19,7 @@ use crate::wire::{CHUNK, Request, Stop, take};
 pub struct Thread<R: Runtime> {
     pub enclave: Arc<Enclave<R>>,
     /// The stub's name for its side of the thread.
-    twin: u32,
+    pub twin: ThreadId,
     /// Only the thread itself takes it.
     state: Mutex<State<R>>,
     is_running: AtomicBool,
@@ -40,7 +40,7 @@ impl<R: Runtime> Thread<R> {
         enclave: &Arc<Enclave<R>>,
         id: ThreadId,
         body: ThreadBody,
-        call: impl FnOnce(&Request<'_>) -> Result<u32, Errno>,
+        call: impl FnOnce(&Request<'_>) -> Result<ThreadId, Errno>,
     ) -> Result<(), Errno> {
         let runtime = &enclave.remotes.runtime;
         let ((mailbox, address), mut secret) = (new_mailbox(runtime)?, Secret::default());
@@ -56,29 +56,29 @@ impl<R: Runtime> Thread<R> {
             is_interrupted: AtomicBool::new(true),
         });
         enclave.retain();
-        enclave.threads.fetch_add(1, SeqCst);
+        enclave.crew.lock().live.insert(id.0);
+        enclave.remotes.threads.lock().insert(id.0, thread.clone());
         let own = thread.clone();
-        runtime.pages().start(id, Box::new(move |local| own.live(id, local, body))).inspect_err(|_| thread.end())
+        runtime.pages().start(id, Box::new(move |local| own.live(id, local, body))).inspect_err(|_| thread.end(id))
     }
 
     fn live(self: Arc<Self>, id: ThreadId, local: Box<dyn Cpu>, body: ThreadBody) {
-        let threads = &self.enclave.remotes.threads;
-        threads.lock().insert(id.0, self.clone());
+        self.enclave.remotes.runtime.set_time_aside();
         let (segments, new_segments) = Default::default();
         body(Box::new(RemoteCpu { thread: self.clone(), local, has_new_extended: false, segments, new_segments }));
-        threads.lock().remove(&id.0);
-        self.end();
+        self.end(id);
     }
 
-    fn end(&self) {
+    fn end(&self, id: ThreadId) {
+        self.enclave.remotes.threads.lock().remove(&id.0);
         self.call(&Request::End, |_| ());
-        self.enclave.threads.fetch_sub(1, SeqCst);
+        self.enclave.crew.lock().leave(&self.enclave.remotes.runtime, id);
         self.enclave.release();
     }
 
     /// Whether no guest code can run in the enclave until this thread, which is the caller, lets it.
     pub fn is_alone(&self) -> bool {
-        self.enclave.threads.load(SeqCst) == 1
+        self.enclave.crew.lock().live.len() == 1
     }
 
     pub fn call<T>(&self, request: &Request<'_>, open: impl FnOnce(&[u8]) -> T) -> T {

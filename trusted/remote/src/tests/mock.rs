@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use cloister_abi::{Errno, PAGE_SIZE};
 use cloister_channel::{Broken, Processor, Shared};
 use cloister_enclave_abi::HANDSHAKE_LABEL;
+use cloister_hostcall::system::Account;
 use cloister_paging::Pages;
 use cloister_platform::{Cpu, Exit, Fault, Protection, Registers, Segments, ThreadBody, ThreadId};
 use cloister_sgx_abi::Report;
@@ -202,6 +203,16 @@ impl Runtime for Enclave {
     fn interrupt(&self, thread: ThreadId) {
         self.interrupts.lock().unwrap().insert(thread.0);
     }
+
+    /// Thread N has had N seconds, and an enclave as many minutes as it has pages.
+    fn time(&self, account: Account) -> Duration {
+        match account {
+            Account::Thread(thread) => Duration::from_secs(thread.0.into()),
+            Account::Space(_) => Duration::from_mins(self.pages.lock().unwrap().len() as u64),
+        }
+    }
+
+    fn set_time_aside(&self) {}
 
     fn nap(&self) {
         self.host.naps.fetch_add(1, SeqCst);

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use cloister_abi::linux::general as linux;
 use cloister_abi::{Errno, PAGE_SIZE};
+use cloister_hostcall::system::Account;
 use cloister_paging::Pages;
 use cloister_platform::{Cpu, Exit, Fault, Protection, Registers, Segments, ThreadId};
 use zerocopy::IntoBytes;
@@ -275,6 +276,27 @@ fn no_interrupt_is_lost() {
     }
     drop(go);
     thread.join();
+}
+
+#[test]
+fn a_process_is_charged_for_its_enclave_and_for_the_threads_that_serve_it() {
+    let rig = Rig::with_page();
+    let seconds = |account| {
+        let usage = rig.remotes.usage(account);
+        (usage.user.as_secs(), usage.system.as_secs())
+    };
+    // Kernel thread 1 has the twin 2, and 3 has 4.
+    let [first, second] = [(); 2].map(|()| rig.start(|_, cpu| _ = cpu.run(&mut at(LOOP, 0))));
+    assert_eq!((seconds(Account::Thread(first.0)), seconds(Account::Space(first.0))), ((2, 1), (60, 1 + 3)));
+    assert_eq!(seconds(Account::Space(ThreadId(0))), (0, 0));
+    for thread in [first, second] {
+        assert_eq!(seconds(Account::Space(thread.0)), (60, 1 + 3));
+        let mailboxes = rig.host.mailboxes.lock().unwrap().len();
+        eventually(|| {
+            rig.remotes.interrupt(thread.0);
+            rig.host.mailboxes.lock().unwrap().len() < mailboxes
+        });
+    }
 }
 
 #[test]

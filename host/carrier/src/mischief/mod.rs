@@ -2,26 +2,59 @@
 //!
 //! `CLOISTER_MISCHIEF` names one trick. Each must end in a clean stop, or do no harm.
 
+mod channels;
+
 use alloc::string::String;
 use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::SeqCst;
 
 use cloister_boot::enclave::Launch;
 use cloister_cell::fail;
-use cloister_enclave_abi::{Entry, Exit};
+use cloister_enclave_abi::{Entry, Exit, XFRM_ALLOWED};
 use cloister_platform::sync::Once;
+use cloister_sgx_driver::Blueprint;
 
+use self::channels::{KERNEL, STUB};
+use crate::blueprint;
 use crate::thread::Thread;
 
 /// Takes the place of [`Thread::call`] at every entry but an event's. It may enter as often as it likes and with anything,
 /// change untrusted memory, answer an exit itself, or alter the exit that the carrier will serve.
 type Trick = fn(&Thread<'_>, Entry) -> Option<Exit>;
 
-const TRICKS: &[(&str, Trick)] = &[("start-twice", start_twice), ("invent-exception", invent_exception)];
+const TRICKS: &[(&str, Trick)] = &[
+    ("start-twice", start_twice),
+    ("invent-exception", invent_exception),
+    ("alter-to-kernel", channels::alter::<KERNEL>),
+    ("alter-to-stub", channels::alter::<STUB>),
+    ("replay-to-kernel", channels::replay::<KERNEL>),
+    ("replay-to-stub", channels::replay::<STUB>),
+    ("reorder-to-kernel", channels::reorder::<KERNEL>),
+    ("reorder-to-stub", channels::reorder::<STUB>),
+    ("drop-to-kernel", channels::lose::<KERNEL>),
+    ("drop-to-stub", channels::lose::<STUB>),
+    ("cross-to-kernel", channels::cross::<KERNEL>),
+    ("cross-to-stub", channels::cross::<STUB>),
+    ("forge-child", channels::pose_as_child::<true>),
+    ("reflect-child", channels::pose_as_child::<false>),
+    ("refuse-child", channels::refuse_child),
+];
 
 static CHOSEN: Once<Trick> = Once::new();
 
-pub fn choose(launch: &Launch) {
+/// What process enclaves are built from, if not the kernel's blueprint.
+pub static STRANGER: Once<Blueprint> = Once::new();
+
+pub fn choose(launch: &Launch, image: &[u8]) {
+    /// Only x87 and SSE.
+    const LEAST_XFRM: u64 = 0b11;
+    if launch.mischief.as_deref() == Some("child-of-other-attributes") {
+        STRANGER.call_once(|| blueprint(launch, image, LEAST_XFRM));
+        return;
+    } else if let Some((measured, sigstruct)) = launch.stranger.clone() {
+        STRANGER.call_once(|| blueprint(&Launch { measured, sigstruct, ..launch.clone() }, image, XFRM_ALLOWED));
+        return;
+    }
     let find = |name: &String| match TRICKS.iter().find(|(known, _)| known == name) {
         Some(&(_, trick)) => trick,
         None => fail(format_args!("there is no mischief called {name:?}; check CLOISTER_MISCHIEF")),

@@ -1,0 +1,187 @@
+//! Process enclaves on `sgx-model`, with a host that meddles and with one that only looks.
+//!
+//! The unit tests of `cloister-channel` show each of these tricks getting through without its guard.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::process::Command;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread;
+
+use anyhow::{Context, Result, ensure};
+use cloister_enclave_abi::DEFAULT_SIZE;
+use cloister_tests::configuration::{Configuration, System};
+use cloister_tests::run::{Outcome, Run};
+use cloister_tests::scratch::Scratch;
+use cloister_tests::suite::Skip;
+use cloister_tests::{compile, host};
+use rustix::fs::{SeekFrom, seek};
+use rustix::process::Pid;
+
+cloister_tests::suite![
+    a_meddled_message_stops_the_application,
+    a_different_child_stops_the_application,
+    a_host_with_no_room_only_fails_the_fork,
+    untrusted_memory_never_holds_a_secret,
+    vfork_and_posix_spawn_copy_nothing,
+];
+
+/// What `family.c` plants.
+const SECRET: &[u8] = b"ahovcjqxelszgnub";
+
+fn family(scratch: &Scratch, options: &'static [&'static str], role: &str) -> Result<Command> {
+    let program = scratch.install(&compile::guest("family", env!("CARGO_TARGET_TMPDIR"))?, "family")?;
+    let mut command = Configuration::on(System::Cloister(options)).command(scratch, program)?;
+    command.env("CLOISTER_PLATFORM", "sgx-model").args(["--role", role]);
+    Ok(command)
+}
+
+fn with_mischief(mischief: &str, role: &str) -> Result<Outcome> {
+    family(&Scratch::new()?, &[], role)?.env("CLOISTER_MISCHIEF", mischief).run()
+}
+
+fn stops(mischief: &str, role: &str, reason: &str) -> Result<()> {
+    let judge = |outcome: Outcome| outcome.exits(125)?.prints("")?.complains(reason);
+    judge(with_mischief(mischief, role)?).map(drop).context(mischief.to_owned())
+}
+
+fn a_meddled_message_stops_the_application() -> Result<()> {
+    family(&Scratch::new()?, &[], "converse")?.run()?.success()?.prints("done\n")?;
+    for trick in ["alter", "replay", "reorder", "drop", "cross"] {
+        for victim in ["kernel", "stub"] {
+            stops(&format!("{trick}-to-{victim}"), "converse", "was altered, replayed, misdirected or lost")?;
+        }
+    }
+    Ok(())
+}
+
+fn a_different_child_stops_the_application() -> Result<()> {
+    family(&Scratch::new()?, &[], "fork_once")?.run()?.success()?.prints("forked\n")?;
+    // These two are honest stubs of another identity, and are the first to object.
+    stops("child-of-other-measurement", "fork_once", "is not meant for this one")?;
+    stops("child-of-other-attributes", "fork_once", "is not meant for this one")?;
+    // Here the kernel does.
+    stops("forge-child", "fork_once", "report is forged")?;
+    stops("reflect-child", "fork_once", "does not belong to this exchange of keys")
+}
+
+fn a_host_with_no_room_only_fails_the_fork() -> Result<()> {
+    with_mischief("refuse-child", "fork_once")?.success()?.prints("Cannot allocate memory\n").map(drop)
+}
+
+fn vfork_and_posix_spawn_copy_nothing() -> Result<()> {
+    for (way, copies) in [("fork", true), ("vfork", false), ("posix_spawn", false)] {
+        let scratch = Scratch::new()?;
+        family(&scratch, &["--statistics", "../statistics"], "launch")?.arg(way).run()?.success()?;
+        let statistics: serde_json::Value = serde_json::from_slice(&fs::read(scratch.path().join("statistics"))?)?;
+        let bytes = statistics["fork_bytes"].as_u64().context("there is no count of bytes")?;
+        ensure!(if copies { bytes >= 4 << 20 } else { bytes == 0 }, "{way} copied {bytes} bytes");
+    }
+    Ok(())
+}
+
+fn untrusted_memory_never_holds_a_secret() -> Result<()> {
+    let scratch = Scratch::new()?;
+    let mut running = family(&scratch, &[], "secrets")?.start()?;
+    let root = running.pid();
+    for way in ["fork", "pipe", "share"] {
+        let is_over = AtomicBool::new(false);
+        let (found, moved) = thread::scope(|scope| {
+            let searcher = scope.spawn(|| {
+                // The last search is of what the traffic left.
+                loop {
+                    let is_last = is_over.load(SeqCst);
+                    match find_secret(root)? {
+                        None if !is_last => {}
+                        found => return anyhow::Ok(found),
+                    }
+                }
+            });
+            let moved = running.send(&format!("{way}\n")).and_then(|()| running.expect("ready\n"));
+            is_over.store(true, SeqCst);
+            (searcher.join(), moved)
+        });
+        let found = found.ok().context("the search panicked")??;
+        moved?;
+        ensure!(found.is_none(), "during {way}, the secret was in {found:?}");
+    }
+
+    // Only processor processes were left out: one for each enclave, each the only child of the host's own process.
+    let processors: Vec<_> =
+        host::family(root)?.into_iter().filter(|&process| is_processor(&mappings(process))).collect();
+    ensure!(processors.len() == 7, "found {} processors for 7 processes", processors.len());
+
+    running.send("print\n")?;
+    running.expect("printed\n")?;
+    ensure!(find_secret(root)?.is_some(), "the search misses a secret that went to a host stream");
+    running.finish()?.success().map(drop)
+}
+
+struct Mapping {
+    range: Range<u64>,
+    is_readable: bool,
+    /// The inode of the shared memory behind it.
+    object: Option<u64>,
+}
+
+fn mappings(process: Pid) -> Vec<Mapping> {
+    let parse = |line: &str| {
+        let [range, access, _, _, inode, ..] = line.split_whitespace().collect::<Vec<_>>()[..] else { return None };
+        let [start, end] = <[_; 2]>::from(range.split_once('-')?).map(|number| u64::from_str_radix(number, 16).ok());
+        let object = inode.parse().ok().filter(|_| access.ends_with('s'));
+        Some(Mapping { range: start?..end?, is_readable: access.starts_with('r'), object })
+    };
+    fs::read_to_string(format!("/proc/{process}/maps")).unwrap_or_default().lines().filter_map(parse).collect()
+}
+
+/// Whether a process can read an enclave's range, and so stands for the processor.
+fn is_processor(mappings: &[Mapping]) -> bool {
+    mappings.iter().any(|mapping| mapping.is_readable && mapping.range.start < DEFAULT_SIZE as u64)
+}
+
+/// Searches all that the host's own processes can read, and says where the secret is.
+fn find_secret(root: Pid) -> Result<Option<String>> {
+    let mut searched = BTreeSet::new();
+    for process in host::family(root)? {
+        let mappings = mappings(process);
+        // A process may end, and a mapping may go, at any moment.
+        let Ok(memory) = File::open(format!("/proc/{process}/mem")) else { continue };
+        for Mapping { range, object, .. } in mappings.iter().filter(|it| it.is_readable && !is_processor(&mappings)) {
+            let place = format!("/proc/{process}/map_files/{:x}-{:x}", range.start, range.end);
+            let is_there = match object {
+                None => holds_secret(&memory, range.clone()),
+                Some(inode) if searched.contains(inode) => false,
+                // The object is vast and sparse, and has pages that this process never touched.
+                Some(inode) => match File::open(&place) {
+                    Ok(object) => searched.insert(*inode) && extents(&object).any(|part| holds_secret(&object, part)),
+                    Err(error) if error.kind() == std::io::ErrorKind::NotFound => false,
+                    Err(_) => return Err(Skip("only root can read all of a shared mapping").into()),
+                },
+            };
+            if is_there {
+                return Ok(Some(place));
+            }
+        }
+    }
+    Ok(None)
+}
+
+/// The parts of a file that are not holes.
+fn extents(file: &File) -> impl Iterator<Item = Range<u64>> {
+    let after =
+        |offset| seek(file, SeekFrom::Data(offset)).and_then(|start| Ok(start..seek(file, SeekFrom::Hole(start))?));
+    std::iter::successors(after(0).ok(), move |last| after(last.end).ok())
+}
+
+fn holds_secret(file: &File, range: Range<u64>) -> bool {
+    const STEP: usize = 1 << 20;
+    let mut buffer = vec![0; STEP + SECRET.len()];
+    range.clone().step_by(STEP).any(|offset| {
+        let length = usize::try_from(range.end - offset).map_or(buffer.len(), |left| left.min(buffer.len()));
+        let count = file.read_at(&mut buffer[..length], offset).unwrap_or(0);
+        memchr::memmem::find(&buffer[..count], SECRET).is_some()
+    })
+}
