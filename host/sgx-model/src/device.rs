@@ -68,13 +68,22 @@ impl Model {
     /// Runs ENCLU outside the enclave with any registers at all, as a host that does without the vDSO could. Leaves the
     /// registers with which the host would go on. Only the seat's `interrupted` is used.
     pub fn enclu(&self, state: &mut State, seat: &Seat) -> Result<Ending, Errno> {
+        self.visit(state, seat, false)
+    }
+
+    /// The same, but with an interrupt after the enclave's first instruction, as a host with a fast timer could arrange.
+    pub fn step(&self, state: &mut State, seat: &Seat) -> Result<Ending, Errno> {
+        self.visit(state, seat, true)
+    }
+
+    fn visit(&self, state: &mut State, seat: &Seat, is_one_step: bool) -> Result<Ending, Errno> {
         let (lane, mailbox) = self.borrow_lane(state.registers.rbx, seat)?;
         // From here on, `interrupt` finds the lane.
         let ending = if state.registers.rax == Leaf::EResume as u64 && seat.interrupted.load(SeqCst) {
             Ok(Ending::Interrupted)
         } else {
             // SAFETY: we have borrowed the lane, and a lane that is not visiting leaves the turn to the host.
-            unsafe { mailbox.value().write(Visit { state: state.clone(), ending: Ending::Exited }) };
+            unsafe { mailbox.value().write(Visit { state: state.clone(), ending: Ending::Exited, is_one_step }) };
             mailbox.pass(Side::Processor);
             self.wait(mailbox).map(|()| {
                 // SAFETY: it is our turn again.

@@ -36,6 +36,8 @@ pub enum Trap {
 /// One lane's logical processor. Its methods fail when the visit ends, and otherwise leave code to run natively.
 pub struct Executor {
     pub core: Core,
+    /// Whether this visit ends after one instruction.
+    pub is_one_step: bool,
     stepping: Stepping,
     forbids_rdtsc: bool,
     /// The pages that hold `cpuid`'s bytes, and can run while this lane steps. An instruction can lie in two.
@@ -46,6 +48,7 @@ impl Executor {
     pub fn new(settings: &Settings) -> Self {
         Self {
             core: Core::default(),
+            is_one_step: false,
             stepping: settings.stepping,
             forbids_rdtsc: settings.forbids_rdtsc,
             opened: [None; 2],
@@ -89,9 +92,9 @@ impl Executor {
         cpu.registers.rip = rip.wrapping_sub(length);
         let exception = match trap {
             _ if !elrange.contains(&cpu.registers.rip) => Exception::PROTECTION,
-            Trap::Step => return Ok(()),
+            Trap::Step if !self.is_one_step => return Ok(()),
             Trap::Interrupt => return linux.handle(&mut self.core, cpu, None).map_err(Ending::Faulted),
-            Trap::Recall => {
+            Trap::Recall | Trap::Step => {
                 linux.processor.raise(&mut self.core, cpu, None);
                 return Err(Ending::Interrupted);
             }
@@ -175,7 +178,7 @@ impl Executor {
             return self.raise(linux, cpu, Exception::PROTECTION);
         }
         let reach = [rip, rip + LONGEST_INSTRUCTION as u64 - 1].map(|address| Some(page_of(address)));
-        if self.stepping != Stepping::All && !reach.iter().any(|page| self.opened.contains(page)) {
+        if self.stepping != Stepping::All && !self.is_one_step && !reach.iter().any(|page| self.opened.contains(page)) {
             // An enclave cannot set the trap flag.
             cpu.registers.rflags &= !TRAP_FLAG;
             self.close(linux);

@@ -196,8 +196,8 @@ impl Thread {
         loop {
             while !self.mailbox.wait(Side::Processor, None) {}
             // SAFETY: it is our turn, and the host wrote a visit before it passed that.
-            let state = unsafe { &(*self.mailbox.value()).state };
-            cpu.registers = state.registers;
+            let Visit { state, is_one_step, .. } = unsafe { &*self.mailbox.value() };
+            (cpu.registers, self.executor.is_one_step) = (state.registers, *is_one_step);
             let ending = if self.xsave.restore(components, &state.extended, cpu.extended) {
                 self.executor.enter(&mut self.machine.linux.lock(), cpu)
             } else {

@@ -64,6 +64,8 @@ pub struct Lane {
 pub struct Visit {
     pub state: State,
     pub ending: Ending,
+    /// Whether an interrupt follows the first instruction.
+    pub is_one_step: bool,
 }
 
 /// How a visit to an enclave ended.
