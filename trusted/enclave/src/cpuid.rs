@@ -1,8 +1,6 @@
 //! `cpuid`, which an enclave may not run. The host gives its values once, and they are corrected wherever a lie could do
 //! more than slow the enclave or make an instruction fault.
 
-use core::arch::asm;
-
 use cloister_enclave_abi::{Exit, XFRM_ALLOWED};
 use cloister_platform::sync::Once;
 use zerocopy::IntoBytes;
@@ -97,7 +95,7 @@ fn questions() -> impl Iterator<Item = [u32; 2]> {
 }
 
 /// Asks the host for the values.
-pub(crate) fn learn() {
+pub(crate) fn learn(xfrm: u64) {
     let mut answers = [[0; 4]; ANSWERS];
     for (answer, question) in answers.iter_mut().zip(questions()) {
         answer[..2].copy_from_slice(&question);
@@ -105,10 +103,7 @@ pub(crate) fn learn() {
     thread::buffer().write(0, answers.as_bytes());
     let _ = exit(Exit::Cpuid { count: ANSWERS });
     thread::buffer().read(0, answers.as_mut_bytes());
-    let xfrm: u32;
-    // SAFETY: this only reads XCR0, which inside an enclave is XFRM.
-    unsafe { asm!("xgetbv", in("ecx") 0, out("eax") xfrm, out("edx") _, options(nomem, nostack)) };
-    TABLE.call_once(|| Table { answers, xfrm: u64::from(xfrm) & XFRM_ALLOWED });
+    TABLE.call_once(|| Table { answers, xfrm });
 }
 
 /// What `cpuid` gives for these values of `rax` and `rcx`. It takes no lock.

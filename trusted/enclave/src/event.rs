@@ -31,6 +31,9 @@ pub struct Exception {
 pub struct Event {
     /// What caused it, unless that was an interrupt.
     pub exception: Option<Exception>,
+    /// Whether the host says that it was a stack fault, which the processor never reports. To deal with such an event is
+    /// to promise to check that.
+    pub claims_stack_fault: bool,
     /// The host's time-stamp counter.
     pub counter: Untrusted<u64>,
 }
@@ -61,11 +64,13 @@ pub fn handle<A: Application>(claim: Option<u8>, counter: Untrusted<u64>) -> ! {
     let saved = unsafe { &mut *(saved as *mut Saved) };
     let exception = saved.take_exception();
     let registers = &mut saved.registers;
-    if let Some(claim) = claim.filter(|&claim| exception.is_none_or(|exception| exception.vector != claim)) {
-        fail(format_args!("the host reported exception {claim}, and the processor did not"));
+    let claims_stack_fault = claim == Some(vector::STACK) && exception.is_none();
+    let is_unfounded = |&claim: &u8| !claims_stack_fault && exception.is_none_or(|it| it.vector != claim);
+    if let Some(claim) = claim.filter(is_unfounded) {
+        disbelieve(claim);
     }
     let is_handled = exception.is_some_and(|exception| mend(block, registers, exception))
-        || A::event(registers, Event { exception, counter });
+        || A::event(registers, Event { exception, claims_stack_fault, counter });
     // With no claim, the thread tries the instruction again.
     if let (false, Some(vector)) = (is_handled, claim) {
         fail(format_args!(
@@ -76,6 +81,11 @@ pub fn handle<A: Application>(claim: Option<u8>, counter: Untrusted<u64>) -> ! {
     }
     // SAFETY: the block is this thread's, and nothing else uses the stack of an event.
     unsafe { door::leave(&Exit::Resume.encode(), block, true) }
+}
+
+/// Stops the enclave, because the host has invented or replayed an exception.
+pub fn disbelieve(vector: u8) -> ! {
+    fail(format_args!("the host reported exception {vector}, and the processor did not"))
 }
 
 /// Deals with the exceptions that the image's own code is expected to raise.

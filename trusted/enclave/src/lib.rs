@@ -23,7 +23,7 @@ pub mod thread;
 pub use cloister_enclave_abi::Exit;
 use cloister_hostcall::Untrusted;
 use cloister_sgx_abi::GprSgx;
-pub use event::{Event, Exception};
+pub use event::{Event, Exception, disbelieve};
 pub use exits::{ask, end, exit, fail};
 pub use outside::{Outside, Word};
 pub use random::random;

@@ -4,14 +4,14 @@ use alloc::vec::Vec;
 
 use cloister_abi::linux::general as linux;
 use cloister_bare::xsave::MXCSR;
-use cloister_enclave::{counter, cpuid, map};
+use cloister_enclave::{counter, cpuid, disbelieve, map};
 use cloister_gate::{Detour, Gate};
 use cloister_platform::{Cpu, CpuFault, Exit, Fault, Registers, Segments};
 use cloister_sgx_abi::{PageFault, vector};
 
-use crate::instruction::{self, Instruction};
-use crate::memory;
+use crate::instruction::{self, Instruction, LONGEST};
 use crate::thread::Local;
+use crate::{memory, stack_fault};
 
 /// The bit of `rflags` that a fault leaves set.
 const RESUME_FLAG: usize = 1 << 16;
@@ -30,10 +30,11 @@ pub fn is_canonical(address: usize) -> bool {
 
 /// The guest's bytes from `address`, up to the first that faults.
 fn code(address: usize) -> impl Iterator<Item = u8> {
-    (address..map().free().end).map_while(|address| {
+    let byte = |address| {
         let mut byte = [0];
         (memory::contents().read(address, &mut byte) == 1).then_some(byte[0])
-    })
+    };
+    (address..map().free().end).map_while(byte)
 }
 
 fn signal(signal: u32, code: u32, address: usize, vector: u8, error: usize) -> Exit {
@@ -72,6 +73,12 @@ impl EnclaveCpu {
             vector::PROTECTION if !is_guests && is_canonical(rip) => {
                 let error = (PageFault::USER | PageFault::FETCH).bits();
                 signal(linux::SIGSEGV, linux::SEGV_MAPERR, rip, vector::PAGE, error as usize)
+            }
+            vector::STACK => {
+                if !stack_fault::is_certain(&Vec::from_iter(code(rip).take(LONGEST)), registers)? {
+                    disbelieve(vector);
+                }
+                signal(linux::SIGBUS, linux::SI_KERNEL, 0, vector, 0)
             }
             vector::DIVIDE => signal(linux::SIGFPE, linux::FPE_INTDIV, rip, vector, 0),
             vector::DEBUG => signal(linux::SIGTRAP, linux::TRAP_BRKPT, rip, vector, 0),

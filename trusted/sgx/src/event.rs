@@ -45,6 +45,11 @@ pub fn handle(frame: &mut GprSgx, event: Event) -> bool {
         }
         // The gate touches only our own memory, so this is the host's doing.
         (Place::Entering | Place::Trap, Some(Exception { vector: vector::PAGE, .. })) => None,
+        // The second stage checks it.
+        (Place::Guest, None) if event.claims_stack_fault => {
+            Some(Exception { vector: vector::STACK, ..Exception::default() })
+        }
+        (_, None) if event.claims_stack_fault => return false,
         (_, exception) => exception,
     };
     let cause = if exception.is_some() { Cause::Fault } else { Cause::Interrupted };

@@ -1,5 +1,8 @@
 //! The instructions that a Linux program may run and an enclave may not, or that fault differently in one.
 
+/// The most bytes that any instruction has.
+pub const LONGEST: usize = 15;
+
 /// One of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Instruction {
@@ -21,7 +24,7 @@ pub fn decode(bytes: impl Iterator<Item = u8>) -> Option<(Instruction, usize)> {
     let is_prefix = |byte| matches!(byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x40..=0x4f | 0x64..=0x67 | 0xf2 | 0xf3);
     let mut length = 0;
     // Whatever has no opcode in the longest instruction is invalid, like one with `lock`.
-    let mut bytes = bytes.map(Some).chain([None]).take(15).chain([Some(0xf0)]).inspect(|_| length += 1);
+    let mut bytes = bytes.map(Some).chain([None]).take(LONGEST).chain([Some(0xf0)]).inspect(|_| length += 1);
     let mut next = || bytes.next().flatten();
     let instruction = match core::iter::from_fn(&mut next).find(|&byte| !is_prefix(byte))? {
         0xcc => Instruction::Interrupt(3),

@@ -14,6 +14,7 @@ mod instruction;
 mod memory;
 mod platform;
 mod remote;
+mod stack_fault;
 mod statistics;
 mod thread;
 
