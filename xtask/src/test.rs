@@ -36,7 +36,7 @@ const RUST_LINTS: [(&str, &str); 3] = [
     (
         "clippy on the images",
         "cargo clippy --locked --package cloister-carrier --package cloister-direct --package cloister-sgx \
-         --features image --profile image-dev -- --deny warnings",
+         --package cloister-probe --features image --profile image-dev -- --deny warnings",
     ),
 ];
 
