@@ -171,8 +171,9 @@ fn find_secret(root: Pid) -> Result<Option<String>> {
 
 /// The parts of a file that are not holes.
 fn extents(file: &File) -> impl Iterator<Item = Range<u64>> {
-    let after =
-        |offset| seek(file, SeekFrom::Data(offset)).and_then(|start| Ok(start..seek(file, SeekFrom::Hole(start))?));
+    let after = move |offset| {
+        seek(file, SeekFrom::Data(offset)).and_then(|start| Ok(start..seek(file, SeekFrom::Hole(start))?))
+    };
     std::iter::successors(after(0).ok(), move |last| after(last.end).ok())
 }
 
