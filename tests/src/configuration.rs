@@ -1,6 +1,6 @@
 //! The ways to run a program: on which system, as whom, and in which folder.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::fmt;
 use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
@@ -14,12 +14,18 @@ use crate::scratch::Scratch;
 /// The user and group id of [`User::Ordinary`].
 const NOBODY: u32 = 65534;
 
-/// These pick the mode of confinement and the platform. The tests pass their own on.
+/// These pick the mode of confinement and the platform, and start the model's settings. The tests pass their own on.
 const CONFINEMENT: &str = "CLOISTER_CONFINEMENT";
 const PLATFORM: &str = "CLOISTER_PLATFORM";
+const MODEL: &str = "CLOISTER_MODEL_";
 
 const VARIABLES: [(&str, &str); 5] =
     [("PATH", "/usr/bin:/bin"), ("HOME", "/nonexistent"), ("LANG", "C.UTF-8"), ("TERM", "dumb"), ("TZ", "UTC")];
+
+fn passed_on() -> impl Iterator<Item = (OsString, OsString)> {
+    let is_passed = |name: &str| name == CONFINEMENT || name == PLATFORM || name.starts_with(MODEL);
+    std::env::vars_os().filter(move |(name, _)| name.to_str().is_some_and(is_passed))
+}
 
 /// What runs the program.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,7 +66,7 @@ impl User {
     pub fn command(self, scratch: &Scratch, program: impl AsRef<OsStr>) -> Result<Command> {
         let mut command = Command::new(program);
         command.current_dir(scratch.work()).env_clear().envs(VARIABLES);
-        command.envs(std::env::vars_os().filter(|(name, _)| name == CONFINEMENT || name == PLATFORM));
+        command.envs(passed_on());
         if self == Self::Ordinary {
             chown(scratch.work(), Some(NOBODY), Some(NOBODY))?;
             command.uid(NOBODY).gid(NOBODY);
@@ -116,7 +122,10 @@ impl Configuration {
     pub fn command(self, scratch: &Scratch, program: impl AsRef<OsStr>) -> Result<Command> {
         let (System::Cloister(options) | System::Brokered(options)) = self.system else {
             let mut command = self.user.command(scratch, program)?;
-            command.env("TEST_FOLDER", scratch.work()).env_remove(CONFINEMENT).env_remove(PLATFORM);
+            command.env("TEST_FOLDER", scratch.work());
+            for (name, _) in passed_on() {
+                command.env_remove(name);
+            }
             return Ok(command);
         };
         let mut command = self.user.cloister_run(scratch)?;

@@ -30,6 +30,8 @@ pub struct Launch {
     pub size: usize,
     /// The bytes of its SIGSTRUCT.
     pub sigstruct: Vec<u8>,
+    /// The bytes of the model's settings, if that is the processor.
+    pub model: Vec<u8>,
     /// A file of zeros to count in, if the user wants statistics.
     pub counters: Option<Handle>,
     /// How a test wants the carrier to misbehave. A release build never sets it, and never looks at it.

@@ -10,7 +10,11 @@ use cloister_linux::{descriptor, errno};
 use cloister_platform::sync::Once;
 use rustix::mm::{MapFlags, ProtFlags, mmap};
 
-type Counters = [AtomicU64; Counter::ALL.len()];
+#[repr(C)]
+struct Counters {
+    words: [AtomicU64; Counter::ALL.len()],
+    model: cloister_sgx_model::Counters,
+}
 
 static COUNTERS: Once<&Counters> = Once::new();
 
@@ -29,11 +33,17 @@ pub fn map(file: Handle) -> Result<(), Errno> {
 
 pub fn add(counter: Counter) {
     if let Some(counters) = COUNTERS.get() {
-        counters[counter as usize].fetch_add(1, Relaxed);
+        counters.words[counter as usize].fetch_add(1, Relaxed);
     }
+}
+
+/// Where the model counts.
+pub fn of_model() -> &'static cloister_sgx_model::Counters {
+    static UNREAD: Once<cloister_sgx_model::Counters> = Once::new();
+    COUNTERS.get().map_or_else(|| UNREAD.call_once(Default::default), |counters| &counters.model)
 }
 
 /// Where they are, or zero if nobody wants them.
 pub fn address() -> usize {
-    COUNTERS.get().map_or(0, |counters| counters.as_ptr().addr())
+    COUNTERS.get().map_or(0, |counters| counters.words.as_ptr().addr())
 }

@@ -31,8 +31,8 @@ use cloister_enclave_abi::{XFRM_ALLOWED, layout, role};
 use cloister_linux::LinuxHost;
 use cloister_sgx_abi::SigStruct;
 use cloister_sgx_driver::{Blueprint, Device, Function, Hardware};
-use cloister_sgx_model::{Counters, Model, Settings};
-use zerocopy::FromBytes;
+use cloister_sgx_model::{Model, Settings};
+use zerocopy::{FromBytes, TryFromBytes};
 
 cloister_cell::main!("the carrier", main);
 
@@ -40,8 +40,8 @@ cloister_cell::main!("the carrier", main);
 struct Application {
     blueprint: Blueprint,
     processor: Processor,
-    /// What the model counts.
-    transitions: Counters,
+    /// The bytes of the model's settings.
+    model: Vec<u8>,
     /// How many threads take host calls from the queue.
     workers: u32,
 }
@@ -60,7 +60,7 @@ fn main(boot: Boot, file: Vec<u8>) -> ! {
     let application = Box::leak(Box::new(Application {
         blueprint: blueprint(&launch, &image, XFRM_ALLOWED),
         processor: launch.processor,
-        transitions: Counters::default(),
+        model: launch.model,
         workers,
     }));
     drop(image);
@@ -90,7 +90,10 @@ impl Application {
                 let enter = auxiliary_value(AT_SYSINFO_EHDR).and_then(|vdso| unsafe { Function::enter_enclave(vdso) });
                 Box::new(Hardware { enter: enter.ok_or(Errno::ENOSYS)?, file: LinuxHost::open_enclave_device()? })
             }
-            Processor::Model => Box::new(Model::open(&Settings::default(), &self.transitions)?),
+            Processor::Model => {
+                let settings = Settings::try_read_from_bytes(&self.model).map_err(|_| Errno::EINVAL)?;
+                Box::new(Model::open(&settings, counters::of_model())?)
+            }
         })
     }
 }

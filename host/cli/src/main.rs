@@ -6,6 +6,7 @@ mod doctor;
 mod init;
 mod inspect;
 mod key;
+mod model;
 mod network;
 mod progress;
 mod run;

@@ -108,6 +108,8 @@ pub struct Flags {
     /// Write counts of the enclaves' exits and host calls to this file, as JSON
     #[arg(long, value_name = "FILE")]
     statistics: Option<PathBuf>,
+    #[command(flatten)]
+    model: crate::model::ModelFlags,
 }
 
 impl Flags {
@@ -131,6 +133,7 @@ impl Flags {
             record: false,
             platform: self.platform,
             statistics: self.statistics,
+            model: self.model.into(),
             patching: match (self.no_patch, self.patch_at_once) {
                 (true, _) => Patching::Never,
                 (false, true) => Patching::AtOnce,

@@ -128,6 +128,7 @@ fn first_widening(flags: &Request) -> Option<&'static str> {
         patching: _,
         platform: _,
         statistics: _,
+        model: _,
         grants,
         network: NetworkRequest { everything, listen, connect },
         volumes: VolumeRequest { volumes, layer, keys: _, expected_roots: _, root_files: _ },

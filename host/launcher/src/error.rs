@@ -86,6 +86,12 @@ pub enum Error {
     /// Statistics were asked of a platform with no enclaves.
     #[error("--statistics counts what enclaves do; leave it out, or choose --platform sgx or sgx-model")]
     NoStatistics,
+    /// The file of the model's secret cannot be made or read.
+    #[error("{0}; that file is the model's secret, which --model-secret can replace")]
+    ModelSecret(cloister_volumes::Error),
+    /// There is nowhere to keep the model's secret.
+    #[error("the model cannot seal a key, since it has no home folder to keep its secret in; give --model-secret FILE")]
+    NoModelSecret,
     /// The application cannot be measured.
     #[error(transparent)]
     Measurement(#[from] cloister_measured::Refusal),
@@ -151,6 +157,8 @@ impl Error {
             | Self::Log { .. }
             | Self::Statistics { .. }
             | Self::NoStatistics
+            | Self::ModelSecret(_)
+            | Self::NoModelSecret
             | Self::Measurement(_)
             | Self::Enclave(_)
             | Self::Lookup { .. }

@@ -12,6 +12,7 @@ use std::thread;
 
 use cloister_boot::journal::{Journal, Manner};
 use cloister_boot::network::Network;
+use cloister_boot::volume::KeySource;
 use cloister_boot::{Alias, Aliases, Boot, Bytes, Code, Content, Entry, Limits, Machine, Patching, Program};
 use cloister_builder::Enclave;
 use cloister_hostcall::Handle;
@@ -25,6 +26,7 @@ use crate::environment::{self, Environment};
 use crate::error::Step;
 use crate::install::Finder;
 use crate::journal::{self, Ending, Explainer, Footprint, Remedy};
+use crate::model::ModelRequest;
 use crate::platform::{self, Images, Platform, Statistics};
 use crate::spawn::{self, Child};
 use crate::supervise::Supervisor;
@@ -77,6 +79,8 @@ pub struct Request {
     pub platform: Platform,
     /// Where to report what its enclaves did.
     pub statistics: Option<PathBuf>,
+    /// The machine to play, if the platform is the model.
+    pub model: ModelRequest,
 }
 
 /// An application that is ready to start.
@@ -217,7 +221,9 @@ impl Plan {
         };
         if let Some(processor) = platform.processor() {
             let enclave = Enclave::debug(images.enclave, cloister_measured::measure(&boot, Default::default())?)?;
-            child.launch = Some(platform::launch(processor, enclave, statistics.as_ref(), &mut child)?);
+            let seals = boot.volumes.iter().any(|volume| !matches!(volume.key, KeySource::Pipe(_)));
+            let model = (platform == Platform::SgxModel).then(|| self.request.model.settings(seals)).transpose()?;
+            child.launch = Some(platform::launch(processor, enclave, model, statistics.as_ref(), &mut child)?);
         }
 
         let mut broker = broker::connect(&mut child, &mut boot, self.view.trusted()).step("prepare the broker")?;

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use cloister_boot::enclave::{Launch, Processor};
 use cloister_builder::Enclave;
 use cloister_enclave_abi::Counter;
+use cloister_sgx_model::{Settings, Tally};
 use rustix::fs::{MemfdFlags, memfd_create};
 use zerocopy::IntoBytes;
 
@@ -78,6 +79,7 @@ impl Images {
 pub(crate) fn launch(
     processor: Processor,
     Enclave { contents, sigstruct }: Enclave<'_>,
+    model: Option<Settings>,
     statistics: Option<&Statistics>,
     child: &mut Child,
 ) -> Result<Launch, Error> {
@@ -97,6 +99,7 @@ pub(crate) fn launch(
         measured: contents.measured,
         size: contents.size,
         sigstruct: sigstruct.as_bytes().into(),
+        model: model.map(|settings| settings.as_bytes().into()).unwrap_or_default(),
         counters: counters.map(|counters| child.give(counters.into())),
         mischief,
         stranger,
@@ -112,8 +115,9 @@ fn memory_file(contents: &[u8]) -> io::Result<File> {
 pub(crate) struct Statistics {
     path: PathBuf,
     report: File,
-    /// What the application counts in.
+    /// What the application counts in: a word for each `Counter`, and then the model's.
     counters: File,
+    has_model: bool,
 }
 
 impl Statistics {
@@ -121,8 +125,9 @@ impl Statistics {
     pub fn new(path: &Path, platform: Platform) -> Result<Self, Error> {
         platform.processor().ok_or(Error::NoStatistics)?;
         let report = File::create(path).map_err(|source| Error::Statistics { path: path.into(), source })?;
-        let counters = memory_file([0_u64; Counter::ALL.len()].as_bytes()).step("make the counters")?;
-        Ok(Self { path: path.into(), report, counters })
+        let counters =
+            memory_file(&[0; Counter::ALL.len() * size_of::<u64>() + size_of::<Tally>()]).step("make the counters")?;
+        Ok(Self { path: path.into(), report, counters, has_model: platform == Platform::SgxModel })
     }
 
     /// Writes the report, as JSON.
@@ -130,7 +135,13 @@ impl Statistics {
         let mut values = [0_u64; Counter::ALL.len()];
         self.counters.read_exact_at(values.as_mut_bytes(), 0).step("read the counters")?;
         let fields = Counter::ALL.iter().zip(values).map(|(counter, value)| (counter.key().to_owned(), value.into()));
-        let report = serde_json::Value::Object(fields.collect());
+        let mut report = serde_json::Value::Object(fields.collect());
+        if self.has_model {
+            let mut bytes = [0; size_of::<Tally>()];
+            self.counters.read_exact_at(&mut bytes, size_of_val(&values) as u64).step("read the counters")?;
+            let tally: Tally = zerocopy::transmute!(bytes);
+            report["model"] = tally.named().into_iter().map(|(name, &count)| (name, count)).collect();
+        }
         writeln!(self.report, "{report:#}").map_err(|source| Error::Statistics { path: self.path, source })
     }
 }

@@ -3,10 +3,11 @@
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use serde::{Deserialize, Serialize};
+use zerocopy::{FromBytes, Immutable, IntoBytes, TryFromBytes};
 
 /// The machine to play.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[repr(C, packed)]
+#[derive(Clone, Copy, Debug, Default, TryFromBytes, IntoBytes, Immutable)]
 pub struct Settings {
     /// Stands for the processor's fuses: every key depends on it.
     pub secret: [u8; 32],
@@ -21,7 +22,8 @@ pub struct Settings {
 }
 
 /// Nanoseconds for each kind of transition.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable)]
 pub struct Costs {
     /// EENTER or ERESUME.
     pub entry: u32,
@@ -32,7 +34,8 @@ pub struct Costs {
 }
 
 /// Which instructions run one at a time, so that an illegal one faults even if the real processor allows it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[repr(u8)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, TryFromBytes, IntoBytes, Immutable)]
 pub enum Stepping {
     /// None.
     #[default]
@@ -45,7 +48,7 @@ pub enum Stepping {
 
 /// A number for each thing that is counted.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes)]
 pub struct Tally<T = u64> {
     /// EENTER.
     pub entries: T,
@@ -90,7 +93,7 @@ impl Counters {
 
 impl Costs {
     /// The nanoseconds that these transitions take.
-    pub(crate) fn of(&self, tally: &Tally) -> u64 {
+    pub(crate) fn of(self, tally: &Tally) -> u64 {
         (tally.entries + tally.resumes) * u64::from(self.entry)
             + tally.exits * u64::from(self.exit)
             + tally.asynchronous_exits * u64::from(self.asynchronous_exit)
