@@ -5,6 +5,7 @@
 mod bench;
 mod conformance;
 mod examples;
+mod hardware;
 mod packages;
 mod test;
 
@@ -23,6 +24,7 @@ enum Task {
     Bench(bench::Options),
     Conformance(conformance::Options),
     Examples(examples::Options),
+    HardwareCheck(hardware::Options),
 }
 
 fn main() -> ExitCode {
@@ -38,6 +40,7 @@ fn perform(task: Task) -> Result<()> {
         Task::Bench(options) => bench::run(&options),
         Task::Conformance(options) => conformance::run(&options),
         Task::Examples(options) => examples::run(&options),
+        Task::HardwareCheck(options) => hardware::run(&options),
     }
 }
 

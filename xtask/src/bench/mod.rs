@@ -1,12 +1,15 @@
 //! `cargo xtask bench`: times the same work on Linux and on Cloister, in turns.
 
+mod enclave;
 mod report;
 mod rows;
 mod scale;
+mod trusted;
 mod workbench;
 
 use anyhow::{Result, ensure};
 
+pub use report::machine;
 use report::{Cell, Line};
 use rows::{ROWS, Row, System};
 use workbench::Workbench;
@@ -23,6 +26,9 @@ pub struct Options {
     /// Measure how time and memory grow with ten times the processes, descriptors and so on
     #[arg(long)]
     scaling: bool,
+    /// Count an enclave's exits for each request, the bytes that a fork copies, and the lines of trusted code
+    #[arg(long, value_name = "PLATFORM", num_args = 0..=1, default_missing_value = "sgx-model")]
+    enclave: Option<String>,
     /// Print JSON instead of a table
     #[arg(long)]
     json: bool,
@@ -30,6 +36,9 @@ pub struct Options {
 
 /// Prints the figures. A row that cannot be measured is an error, but a missed goal is not: the machine may be busy.
 pub fn run(options: &Options) -> Result<()> {
+    if let Some(platform) = &options.enclave {
+        return enclave::run(options, platform);
+    }
     if options.scaling {
         return scale::run(options);
     }
