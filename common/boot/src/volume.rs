@@ -33,4 +33,22 @@ pub struct Volume {
 pub enum KeySource {
     /// A pipe that holds [`KEY_SIZE`] bytes and has no writer. The kernel reads it once, and closes it.
     Pipe(Handle),
+    /// A file that holds it, sealed. If that and the volume are both empty, the kernel makes them.
+    Sealed {
+        /// The file, open for writing if the volume is.
+        file: Handle,
+        /// Who can unseal it.
+        holder: SealedTo,
+        /// A pipe as above, with the key of a volume that exists. The kernel seals that, in place of what the file holds.
+        import: Option<Handle>,
+    },
+}
+
+/// Who can unseal a key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum SealedTo {
+    /// An enclave with the same measurement and signer.
+    Enclave,
+    /// Any enclave of the same signer and product, at the same security version or above.
+    Signer,
 }

@@ -11,6 +11,8 @@ extern crate alloc;
 
 mod library;
 mod parts;
+#[cfg(test)]
+mod tests;
 
 use alloc::string::String;
 use alloc::vec::Vec;
@@ -41,6 +43,8 @@ pub struct Leeway {
     pub ports: Vec<u16>,
     /// Where it puts its resolver's answers, as a file.
     pub hosts: Option<Bytes>,
+    /// The volumes, by index, whose root it may name.
+    pub roots: Vec<usize>,
     /// The libraries that it must supply, in some release. They follow the application in [`Boot::signed`].
     pub libraries: Vec<Library>,
 }

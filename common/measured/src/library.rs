@@ -4,7 +4,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use cloister_boot::{Boot, Bytes, Content};
-use cloister_signed::{HEADER, Hash, Kind, SIGNATURE, Statement};
+use cloister_signed::{Hash, Kind, SIGNATURE, Statement};
 use ring::signature::{RSA_PKCS1_2048_8192_SHA256, UnparsedPublicKey};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -56,8 +56,7 @@ impl Library {
     /// The statement in the start of a signed file, if the publisher signed it.
     fn verify(&self, front: &[u8]) -> Option<Statement> {
         let (message, signature) = front.split_last_chunk::<SIGNATURE>()?;
-        let (header, body) = message.split_first_chunk::<HEADER>()?;
-        let statement = Statement::length_after(header).ok().and_then(|_| Statement::decode(body).ok())?;
+        let statement = Statement::decode(message).ok()?;
         let key = UnparsedPublicKey::new(&RSA_PKCS1_2048_8192_SHA256, statement.signer.get(KEY_WRAPPING..)?);
         let is_signed = Sha256::digest(&statement.signer) == self.signer && key.verify(message, signature).is_ok();
         is_signed.then_some(statement)

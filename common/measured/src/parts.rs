@@ -70,7 +70,7 @@ pub fn hash(boot: &Boot, leeway: &Leeway) -> Result<[Hash; Part::ALL.len()], Ref
         patching: _,
     } = boot;
     // To the program, what follows a NUL could pass for a variable or an argument of its own.
-    if environment.iter().chain(arguments).any(|string| string.contains(&0)) || !tree.is_sorted_by(is_before) {
+    if environment.iter().chain(arguments).any(|string| string.contains(&0)) || !is_in_order(tree) {
         return Err(Refusal::Malformed);
     }
 
@@ -82,13 +82,16 @@ pub fn hash(boot: &Boot, leeway: &Leeway) -> Result<[Hash; Part::ALL.len()], Ref
             .any(|name| assignment.strip_prefix(&name[..]).is_some_and(|rest| rest.starts_with(b"=")))
     };
     let environment: Vec<_> = environment.iter().filter(|assignment| !is_passed(assignment)).collect();
+    let tree: Vec<_> = tree.iter().filter_map(|entry| Some((&entry.path, shape(entry, tree, leeway)?))).collect();
+    let volumes: Vec<_> =
+        volumes.iter().enumerate().map(|(index, it)| terms(it, leeway.roots.contains(&index), *is_private)).collect();
     let connect: Vec<_> = connect.iter().filter(|grant| !leeway.ports.contains(&grant.port)).collect();
     Ok([
         digest(&(path, arguments, folder, umask, ignored_signals))?,
         digest(&environment)?,
         digest(&((!leeway.user).then_some((uid, gid, groups)), (!leeway.hostname).then_some(hostname)))?,
-        digest(&tree.iter().filter_map(|entry| Some((&entry.path, shape(entry, leeway)?))).collect::<Vec<_>>())?,
-        digest(&(volumes.iter().map(terms_of).collect::<Vec<_>>(), layer))?,
+        digest(&tree)?,
+        digest(&(volumes, layer))?,
         digest(&(everything, listen, connect))?,
         digest(&(limits, code, record, trace, is_private))?,
     ])
@@ -98,10 +101,26 @@ fn digest(value: &impl Serialize) -> Result<Hash, Refusal> {
     postcard::to_allocvec(value).map(|bytes| Sha256::digest(bytes).into()).map_err(|_| Refusal::Malformed)
 }
 
-/// Out of order, an entry that the host places could be covered by one that it should cover.
-fn is_before(earlier: &Entry, later: &Entry) -> bool {
-    let is_slash = |byte: &u8| *byte == b'/';
-    earlier.path.split(is_slash).lt(later.path.split(is_slash))
+fn names(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    path.strip_prefix(b"/")
+        .filter(|rest| !rest.is_empty())
+        .into_iter()
+        .flat_map(|rest| rest.split(|&byte| byte == b'/'))
+}
+
+/// Whether each place has one spelling, and comes after those above it. Otherwise an entry that is not measured could be
+/// covered by one that it should cover, or the reverse.
+fn is_in_order(tree: &[Entry]) -> bool {
+    let is_plain = |path: &[u8]| path.starts_with(b"/") && names(path).all(|name| !matches!(name, b"" | b"." | b".."));
+    tree.iter().all(|entry| is_plain(&entry.path))
+        && tree.is_sorted_by(|one, next| names(&one.path).lt(names(&next.path)))
+}
+
+/// Whether the nearest entry above `path` is an unchecked folder of the host's.
+fn is_the_hosts(path: &[u8], tree: &[Entry]) -> bool {
+    let find = |depth| tree.binary_search_by(|entry| names(&entry.path).cmp(names(path).take(depth))).ok();
+    let above = (0..names(path).count()).rev().find_map(find);
+    above.is_some_and(|index| matches!(tree[index].content, Content::Host { .. }))
 }
 
 /// What is measured of an entry.
@@ -113,14 +132,16 @@ enum Shape<'a> {
     Fixed(&'a Content),
 }
 
-/// Nothing is measured of a library's entries, or of a folder that they make needless.
-fn shape<'a>(entry: &'a Entry, leeway: &Leeway) -> Option<Shape<'a>> {
+/// Nothing is measured of a library's entries, of a folder that they make needless, or of the empty file with which the
+/// launcher covers a key or a volume in a host folder.
+fn shape<'a>(entry: &'a Entry, tree: &[Entry], leeway: &Leeway) -> Option<Shape<'a>> {
     Some(match &entry.content {
         Content::Host { folder: _, file: _, writable } => Shape::Host { writable: *writable },
         Content::Trusted { signed, .. } if (1..=leeway.libraries.len()).contains(signed) => return None,
         Content::Trusted { signed: _, node } => Shape::Trusted(node),
         Content::Folder if leeway.libraries.iter().any(|library| library.holds(&entry.path)) => return None,
         Content::Text(_) if leeway.hosts.as_ref() == Some(&entry.path) => Shape::Answers,
+        Content::Text(text) if text.is_empty() && is_the_hosts(&entry.path, tree) => return None,
         content @ (Content::Volume { .. }
         | Content::Memory
         | Content::Devices
@@ -132,8 +153,13 @@ fn shape<'a>(entry: &'a Entry, leeway: &Leeway) -> Option<Shape<'a>> {
     })
 }
 
-fn terms_of(volume: &Volume) -> impl Serialize {
-    let Volume { writable, key, file: _, name: _, expected_root: _, final_root: _ } = volume;
-    let KeySource::Pipe(_) = key;
-    *writable
+/// What is measured of a volume. A host that could supply a key in place of a sealed one could read what is written,
+/// as it can anyway unless the application is private.
+fn terms(volume: &Volume, is_root_free: bool, is_private: bool) -> impl Serialize {
+    let Volume { writable, key, expected_root, file: _, name: _, final_root: _ } = volume;
+    let sealing = match key {
+        KeySource::Pipe(_) => None,
+        KeySource::Sealed { holder, import, file: _ } => Some((holder, is_private && import.is_some())),
+    };
+    (writable, sealing, expected_root.filter(|_| !is_root_free))
 }

@@ -21,7 +21,7 @@ pub use build::{Builder, Sink, TreeBuilder};
 pub use hash::{Hash, hash_chunk};
 pub use listing::{Entry, Folder, Listing, MAX_NAME};
 pub use node::{Kind, MAX_PATH, Node, Time};
-pub use statement::{HEADER, HeaderError, MAGIC, MAX_STATEMENT, Mount, SIGNATURE, Statement, VERSION};
+pub use statement::{Enclave, HEADER, HeaderError, MAGIC, MAX_STATEMENT, Mount, SIGNATURE, Statement, VERSION};
 pub use tree::{CHUNK, Contents, Tree};
 
 /// The part of a signed file that follows the signature. Nothing that it gives is believed before it is checked.

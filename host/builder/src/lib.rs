@@ -5,6 +5,8 @@
 mod debug;
 mod measurement;
 mod sigstruct;
+#[cfg(test)]
+mod tests;
 
 use std::borrow::Cow;
 

@@ -6,6 +6,7 @@ mod doctor;
 mod init;
 mod inspect;
 mod key;
+mod measure;
 mod model;
 mod network;
 mod progress;
@@ -31,6 +32,7 @@ enum Command {
     Key(key::Action),
     Sign(sign::Options),
     Inspect(inspect::Options),
+    Measure(measure::Options),
     #[command(subcommand)]
     Volume(volume::Action),
     Doctor(doctor::Options),
@@ -46,6 +48,7 @@ fn main() -> ExitCode {
         Ok(Command::Key(action)) => key::run(action).map_or_else(fail, |()| 0),
         Ok(Command::Sign(options)) => sign::run(&options).map_or_else(fail, |()| 0),
         Ok(Command::Inspect(options)) => inspect::run(&options).unwrap_or_else(fail),
+        Ok(Command::Measure(options)) => measure::run(&options).map_or_else(fail, |()| 0),
         Ok(Command::Volume(action)) => volume::run(action).unwrap_or_else(fail),
         Ok(Command::Doctor(options)) => {
             doctor::run(&options).unwrap_or_else(|error| fail(format_args!("cannot write the report: {error}")))

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use cloister_launcher::{VolumeRequest, quoted};
+use cloister_launcher::{LAYER, VolumeRequest, quoted};
 use cloister_manifest::{Layer, Manifest, Tree};
 
 use crate::Error;
@@ -11,9 +11,10 @@ use crate::recording::text;
 
 /// A manifest that has only the volumes and the layer of `request`.
 pub(crate) fn of(request: &VolumeRequest) -> Result<Manifest, Error> {
-    let layer = request.layer.clone().map(|file| Layer { file });
+    let layer = request.layer.clone().map(|file| Layer { file, seal: request.seal_of(LAYER.as_ref()) });
     let mut manifest = Manifest { volumes: request.volumes.clone(), layer, ..Manifest::default() };
     for volume in &mut manifest.volumes {
+        volume.seal = request.seal_of(&volume.folder);
         volume.folder = Path::new(&text(&volume.folder)?).components().collect();
     }
     for file in manifest.volume_files_mut() {

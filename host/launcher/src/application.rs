@@ -10,7 +10,7 @@ use cloister_signer::Signed;
 use crate::environment::{self, Environment};
 use crate::error::Step;
 use crate::view::{Node, View};
-use crate::{Error, NetworkRequest, Request, VolumeRequest};
+use crate::{Error, LAYER, NetworkRequest, PerVolume, Request, VolumeRequest};
 
 /// A manifest that has been read. If it is signed, the signature is good.
 #[derive(Debug)]
@@ -73,9 +73,12 @@ impl Application {
             let current = std::env::current_dir().step("find the current folder")?;
             view.widen(&flags.grants, &flags.memory_folders, &current)?;
         }
+        let layer_seal = manifest.layer.as_ref().and_then(|layer| layer.seal);
+        let layer_seal = layer_seal.map(|value| PerVolume { value, folder: Some(LAYER.into()) });
         let volumes = VolumeRequest {
+            seals: flags.volumes.seals.into_iter().chain(layer_seal).collect(),
             volumes: [manifest.volumes.clone(), flags.volumes.volumes].concat(),
-            layer: flags.volumes.layer.or(manifest.layer.map(|layer| layer.file)),
+            layer: flags.volumes.layer.or(manifest.layer.clone().map(|layer| layer.file)),
             ..flags.volumes
         };
         volumes.place(&mut view, manifest.volumes.len())?;
@@ -83,9 +86,7 @@ impl Application {
             view.add_default(folder, Node::Folder);
         }
 
-        // A canonical manifest's user is a number, so no file is read for it.
-        let mut user = manifest.user.as_ref().map(|ids| User::look_up(ids, "", "")).transpose()?;
-        user.iter_mut().for_each(|user| user.groups.extend(&manifest.groups));
+        let user = user_of(&manifest)?;
         let host = std::env::vars_os().collect();
         let environment = environment::from_manifest(&manifest.environment, &host, &flags.variables);
         let request = Request {
@@ -104,6 +105,13 @@ impl Application {
         };
         Ok(Settled { request, view, environment, user, rules: Rules { code: manifest.code, is_signed, signed } })
     }
+}
+
+/// Who a canonical manifest runs as. Its user is a number, so no file is read for it.
+pub(crate) fn user_of(manifest: &Manifest) -> Result<Option<User>, Error> {
+    let mut user = manifest.user.as_ref().map(|ids| User::look_up(ids, "", "")).transpose()?;
+    user.iter_mut().for_each(|user| user.groups.extend(&manifest.groups));
+    Ok(user)
 }
 
 /// Puts the flags that have one value in place of an unsigned manifest's keys.
@@ -131,7 +139,7 @@ fn first_widening(flags: &Request) -> Option<&'static str> {
         model: _,
         grants,
         network: NetworkRequest { everything, listen, connect },
-        volumes: VolumeRequest { volumes, layer, keys: _, expected_roots: _, root_files: _ },
+        volumes: VolumeRequest { volumes, layer, seals, keys: _, expected_roots: _, root_files: _ },
         variables,
         root,
         memory_folders,
@@ -149,6 +157,7 @@ fn first_widening(flags: &Request) -> Option<&'static str> {
         ("--volume", volumes.iter().any(|volume| !volume.read_only)),
         ("--ro-volume", !volumes.is_empty()),
         ("--layer", layer.is_some()),
+        ("--seal", !seals.is_empty()),
         ("--env", !variables.is_empty()),
         ("--rootfs", root.is_some()),
         ("--tmpfs", !memory_folders.is_empty()),

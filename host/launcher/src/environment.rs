@@ -42,6 +42,11 @@ pub(crate) fn from_manifest(
     add(set.chain(passed).collect(), host, variables)
 }
 
+/// Each as `NAME=VALUE`.
+pub(crate) fn assignments(environment: &Environment) -> Vec<Vec<u8>> {
+    environment.iter().map(|(name, value)| [name.as_bytes(), b"=", value.as_bytes()].concat()).collect()
+}
+
 fn add(mut guest: Environment, host: &Environment, variables: &[Variable]) -> Environment {
     for Variable { name, value } in variables {
         match value.as_ref().or_else(|| host.get(name)) {

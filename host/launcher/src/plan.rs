@@ -12,8 +12,8 @@ use std::thread;
 
 use cloister_boot::journal::{Journal, Manner};
 use cloister_boot::network::Network;
-use cloister_boot::volume::KeySource;
-use cloister_boot::{Alias, Aliases, Boot, Bytes, Code, Content, Entry, Limits, Machine, Patching, Program};
+use cloister_boot::volume::{KeySource, Volume};
+use cloister_boot::{Alias, Aliases, Boot, Bytes, Code, Content, Limits, Machine, Patching, Program};
 use cloister_builder::Enclave;
 use cloister_hostcall::Handle;
 use cloister_manifest::User;
@@ -32,13 +32,13 @@ use crate::spawn::{self, Child};
 use crate::supervise::Supervisor;
 use crate::view::{Node, View};
 use crate::volumes::Volumes;
-use crate::{Access, Error, Grant, NetworkRequest, Variable, VolumeRequest, broker, inherited, probe};
+use crate::{Access, Error, Grant, Mismatch, NetworkRequest, Variable, VolumeRequest, broker, inherited, probe};
 
 /// Where programs are looked for when there is no `PATH`, or the host's is for another tree.
 const DEFAULT_SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// The file mode mask that a signed application starts with, whatever the host's is.
-const SIGNED_UMASK: u32 = 0o022;
+pub(crate) const SIGNED_UMASK: u32 = 0o022;
 
 /// What the user asked for.
 #[derive(Debug, Default)]
@@ -129,7 +129,7 @@ impl Plan {
         let search_path = search_path(&environment);
         let path = Finder { view: &mut view, current: &folder, search_path }.install(&request.program)?;
         let network = request.network.resolve(&mut view)?;
-        let volumes = request.volumes.open(&mut view)?;
+        let volumes = request.volumes.open(&mut view, request.platform != Platform::Direct)?;
         Ok(Self { request, view, network, volumes, environment, user, path, current, folder, rules: None })
     }
 
@@ -139,7 +139,7 @@ impl Plan {
         let network = request.network.resolve(&mut view)?;
         let (path, folder) = (PathBuf::from(&request.program), request.folder.clone().unwrap_or_default());
         let current = folder.clone();
-        let volumes = request.volumes.open(&mut view)?;
+        let volumes = request.volumes.open(&mut view, request.platform != Platform::Direct)?;
         Ok(Self { request, view, network, volumes, environment, user, path, current, folder, rules: Some(rules) })
     }
 
@@ -198,11 +198,16 @@ impl Plan {
             ["/proc/cpuinfo", "/proc/meminfo"].map(|path| open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()));
         let (journal, kernel_journal) = journal::create().step("make the journal")?;
         let mut boot = Boot {
-            signed: self.signed().iter().map(|file| give_signed(file, &mut child)).collect::<Result<_, _>>()?,
+            signed: self
+                .signed()
+                .iter()
+                .enumerate()
+                .map(|(index, file)| give_signed(file, index > 0, &mut child))
+                .collect::<Result<_, _>>()?,
             volumes: self.volumes.give(&mut child).step("duplicate a volume's descriptors")?,
             layer: self.volumes.layer,
             program,
-            tree: self.view.nodes().map(|(path, node)| entry(path, node, &mut child)).collect::<Result<_, _>>()?,
+            tree: self.view.entries(|host, access| open_host(host, access, &mut child))?,
             stdio: inherited::stdio(),
             terminal: terminal.ok().map(|terminal| child.give(terminal)),
             control: child.give(kernel_control.into()),
@@ -220,7 +225,7 @@ impl Plan {
             is_private: false,
         };
         if let Some(processor) = platform.processor() {
-            let enclave = Enclave::debug(images.enclave, cloister_measured::measure(&boot, Default::default())?)?;
+            let enclave = self.enclave(images, &mut boot)?;
             let seals = boot.volumes.iter().any(|volume| !matches!(volume.key, KeySource::Pipe(_)));
             let model = (platform == Platform::SgxModel).then(|| self.request.model.settings(seals)).transpose()?;
             child.launch = Some(platform::launch(processor, enclave, model, statistics.as_ref(), &mut child)?);
@@ -236,6 +241,19 @@ impl Plan {
         let code = status.exit_status().and_then(|code| u8::try_from(code).ok());
         let status = code.ok_or_else(|| Error::Killed(status.terminating_signal().unwrap_or_default()))?;
         Ok(Ending { status, journal: journal::read(journal) })
+    }
+
+    /// A signed application has its own enclave. Any other gets a debug one, which measures all of `boot`.
+    fn enclave(&self, images: &Images, boot: &mut Boot) -> Result<Enclave<'static>, Error> {
+        let Some(signed) = self.signed().first().filter(|signed| signed.manifest.program.is_some()) else {
+            return Ok(Enclave::debug(images.enclave, cloister_measured::measure(boot, Default::default())?)?);
+        };
+        boot.is_private = !signed.manifest.enclave.debug;
+        let imports = |volume: &&Volume| matches!(volume.key, KeySource::Sealed { import: Some(_), .. });
+        match boot.volumes.iter().find(imports).filter(|_| boot.is_private) {
+            Some(volume) => Err(Mismatch::Import(OsStr::from_bytes(&volume.name).into()).into()),
+            None => Ok(signed.load_enclave()?),
+        }
     }
 
     fn signed(&self) -> &[Signed] {
@@ -281,11 +299,10 @@ impl Plan {
         if self.rules.as_ref().is_some_and(|rules| rules.is_signed) {
             (inherited.umask, inherited.ignored_signals) = (SIGNED_UMASK, 0);
         }
-        let assignment = |(name, value): (&OsString, &OsString)| [name.as_bytes(), b"=", value.as_bytes()].concat();
         Ok(Program {
             path: bytes(&self.path),
             arguments: [&self.request.program].into_iter().chain(&self.request.arguments).map(bytes).collect(),
-            environment: self.environment.iter().map(assignment).collect(),
+            environment: environment::assignments(&self.environment),
             folder: bytes(&self.folder),
             ..inherited
         })
@@ -304,28 +321,10 @@ fn become_user(program: &mut Program, user: &User) -> Aliases {
     if is_root { Aliases::default() } else { aliases }
 }
 
-fn entry(path: &Path, node: &Node, child: &mut Child) -> Result<Entry, Error> {
-    let content = match node {
-        Node::Granted(host, access) => open_host(host, *access, child)?,
-        Node::Unsigned(host) => open_host(host, Access::Read, child)?,
-        Node::Trusted { signed, node, .. } => Content::Trusted { signed: *signed, node: node.clone() },
-        Node::Shown => open_host(path, Access::Read, child)?,
-        Node::Link(target) => Content::Link(bytes(target)),
-        Node::Text(text) => Content::Text(text.clone()),
-        Node::Hidden => Content::Text(Vec::new()),
-        Node::Volume(index) => Content::Volume { index: *index },
-        Node::Folder => Content::Folder,
-        Node::Memory => Content::Memory,
-        Node::Devices => Content::Devices,
-        Node::Processes => Content::Processes,
-        Node::System => Content::System,
-    };
-    Ok(Entry { path: bytes(path), content })
-}
-
-fn give_signed(signed: &Signed, child: &mut Child) -> Result<cloister_boot::Signed, Error> {
+fn give_signed(signed: &Signed, is_library: bool, child: &mut Child) -> Result<cloister_boot::Signed, Error> {
     let file = child.give(signed.file().try_clone().step("duplicate a signed file's descriptor")?.into());
-    Ok(cloister_boot::Signed { file, name: bytes(&signed.path), heap_start: signed.heap_start(), front: Vec::new() })
+    let front = if is_library { signed.front.clone() } else { Vec::new() };
+    Ok(cloister_boot::Signed { file, name: bytes(&signed.path), heap_start: signed.heap_start(), front })
 }
 
 fn open_host(host: &Path, access: Access, child: &mut Child) -> Result<Content, Error> {
@@ -343,6 +342,6 @@ fn open_host(host: &Path, access: Access, child: &mut Child) -> Result<Content, 
     Ok(Content::Host { folder: child.give(folder), file, writable: access == Access::Write })
 }
 
-fn bytes(text: impl AsRef<OsStr>) -> Bytes {
+pub(crate) fn bytes(text: impl AsRef<OsStr>) -> Bytes {
     text.as_ref().as_bytes().into()
 }

@@ -7,11 +7,11 @@ use std::fs::File;
 use std::io::{self, PipeReader};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use cloister_boot::volume as boot;
-use cloister_manifest::{Mount, Root, Volume};
+use cloister_manifest::{Mount, Root, Seal, Volume};
 use cloister_volumes::{KeySource, RootFile, lock};
 use rustix::fs::{MemfdFlags, memfd_create};
 
@@ -21,7 +21,7 @@ use crate::spawn::Child;
 use crate::view::View;
 
 /// What stands for the layer where a flag names a volume by its folder.
-const LAYER: &str = "/";
+pub const LAYER: &str = "/";
 
 /// The volumes that the user asked for, and what goes with them.
 #[derive(Debug, Default)]
@@ -32,6 +32,8 @@ pub struct VolumeRequest {
     pub layer: Option<PathBuf>,
     /// Their keys.
     pub keys: Vec<PerVolume<KeySource>>,
+    /// Whom their keys are sealed to, where the volumes themselves do not say.
+    pub seals: Vec<PerVolume<Seal>>,
     /// The roots that they must have.
     pub expected_roots: Vec<PerVolume<Root>>,
     /// Where to write their final roots.
@@ -86,6 +88,20 @@ pub enum Mismatch {
     /// Nothing gives a volume's key.
     #[error("{} has no key; add --key-file KEY or --key-fd NUMBER", .0.display())]
     NoKey(PathBuf),
+    /// Nothing is there to seal a key.
+    #[error("the key of {} is sealed, which takes an enclave; choose --platform sgx or sgx-model", .0.display())]
+    NoEnclave(PathBuf),
+    /// A private enclave was given a key to seal.
+    #[error("{} is sealed, and only a debug enclave seals a key that the host knows; leave the key out", .0.display())]
+    Import(PathBuf),
+    /// The file of a sealed key cannot be used.
+    #[error("cannot open {}: {source}; it holds the volume's sealed key", file.display())]
+    SealFile {
+        /// The file.
+        file: PathBuf,
+        /// The fault.
+        source: io::Error,
+    },
     /// The manifest and the command line expect different roots.
     #[error("the manifest gives {} another root than --expect-root does; leave the flag out", .0.display())]
     OtherRoot(PathBuf),
@@ -106,6 +122,12 @@ pub enum Mismatch {
 }
 
 impl VolumeRequest {
+    /// What `--seal` says of the volume at `folder`, as that was typed.
+    pub fn seal_of(&self, folder: &Path) -> Option<Seal> {
+        let named = self.seals.iter().find(|seal| seal.folder.as_deref() == Some(folder));
+        named.or_else(|| self.seals.iter().find(|seal| seal.folder.is_none())).map(|seal| seal.value)
+    }
+
     /// Puts the volumes in `view`, apart from the first `placed`, which a manifest has put there.
     pub(crate) fn place(&self, view: &mut View, placed: usize) -> Result<(), Mismatch> {
         let mut rest = self.volumes.iter().enumerate().skip(placed);
@@ -113,19 +135,33 @@ impl VolumeRequest {
     }
 
     /// Reads the keys and locks the volumes, and takes their files out of `view`, which must be complete.
-    pub(crate) fn open(&self, view: &mut View) -> Result<Volumes, Error> {
+    pub(crate) fn open(&self, view: &mut View, in_enclave: bool) -> Result<Volumes, Error> {
         if let Some((_, volume)) = self.volumes.iter().enumerate().find(|&(index, _)| view.place_of(index).is_none()) {
             return Err(misplaced(volume)(io::Error::other("something else is there too")).into());
         }
-        let layer = self.layer.clone().map(|file| Volume { file, folder: LAYER.into(), read_only: false, root: None });
-        let all: Vec<_> = self.volumes.iter().cloned().chain(layer).collect();
+        let layer = self.layer.clone().map(|file| Volume {
+            file,
+            folder: LAYER.into(),
+            read_only: false,
+            root: None,
+            seal: None,
+        });
+        let mut all: Vec<_> = self.volumes.iter().cloned().chain(layer).collect();
         let choice = Choice { view, count: all.len(), layer: self.layer.as_ref().map(|_| self.volumes.len()) };
         let expected_roots = choice.each("--expect-root", &self.expected_roots)?;
         let root_files = choice.each("--root-file", &self.root_files)?;
+        let (seals, general) = choice.or_general("--seal", &self.seals)?;
+        for (index, volume) in all.iter_mut().enumerate() {
+            volume.seal = seals.get(&index).copied().or(general).copied().or(volume.seal);
+        }
+        if let Some(volume) = all.iter().find(|volume| volume.seal.is_some() && !in_enclave) {
+            return Err(Mismatch::NoEnclave(volume.file.clone()).into());
+        }
         let (sources, layer) = (choice.keys(&self.keys, &all)?, choice.layer);
 
         let mut opened = Vec::<Opened>::new();
-        for (index, (volume, key)) in all.into_iter().zip(send_keys(&sources)?).enumerate() {
+        let mut keys = send_keys(&sources)?;
+        for (index, volume) in all.into_iter().enumerate() {
             let expected_root = expected_roots.get(&index).map(|&&root| root);
             if volume.root.zip(expected_root).is_some_and(|(listed, given)| listed != given) {
                 return Err(Mismatch::OtherRoot(volume.file).into());
@@ -133,9 +169,10 @@ impl VolumeRequest {
             if opened.iter().any(|other| is_same_file(&other.volume.file, &volume.file)) {
                 return Err(Mismatch::Repeated(volume.file).into());
             }
+            let (key, sealed) = (keys.remove(&index), volume.seal.map(|_| sealed_key_file(&volume)).transpose()?);
             let file = lock(&volume.file, !volume.read_only)?;
             let volume = Volume { root: volume.root.or(expected_root), ..volume };
-            opened.push(Opened { volume, file, key, final_root: None });
+            opened.push(Opened { volume, file, key, sealed, final_root: None });
         }
         for (&index, &path) in &root_files {
             if root_files.range(..index).any(|(_, other)| is_same_file(other, path)) {
@@ -146,7 +183,8 @@ impl VolumeRequest {
         }
 
         let files = opened.iter().map(|opened| opened.volume.file.clone()).chain(root_files.into_values().cloned());
-        for file in files.chain(self.keys.iter().map(|key| key.value.path())) {
+        let sealed = opened.iter().filter(|opened| opened.sealed.is_some()).map(|opened| seal_path(&opened.volume));
+        for file in files.chain(sealed).chain(self.keys.iter().map(|key| key.value.path())) {
             view.hide(&file).map_err(|source| Mismatch::Exposed { file, source })?;
         }
         Ok(Volumes { opened, layer })
@@ -163,20 +201,45 @@ fn is_same_file(first: &Path, second: &Path) -> bool {
     both.is_some_and(|(first, second)| first.is_file() && cloister_volumes::is_same_file(&first, &second))
 }
 
+fn seal_path(volume: &Volume) -> PathBuf {
+    volume.file.with_added_extension("seal")
+}
+
+/// Opens the file of a volume's sealed key. For a writer, that and the volume are made, empty, where they are missing.
+fn sealed_key_file(volume: &Volume) -> Result<File, Mismatch> {
+    let open = |file: PathBuf| {
+        let mut options = File::options();
+        options.read(true).write(!volume.read_only).create(!volume.read_only).mode(0o600);
+        // A FIFO must not keep us waiting.
+        let opened = options.custom_flags(libc::O_NONBLOCK).open(&file).and_then(|opened| {
+            opened.metadata()?.is_file().then_some(()).ok_or(io::Error::other("it is not a regular file"))?;
+            // Otherwise a crash could lose the key and keep the volume.
+            File::open(file.canonicalize()?.with_file_name("."))?.sync_all().map(|()| opened)
+        });
+        opened.map_err(|source| Mismatch::SealFile { file, source })
+    };
+    let sealed = open(seal_path(volume))?;
+    // A key with no volume means that the volume has been lost or moved, which `lock` will say.
+    if sealed.metadata().is_ok_and(|sealed| sealed.len() == 0) && !volume.file.exists() {
+        open(volume.file.clone())?;
+    }
+    Ok(sealed)
+}
+
 /// A pipe for each of `sources`, with its key in it. A source is read only once, since it may be a pipe itself.
-fn send_keys(sources: &[&KeySource]) -> Result<Vec<PipeReader>, Error> {
+fn send_keys(sources: &BTreeMap<usize, &KeySource>) -> Result<BTreeMap<usize, PipeReader>, Error> {
     let mut pipes = BTreeMap::new();
-    for (first, source) in sources.iter().enumerate() {
-        if pipes.contains_key(&first) {
+    for (first, source) in sources {
+        if pipes.contains_key(first) {
             continue;
         }
         if is_same_file("/proc/self/fd/0".as_ref(), &source.path()) {
             return Err(Mismatch::KeyAsInput.into());
         }
-        let users: Vec<_> = (first..sources.len()).filter(|&index| sources[index] == *source).collect();
+        let users: Vec<_> = sources.keys().copied().filter(|index| sources[index] == *source).collect();
         pipes.extend(users.iter().copied().zip(source.send(users.len())?));
     }
-    Ok(pipes.into_values().collect())
+    Ok(pipes)
 }
 
 /// Works out which volume each flag is for.
@@ -211,21 +274,39 @@ impl Choice<'_> {
         Ok(chosen)
     }
 
-    /// The key of each of `volumes`. One that names no volume is for all that have none of their own.
-    fn keys<'k>(&self, keys: &'k [PerVolume<KeySource>], volumes: &[Volume]) -> Result<Vec<&'k KeySource>, Mismatch> {
-        const FLAG: &str = "--key-file or --key-fd";
-        let (named, general): (Vec<_>, Vec<_>) = keys.iter().partition(|key| key.folder.is_some());
+    /// The values that name their volumes, and the one that names none.
+    fn or_general<'v, T>(
+        &self,
+        flag: &'static str,
+        values: &'v [PerVolume<T>],
+    ) -> Result<(BTreeMap<usize, &'v T>, Option<&'v T>), Mismatch> {
+        let (named, general): (Vec<_>, Vec<_>) = values.iter().partition(|value| value.folder.is_some());
         let general = match general[..] {
             [] => None,
-            [_, ..] if volumes.is_empty() => return Err(Mismatch::NoVolume(FLAG)),
-            [key] => Some(&key.value),
-            [_, _, ..] => return Err(Mismatch::Twice(FLAG)),
+            [_, ..] if self.count == 0 => return Err(Mismatch::NoVolume(flag)),
+            [general] => Some(&general.value),
+            [_, _, ..] => return Err(Mismatch::Twice(flag)),
         };
-        let named = self.each(FLAG, named)?;
-        let key = |(index, volume): (usize, &Volume)| {
-            named.get(&index).copied().or(general).ok_or_else(|| Mismatch::NoKey(volume.file.clone()))
-        };
-        volumes.iter().enumerate().map(key).collect()
+        Ok((self.each(flag, named)?, general))
+    }
+
+    /// The keys of `volumes`. One that names no volume is for all that need one, or if none does, for all to seal.
+    fn keys<'k>(
+        &self,
+        keys: &'k [PerVolume<KeySource>],
+        volumes: &[Volume],
+    ) -> Result<BTreeMap<usize, &'k KeySource>, Mismatch> {
+        let (mut chosen, general) = self.or_general("--key-file or --key-fd", keys)?;
+        let all_are_sealed = volumes.iter().all(|volume| volume.seal.is_some());
+        for (index, volume) in volumes.iter().enumerate() {
+            let general = general.filter(|_| volume.seal.is_none() || all_are_sealed);
+            match chosen.get(&index).copied().or(general) {
+                Some(key) => drop(chosen.insert(index, key)),
+                None if volume.seal.is_some() => {}
+                None => return Err(Mismatch::NoKey(volume.file.clone())),
+            }
+        }
+        Ok(chosen)
     }
 }
 
@@ -241,7 +322,9 @@ struct Opened {
     volume: Volume,
     /// The kernel shares its lock, which so lasts until the last process that could write has gone.
     file: File,
-    key: PipeReader,
+    /// Only a volume whose key is sealed may lack one.
+    key: Option<PipeReader>,
+    sealed: Option<File>,
     /// Where the kernel writes the final root, and where the user wants it.
     final_root: Option<(File, RootFile)>,
 }
@@ -250,13 +333,19 @@ impl Volumes {
     /// The boot message's entries.
     pub fn give(&self, child: &mut Child) -> io::Result<Vec<boot::Volume>> {
         let mut give = |file: &dyn AsFd| file.as_fd().try_clone_to_owned().map(|copy| child.give(copy));
-        let entry = |Opened { volume, file, key, final_root }: &Opened| {
+        let entry = |Opened { volume, file, key, sealed, final_root }: &Opened| {
+            let key = match (sealed.as_ref().zip(volume.seal), key.as_ref().map(|key| give(key)).transpose()?) {
+                (Some((file, seal)), import) => {
+                    boot::KeySource::Sealed { file: give(file)?, holder: seal.into(), import }
+                }
+                (None, pipe) => boot::KeySource::Pipe(pipe.ok_or(io::ErrorKind::NotFound)?),
+            };
             Ok(boot::Volume {
                 file: give(file)?,
                 name: volume.file.as_os_str().as_bytes().into(),
                 writable: !volume.read_only,
                 expected_root: volume.root.map(|root| root.0),
-                key: boot::KeySource::Pipe(give(key)?),
+                key,
                 final_root: final_root.as_ref().map(|(from_kernel, _)| give(from_kernel)).transpose()?,
             })
         };

@@ -21,7 +21,7 @@ pub mod walk;
 
 pub use canonical::{PRIVATE, check_mount};
 pub use error::{Error, Position};
-pub use model::{Code, Environment, Files, Layer, Library, Limits, Manifest, Network, VERSION, Volume};
+pub use model::{Code, Enclave, Environment, Files, Layer, Library, Limits, Manifest, Network, Seal, VERSION, Volume};
 pub use network::{Destination, Host, Listen, parse_listen};
 pub use read::MAX_SIZE;
 pub use schema::json_schema;

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
 
+use cloister_boot::volume::SealedTo;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -72,6 +73,9 @@ pub struct Manifest {
     pub volumes: Vec<Volume>,
     /// An encrypted volume that makes all that is read-only writable, and keeps the changes.
     pub layer: Option<Layer>,
+    /// The enclave that runs it on SGX, once it is signed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub enclave: Enclave,
     /// Files that are trusted by their publisher's signature.
     #[serde(default, rename = "library", skip_serializing_if = "is_default")]
     pub libraries: Vec<Library>,
@@ -97,6 +101,7 @@ impl Default for Manifest {
             code: Code::default(),
             volumes: Vec::new(),
             layer: None,
+            enclave: Enclave::default(),
             libraries: Vec::new(),
         }
     }
@@ -214,6 +219,8 @@ pub struct Volume {
     #[serde(default, deserialize_with = "values::some")]
     #[schemars(with = "Option<String>")]
     pub root: Option<Root>,
+    /// Whom the enclave seals its key to. Then no one gives a key, and the first run makes the volume.
+    pub seal: Option<Seal>,
 }
 
 /// `[layer]`.
@@ -223,6 +230,43 @@ pub struct Layer {
     /// The host's file, which `cloister volume create` makes.
     #[serde(deserialize_with = "values::one")]
     pub file: PathBuf,
+    /// Whom the enclave seals its key to. Then no one gives a key, and the first run makes the volume.
+    pub seal: Option<Seal>,
+}
+
+/// Who can unseal a key: "enclave" or "signer".
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[expect(missing_docs, reason = "comments would make the schema a list of choices")]
+pub enum Seal {
+    Enclave,
+    Signer,
+}
+
+impl From<Seal> for SealedTo {
+    fn from(seal: Seal) -> Self {
+        match seal {
+            Seal::Enclave => Self::Enclave,
+            Seal::Signer => Self::Signer,
+        }
+    }
+}
+
+/// `[enclave]`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "kebab-case", deny_unknown_fields)]
+pub struct Enclave {
+    /// Which of the signer's products it is. Enclaves share what is sealed to their signer only within a product.
+    #[serde(skip_serializing_if = "is_default")]
+    pub product_id: u16,
+    /// Whether the host may read and write its memory.
+    #[serde(skip_serializing_if = "is_default")]
+    pub debug: bool,
+    /// The size of each process's range of addresses: a power of two from "256M" to "64T", which is the default.
+    #[serde(skip_serializing_if = "is_default", serialize_with = "values::memory::serialize")]
+    #[serde(deserialize_with = "values::enclave_size")]
+    #[schemars(with = "String")]
+    pub size: Option<u64>,
 }
 
 /// A library that its publisher signed.

@@ -280,6 +280,11 @@ pub(crate) mod memory {
     }
 }
 
+pub(crate) fn enclave_size<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
+    let size = memory::deserialize(from)?.filter(|size| size.is_power_of_two() && (1 << 28..=1 << 46).contains(size));
+    size.map(Some).ok_or_else(|| Error::custom("an enclave's size is a power of two from 256M to 64T, such as \"64G\""))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

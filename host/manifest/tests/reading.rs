@@ -52,9 +52,13 @@ fn version_1_keeps_its_meaning() {
 #[test]
 fn volumes_keep_their_meaning() {
     let manifest = parse(VOLUMES).unwrap();
-    let data = Volume { file: "/srv/app/data.vol".into(), folder: "/data".into(), read_only: false, root: None };
+    let data =
+        Volume { file: "/srv/app/data.vol".into(), folder: "/data".into(), read_only: false, root: None, seal: None };
     let (file, folder) = ("/srv/mes modèles.vol".into(), "/srv/app/models".into());
-    assert_eq!(manifest.volumes, [data, Volume { file, folder, read_only: true, root: Some(Root([2; 32])) }]);
+    assert_eq!(
+        manifest.volumes,
+        [data, Volume { file, folder, read_only: true, root: Some(Root([2; 32])), seal: None }]
+    );
     assert_eq!(manifest.layer.unwrap().file, Path::new("/srv/app/../changes.vol"));
 }
 

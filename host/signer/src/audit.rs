@@ -36,7 +36,7 @@ impl Item {
 impl Signed {
     /// Checks the whole file, and lists everything that is signed in it, sorted by guest path.
     pub fn items(&self) -> Result<Vec<Item>, Error> {
-        self.heap.check(&self.heap_hash).and_then(|()| self.walk()).map_err(|fault| fault.of(&self.path))
+        self.check_rest().and_then(|()| self.walk()).map_err(|fault| fault.of(&self.path))
     }
 
     fn walk(&self) -> Result<Vec<Item>, Fault> {
@@ -143,7 +143,7 @@ impl<'a> Comparison<'a> {
 }
 
 /// Only the top of each tree is wanted.
-struct Nowhere;
+pub(crate) struct Nowhere;
 
 impl Sink for Nowhere {
     fn write(&mut self, _offset: u64, _bytes: &[u8]) {}

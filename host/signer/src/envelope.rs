@@ -27,6 +27,8 @@ pub(crate) struct Envelope {
     pub signer: PublicKey,
     pub signature: Vec<u8>,
     pub heap: FileHeap,
+    /// The length of the file.
+    size: u64,
 }
 
 impl Envelope {
@@ -44,18 +46,19 @@ impl Envelope {
         let mut message = vec![0; HEADER + length + SIGNATURE];
         file.read_exact_at(&mut message, 0)?;
         let signature = message.split_off(HEADER + length);
-        let statement = Statement::decode(&message[HEADER..]).map_err(|_| Fault::Edited)?;
+        let statement = Statement::decode(&message).map_err(|_| Fault::Edited)?;
         let signer = PublicKey::from_der(&statement.signer).ok_or(Fault::Edited)?;
-        let heap = FileHeap { file, start, length: size - start };
-        Ok(Self { message, statement, signer, signature, heap })
+        let heap = FileHeap { file, start, length: statement.heap_length };
+        Ok(Self { message, statement, signer, signature, heap, size })
     }
 
     /// Checks that the file ends where its statement says.
     pub fn check_length(&self) -> Result<(), Fault> {
-        match self.heap.length.checked_sub(self.statement.heap_length) {
+        let enclave = self.statement.enclave.as_ref().map_or(0, |it| SIGNATURE as u64 + u64::from(it.image_length));
+        match self.size.checked_sub(self.heap.end().saturating_add(enclave)) {
             Some(0) => Ok(()),
             Some(more) => Err(Fault::Lengthened(more)),
-            None => Err(Fault::CutOff(self.heap.start + self.heap.length)),
+            None => Err(Fault::CutOff(self.size)),
         }
     }
 }
@@ -74,7 +77,7 @@ fn read_header(file: &File) -> Result<[u8; HEADER], Fault> {
     if length == HEADER { Ok(header) } else { Err(Fault::CutOff(length as u64)) }
 }
 
-/// A heap that ends a file.
+/// A heap in a file.
 #[derive(Debug)]
 pub(crate) struct FileHeap {
     pub file: File,
@@ -83,6 +86,10 @@ pub(crate) struct FileHeap {
 }
 
 impl FileHeap {
+    pub fn end(&self) -> u64 {
+        self.start.saturating_add(self.length)
+    }
+
     /// Hands all of it to `take`, a piece at a time.
     pub fn each_piece(&self, mut take: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
         let mut buffer = vec![0; STEP];
@@ -110,7 +117,12 @@ impl FileHeap {
 
 impl Heap for FileHeap {
     fn read(&self, offset: u64, into: &mut [u8]) -> Result<(), cloister_signed::Error> {
-        let read = self.start.checked_add(offset).and_then(|offset| self.file.read_exact_at(into, offset).ok());
+        let is_inside = offset.checked_add(into.len() as u64).is_some_and(|end| end <= self.length);
+        let read = self
+            .start
+            .checked_add(offset)
+            .filter(|_| is_inside)
+            .and_then(|offset| self.file.read_exact_at(into, offset).ok());
         read.ok_or(cloister_signed::Error::Unreadable)
     }
 }

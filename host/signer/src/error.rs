@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use cloister_enclave_abi::VERSION as INTERFACE;
 use cloister_signed::{MAX_STATEMENT, SIGNATURE, VERSION};
 
 use crate::Fingerprint;
@@ -57,7 +58,7 @@ pub enum Error {
     /// An outside signer's answer is of no use.
     #[error(
         "cannot attach {}: {problem}; give the {SIGNATURE} raw bytes of an RSA PKCS#1 v1.5 signature with SHA-256, \
-         made over the --to-sign file with the key {signer}",
+         made over the {option} file with the key {signer}",
         path.display()
     )]
     Signature {
@@ -65,9 +66,20 @@ pub enum Error {
         path: PathBuf,
         /// What is wrong with it.
         problem: String,
+        /// The option that named the file to sign.
+        option: &'static str,
         /// The key that should have made it.
         signer: Fingerprint,
     },
+    /// A draft has an enclave, and only one signature was given.
+    #[error("the draft has an enclave, which needs a signature too; add --enclave-signature")]
+    NoEnclaveSignature,
+    /// A draft has no enclave, and two signatures were given.
+    #[error("the draft has no enclave; leave out --enclave-signature, or make the draft with --enclave-to-sign")]
+    NeedlessSignature,
+    /// The enclave cannot be built.
+    #[error(transparent)]
+    Enclave(#[from] cloister_builder::Error),
     /// A file cannot be written.
     #[error("cannot write {}: {source}; choose another path", path.display())]
     Output {
@@ -125,7 +137,7 @@ pub enum Fault {
     #[error("it is not a signed file; make one with `cloister sign`")]
     NotSigned,
     /// Its format has another version.
-    #[error("its format has version {0}, and this Cloister reads version {VERSION}; upgrade Cloister")]
+    #[error("its format has version {0}, and this Cloister reads up to {VERSION}; upgrade Cloister")]
     Version(u32),
     /// It ends too soon.
     #[error("it is cut off after {0} bytes; get a whole copy")]
@@ -142,6 +154,15 @@ pub enum Fault {
     /// The heap is not the one that was signed.
     #[error("its hashes and listings were changed after it was signed; get a new copy, or sign it again")]
     Damaged,
+    /// The enclave's image or signature is not the one that was signed.
+    #[error("its enclave was changed after it was signed; get a new copy, or sign it again")]
+    DamagedEnclave,
+    /// The enclave needs another launcher.
+    #[error("its enclave has interface {0}, and this Cloister has {INTERFACE}; upgrade Cloister")]
+    Interface(u32),
+    /// It cannot run on SGX.
+    #[error("it has no enclave; sign it again without --no-enclave, and see what `cloister sign` says")]
+    NoEnclave,
     /// What was signed breaks the rules of the format.
     #[error("it is malformed, though its signature is good; sign it again with `cloister sign`")]
     Malformed,

@@ -91,6 +91,10 @@ impl PublicKey {
         &self.der
     }
 
+    pub(crate) fn rsa(&self) -> &rsa::PublicKey {
+        &self.key
+    }
+
     pub(crate) fn verifies(&self, message: &[u8], signature: &[u8]) -> bool {
         self.key.pkcs1v15_verify::<Sha256>(message, signature).is_ok()
     }

@@ -7,6 +7,7 @@
 
 mod audit;
 mod draft;
+mod enclave;
 mod envelope;
 mod error;
 mod hashing;
@@ -25,6 +26,7 @@ use std::path::Path;
 
 pub use audit::{Comparison, Difference, Item};
 pub use draft::Draft;
+pub use enclave::SignedEnclave;
 pub use envelope::is_signed;
 pub use error::{Error, Fault, KeyFault};
 pub use hashing::Progress;

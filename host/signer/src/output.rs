@@ -1,10 +1,11 @@
 //! Writes a file so that it appears whole or not at all.
 
 use std::fs::{self, File, Permissions};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use cloister_sgx_abi::SigStruct;
 use tempfile::NamedTempFile;
 
 use crate::{Error, as_bytes, is_key, is_signed};
@@ -30,7 +31,7 @@ impl Output {
             "it holds a key"
         } else if inputs.iter().any(|input| resolve(input).is_ok_and(|input| input == output.path)) {
             "this command uses it for something else"
-        } else if output.path.metadata().is_ok_and(|old| old.len() > 0) && !is_signed(&output.path) {
+        } else if output.path.metadata().is_ok_and(|old| old.len() > 0) && !is_ours(&output.path) {
             "it exists, and `cloister sign` did not write it"
         } else {
             return Ok(output);
@@ -108,6 +109,13 @@ impl Output {
         }
         Ok(file)
     }
+}
+
+/// Whether `path` starts as a signed file does, or as the bytes to sign for an enclave.
+fn is_ours(path: &Path) -> bool {
+    let mut start = [0; SigStruct::HEADER.len()];
+    is_signed(path)
+        || File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok() && start == SigStruct::HEADER
 }
 
 /// `path` with no link in it. Only its folder need exist.

@@ -4,11 +4,11 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use cloister_manifest::{Access, Manifest, Node, Signer, Tree};
-use cloister_signed::{Hash, Kind, Mount};
+use cloister_signed::{Hash, Kind, Mount, Statement};
 
 use crate::draft::BLANK;
 use crate::envelope::{Envelope, FileHeap};
-use crate::{Error, Fault, Fingerprint, as_bytes, as_path};
+use crate::{Error, Fault, Fingerprint, SignedEnclave, as_bytes, as_path};
 
 /// A heap up to this length is checked before a run. Whoever reads a longer one finds its damage.
 pub(crate) const SMALL_HEAP: u64 = 4 << 20;
@@ -24,6 +24,10 @@ pub struct Signed {
     pub manifest: Manifest,
     /// What was signed for each trusted path and each link of the manifest, parents before children.
     pub mounts: Vec<Mount>,
+    /// The enclave that runs it on SGX.
+    pub enclave: Option<SignedEnclave>,
+    /// The header, the statement and the signature.
+    pub front: Vec<u8>,
     pub(crate) heap: FileHeap,
     pub(crate) heap_hash: Hash,
 }
@@ -34,10 +38,20 @@ impl Signed {
         Self::check(path, signer.map(Fingerprint::of).transpose()?).map_err(|fault| fault.of(path))
     }
 
-    /// Checks all of the heap, if that is quick.
+    /// Checks the rest of the file, if that is quick.
     pub fn check_if_small(&self) -> Result<(), Error> {
-        let is_small = self.heap.length <= SMALL_HEAP;
-        if is_small { self.heap.check(&self.heap_hash).map_err(|fault| fault.of(&self.path)) } else { Ok(()) }
+        if self.heap.length <= SMALL_HEAP { self.check_rest().map_err(|fault| fault.of(&self.path)) } else { Ok(()) }
+    }
+
+    /// Checks the heap and the enclave's image.
+    pub(crate) fn check_rest(&self) -> Result<(), Fault> {
+        self.enclave.iter().try_for_each(SignedEnclave::check_image)?;
+        self.heap.check(&self.heap_hash)
+    }
+
+    /// The version of its format.
+    pub fn format(&self) -> u32 {
+        1 + u32::from(self.enclave.is_some())
     }
 
     /// The same file, unless its security version is below `lowest`.
@@ -71,13 +85,14 @@ impl Signed {
     /// Checks all but the signature and the heap.
     pub(crate) fn accept(path: &Path, envelope: Envelope) -> Result<Self, Fault> {
         envelope.check_length()?;
-        let (signer, Envelope { statement, heap, .. }) = (envelope.signer.fingerprint(), envelope);
-        let manifest =
-            Manifest::parse(&statement.manifest, "/".as_ref()).map_err(|error| Fault::Manifest(error.into()))?;
-        if !agree(&manifest, &statement.mounts) {
+        let enclave = SignedEnclave::of(&envelope)?;
+        let (signer, front) = (envelope.signer.fingerprint(), [envelope.message, envelope.signature].concat());
+        let Envelope { statement: Statement { manifest, mounts, heap_hash, .. }, heap, .. } = envelope;
+        let manifest = Manifest::parse(&manifest, "/".as_ref()).map_err(|error| Fault::Manifest(error.into()))?;
+        if !agree(&manifest, &mounts) {
             return Err(Fault::Malformed);
         }
-        Ok(Self { path: path.into(), signer, manifest, mounts: statement.mounts, heap, heap_hash: statement.heap_hash })
+        Ok(Self { path: path.into(), signer, manifest, mounts, enclave, front, heap, heap_hash })
     }
 }
 

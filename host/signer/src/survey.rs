@@ -10,6 +10,7 @@ use cloister_manifest::walk::walk;
 use cloister_manifest::{Access, Manifest, Node as Listed, Tree};
 use cloister_signed::{Builder, Contents, Entry, Kind, Mount, Node, Sink, Time};
 
+use crate::audit::Nowhere;
 use crate::hashing::{HostFile, hash_files};
 use crate::walker::{Found, Shape, VOLUME, VOLUME_KEY, Walker};
 use crate::{Draft, Error, Output, Progress, PublicKey, as_bytes, as_path, is_key, library};
@@ -90,30 +91,47 @@ impl Survey {
         self.files.iter().fold(0, |sum, file| sum.saturating_add(file.size()))
     }
 
+    /// The manifest as it will be signed.
+    pub fn manifest(&self) -> &Manifest {
+        &self.manifest
+    }
+
     /// Reads every file. The hashes wait beside `output`, in a file with no name.
-    pub fn hash(self, signer: &PublicKey, output: &Output, progress: Progress<'_>) -> Result<Draft, Error> {
-        let mut builder = Builder::new(HeapFile { file: output.scratch()?, result: Ok(()) });
-        let contents = hash_files(&self.files, &mut builder, progress).collect::<Result<Vec<_>, _>>()?;
-        let tree = Tree::of(&self.manifest);
-        let mount = |(guest, found): (Vec<u8>, Found)| {
-            let host = tree.host_path(as_path(&guest)).map(|(host, _)| host).unwrap_or_default();
-            Mount { guest, host: as_bytes(&host).into(), node: found.write(&mut builder, &contents) }
-        };
-        let mounts = self.mounts.into_iter().map(mount).collect();
-        let HeapFile { file, result } = builder.into_heap();
+    pub fn hash(&self, signer: &PublicKey, output: &Output, progress: Progress<'_>) -> Result<Draft, Error> {
+        let (mounts, HeapFile { file, result }) =
+            self.build(HeapFile { file: output.scratch()?, result: Ok(()) }, progress)?;
         result.map_err(|source| output.fail(source))?;
         Draft::new(signer, self.manifest.to_toml()?, mounts, file, output)
+    }
+
+    /// Reads every file, and gives only what the statement would say of them.
+    pub fn mounts(&self, progress: Progress<'_>) -> Result<Vec<Mount>, Error> {
+        Ok(self.build(Nowhere, progress)?.0)
+    }
+
+    fn build<S: Sink>(&self, heap: S, progress: Progress<'_>) -> Result<(Vec<Mount>, S), Error> {
+        let mut builder = Builder::new(heap);
+        let contents = hash_files(&self.files, &mut builder, progress).collect::<Result<Vec<_>, _>>()?;
+        let tree = Tree::of(&self.manifest);
+        let mount = |(guest, found): (&Vec<u8>, &Found)| {
+            let host = tree.host_path(as_path(guest)).map(|(host, _)| host).unwrap_or_default();
+            Mount { guest: guest.clone(), host: as_bytes(&host).into(), node: found.write(&mut builder, &contents) }
+        };
+        Ok((self.mounts.iter().map(mount).collect(), builder.into_heap()))
     }
 }
 
 impl Found {
-    fn write(self, builder: &mut Builder<HeapFile>, contents: &[Contents]) -> Node {
-        let (kind, modified) = match self.shape {
-            Shape::File(index, modified) => (Kind::File(contents[index]), modified),
-            Shape::Link(target) => (Kind::Link(as_bytes(&target).into()), NO_TIME),
+    fn write(&self, builder: &mut Builder<impl Sink>, contents: &[Contents]) -> Node {
+        let (kind, modified) = match &self.shape {
+            &Shape::File(index, modified) => (Kind::File(contents[index]), modified),
+            Shape::Link(target) => (Kind::Link(as_bytes(target).into()), NO_TIME),
             Shape::Folder(children) => {
-                let entry = |(name, child): (_, Self)| Entry { name, node: child.write(builder, contents) };
-                let entries: Vec<_> = children.into_iter().map(entry).collect();
+                let entry = |(name, child): &(Vec<u8>, Self)| Entry {
+                    name: name.clone(),
+                    node: child.write(builder, contents),
+                };
+                let entries: Vec<_> = children.iter().map(entry).collect();
                 // The folder's own time would change with every name that is left out, the output's above all.
                 let newest = entries.iter().map(|entry| entry.node.modified).max().unwrap_or(NO_TIME);
                 (Kind::Folder(builder.folder(entries)), newest)

@@ -45,7 +45,7 @@ pub fn the_json_has_its_fields_and_the_documented_hashes() -> Result<()> {
 
     let signer = &shop.inspect("key.pub")?["fingerprint"];
     let signed = shop.inspect(&format!("app.signed --signer {signer}"))?;
-    ensure!(signed["signer"] == *signer && signed["format"] == 1 && signed["differences"].is_null(), "{signed}");
+    ensure!(signed["signer"] == *signer && signed["format"] == 2 && signed["differences"].is_null(), "{signed}");
     for (report, kind) in [(signed, "signed"), (shop.inspect("app.toml")?, "manifest")] {
         ensure!(report["kind"] == kind && report["security_version"] == 5, "{report}");
         ensure!(report["manifest"]["program"] == "/bin/sh", "{report}");

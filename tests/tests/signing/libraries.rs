@@ -58,6 +58,14 @@ pub fn a_fixed_library_runs_under_the_old_signature() -> Result<()> {
     shop.ok(RUN)?.prints("release 4\n").map(drop)
 }
 
+pub fn an_enclave_checks_a_library_itself() -> Result<()> {
+    let shop = application()?;
+    let run = format!("{} -- '. data/foo/code'", crate::enclave::RUN);
+    shop.ok(&run)?.prints("release 3\n")?;
+    Release { version: 4, ..FOO }.install(&shop)?;
+    shop.ok(&run)?.prints("release 4\n").map(drop)
+}
+
 pub fn another_library_is_refused() -> Result<()> {
     let shop = application()?;
     for (release, words) in [

@@ -1,5 +1,6 @@
 //! `cloister key`, `sign` and `inspect`, and what `run` makes of their files.
 
+mod enclave;
 mod inspect;
 mod keys;
 mod libraries;
@@ -8,6 +9,7 @@ mod refusals;
 mod sign;
 mod workshop;
 
+use enclave::*;
 use inspect::*;
 use keys::*;
 use libraries::*;
@@ -36,4 +38,12 @@ cloister_tests::suite![
     the_json_has_its_fields_and_the_documented_hashes,
     the_text_cannot_steer_a_terminal,
     comparing_finds_other_contents_and_nothing_else,
+    an_enclave_checks_a_library_itself,
+    an_enclaves_measurement_follows_what_is_signed_and_nothing_else,
+    an_enclaves_report_holds_the_identity_that_measure_gives,
+    each_key_of_an_enclave_is_only_for_its_holder,
+    an_enclave_lets_the_host_choose_what_the_manifest_leaves_open,
+    a_private_enclave_hides_denials_and_takes_only_an_operators_signals,
+    a_file_with_no_enclave_says_why_and_runs_only_directly,
+    a_later_enclave_opens_what_is_sealed_to_the_signer,
 ];

@@ -10,14 +10,19 @@ pub fn an_outside_signer_gives_the_same_bytes() -> Result<()> {
     let shop = Workshop::new()?;
     for key in ["key", "other"] {
         shop.ok(&format!(
-            "cloister sign app.toml --security-version 9 --key {key} -o direct
+            "cloister sign app.toml --security-version 9 --key {key} --no-enclave -o direct
              cloister sign app.toml --security-version 9 --public-key {key}.pub --to-sign bytes -o draft
              openssl dgst -sha256 -sign {key} -out signature bytes
              mv data away; {ATTACH}; mv away data; cmp direct attached
              cloister inspect attached --signer {key}.pub | grep -x 'Security version: 9'"
         ))?;
     }
-    Ok(())
+    shop.ok("cloister sign app.toml --key key -o direct
+             cloister sign app.toml --public-key key.pub --to-sign bytes --enclave-to-sign more -o draft
+             openssl dgst -sha256 -sign key -out signature bytes; openssl dgst -sha256 -sign key -out second more")?;
+    shop.refuses(ATTACH, "add --enclave-signature")?;
+    shop.refuses(&format!("{ATTACH} --enclave-signature signature"), "made over the --enclave-to-sign file")?;
+    shop.ok(&format!("{ATTACH} --enclave-signature second; cmp direct attached")).map(drop)
 }
 
 pub fn a_wrong_signature_is_not_attached() -> Result<()> {

@@ -8,7 +8,7 @@ use cloister_hostcall::streams::Position;
 use cloister_platform::sync::Once;
 use cloister_platform::{Platform, ThreadId};
 
-use crate::fs::Vfs;
+use crate::fs::{NextReport, Vfs};
 use crate::futex::FutexTable;
 use crate::host::Host;
 use crate::ipc::Ipc;
@@ -38,6 +38,8 @@ pub struct Kernel {
     pub(crate) boot_id: Once<String>,
     /// The host and domain names that `uname` gives.
     pub(crate) names: Mutex<[Vec<u8>; 2]>,
+    /// What was written to /dev/attestation.
+    pub(crate) next_report: Mutex<NextReport>,
     pub(crate) processes: ProcessTable,
     /// The waiters on futexes in shared memory.
     pub(crate) futexes: FutexTable,
@@ -84,6 +86,7 @@ impl Kernel {
             machine: boot.machine.clone(),
             boot_id: Once::new(),
             names: Mutex::new([boot.machine.hostname.clone(), b"(none)".to_vec()]),
+            next_report: Mutex::default(),
             processes: ProcessTable::default(),
             futexes: FutexTable::default(),
             ipc: Ipc::default(),
@@ -120,8 +123,15 @@ impl Kernel {
         self.log.say(words);
     }
 
-    /// Ends the application, once its volumes are closed.
+    /// Ends the application, once the host has what was stored to its files and the volumes are closed.
     pub(crate) fn end(&self, status: u8) {
+        let status = self.vfs.mapped_files.collect().map_or_else(
+            |error| {
+                self.log(format_args!("cannot save what was stored to a mapped file ({error}); check the disk"));
+                cloister_boot::STATUS_FAILED
+            },
+            |()| status,
+        );
         self.vfs.volumes.close(status, |status| self.host.exit(status));
     }
 

@@ -8,6 +8,7 @@
 extern crate alloc;
 
 mod cpu;
+mod identity;
 mod space;
 pub mod sync;
 
@@ -19,6 +20,7 @@ pub use cloister_hostcall::system::ThreadId;
 use cloister_hostcall::system::{Account, Usage};
 use cloister_hostcall::{Host, Reply};
 pub use cpu::{Cpu, CpuFault, Exit, GATE_JUMP, Registers, Segments};
+pub use identity::{Identity, Label, ReportData, SealedTo, Target};
 pub use space::{AddressSpace, Advice, Backing, Fault, MemoryObject, Protection};
 
 /// What a new thread does with its processor. The thread ends when it returns, and an address space ends with its last
@@ -60,4 +62,9 @@ pub trait Platform: Sync {
 
     /// The processor's features, as `AT_HWCAP` reports them.
     fn hardware_capabilities(&self) -> usize;
+
+    /// The application's identity, where the processor has measured it.
+    fn identity(&self) -> Option<&dyn Identity> {
+        None
+    }
 }

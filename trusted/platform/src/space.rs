@@ -96,7 +96,7 @@ pub trait AddressSpace: Send + Sync {
     /// The addresses that the guest may use.
     fn bounds(&self) -> Range<usize>;
 
-    /// Whether [`Backing::HostFile`] works here. Otherwise the kernel copies the file in.
+    /// Whether [`Backing::HostFile`] works here. Otherwise the kernel keeps the file's pages itself.
     fn maps_host_files(&self) -> bool;
 
     /// Whether [`GATE_JUMP`](crate::GATE_JUMP) works here.

@@ -10,6 +10,7 @@ extern crate alloc;
 mod cpu;
 mod event;
 mod host;
+mod identity;
 mod instruction;
 mod memory;
 mod platform;

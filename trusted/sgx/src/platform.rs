@@ -7,9 +7,10 @@ use cloister_enclave::cpuid;
 use cloister_hostcall::system::{Account, System, Usage};
 use cloister_hostcall::{Host, Reply, Untrusted};
 use cloister_paging::{Object, Space};
-use cloister_platform::{Founder, MemoryObject, Platform, ThreadId};
+use cloister_platform::{Founder, Identity, MemoryObject, Platform, ThreadId};
 
 use crate::host::HOST;
+use crate::identity::ThisEnclave;
 use crate::{remote, thread};
 
 pub struct Sgx;
@@ -52,5 +53,9 @@ impl Platform for Sgx {
     fn hardware_capabilities(&self) -> usize {
         let [.., edx] = cpuid::emulate(1, 0);
         edx as usize
+    }
+
+    fn identity(&self) -> Option<&dyn Identity> {
+        Some(&ThisEnclave)
     }
 }

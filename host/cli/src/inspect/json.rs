@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 
-use cloister_signed::{Kind, Node, VERSION};
+use cloister_signed::{Kind, Node};
 use cloister_signer::{Difference, Item};
 use serde_json::{Value, json, to_value};
 
@@ -14,7 +14,8 @@ pub fn write(report: &Report<'_>, out: &mut impl Write) -> io::Result<()> {
         Report::Signed { signed, items, differences } => {
             let mut value = json!({
                 "kind": "signed",
-                "format": VERSION,
+                "format": signed.format(),
+            "has_enclave": signed.enclave.is_some(),
                 "signer": signed.signer.to_string(),
                 "security_version": signed.manifest.security_version,
                 "manifest": to_value(&signed.manifest)?,

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use cloister_manifest::Manifest;
 use cloister_manifest::text::printable;
-use cloister_signed::{Kind, Node, VERSION};
+use cloister_signed::{Kind, Node};
 use cloister_signer::{Difference, Item};
 use jiff::Timestamp;
 
@@ -15,8 +15,16 @@ use super::{Report, label};
 pub fn write(report: &Report<'_>, out: &mut impl Write) -> io::Result<()> {
     match *report {
         Report::Signed { signed, items, differences } => {
-            writeln!(out, "A signed {}, format {VERSION}. The signature is good.", subject(&signed.manifest))?;
+            writeln!(
+                out,
+                "A signed {}, format {}. The signature is good.",
+                subject(&signed.manifest),
+                signed.format()
+            )?;
             writeln!(out, "Signer: {}", signed.signer)?;
+            if signed.enclave.is_some() {
+                writeln!(out, "It has an enclave, which `cloister measure` checks and describes.")?;
+            }
             write_manifest(&signed.manifest, out)?;
             match differences {
                 None => write_items(items, out),

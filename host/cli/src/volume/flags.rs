@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use cloister_launcher::{PerVolume, VolumeRequest};
-use cloister_manifest::{Mount, Root, Volume};
+use cloister_manifest::{Mount, Root, Seal, Volume};
 use cloister_volumes::KeySource;
 
 #[derive(Args)]
@@ -25,6 +25,9 @@ pub struct VolumeFlags {
     /// Read such a key from this descriptor instead
     #[arg(long, value_name = "NUMBER[:GUEST]", value_parser = per_volume(descriptor))]
     key_fd: Vec<PerVolume<KeySource>>,
+    /// On SGX, keep the volume's key in FILE.seal, sealed to this `enclave` or to its `signer`. The first run makes both files
+    #[arg(long, value_name = "enclave|signer[:GUEST]", value_parser = per_volume(seal))]
+    seal: Vec<PerVolume<Seal>>,
     /// Refuse the volume unless it has this root. Nothing else detects an old copy
     #[arg(long, value_name = "ROOT[:GUEST]", value_parser = per_volume(|text| Root::parse(&text.to_string_lossy())))]
     expect_root: Vec<PerVolume<Root>>,
@@ -39,6 +42,7 @@ impl From<VolumeFlags> for VolumeRequest {
             volumes: [flags.volume, flags.ro_volume].concat(),
             layer: flags.layer,
             keys: [flags.key_file, flags.key_fd].concat(),
+            seals: flags.seal,
             expected_roots: flags.expect_root,
             root_files: flags.root_file,
         }
@@ -47,7 +51,7 @@ impl From<VolumeFlags> for VolumeRequest {
 
 fn volume(read_only: bool) -> impl TypedValueParser<Value = Volume> {
     OsStringValueParser::new().try_map(move |text| match Mount::parse(&text) {
-        Ok(Mount { host, guest: Some(folder) }) => Ok(Volume { file: host, folder, read_only, root: None }),
+        Ok(Mount { host, guest: Some(folder) }) => Ok(Volume { file: host, folder, read_only, root: None, seal: None }),
         _ => Err("give the volume's file and then its folder, which starts with /, as in data.vol:/data"),
     })
 }
@@ -60,4 +64,12 @@ fn per_volume<T: Clone + Send + Sync + 'static>(
 
 fn descriptor(text: PathBuf) -> Result<KeySource, &'static str> {
     text.to_string_lossy().parse().map(KeySource::Descriptor).or(Err("a descriptor is a number from 0 to 65535"))
+}
+
+fn seal(text: PathBuf) -> Result<Seal, &'static str> {
+    match text.to_str() {
+        Some("enclave") => Ok(Seal::Enclave),
+        Some("signer") => Ok(Seal::Signer),
+        _ => Err("a key is sealed to `enclave` or to `signer`"),
+    }
 }

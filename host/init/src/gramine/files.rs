@@ -144,8 +144,10 @@ fn add_volume(manifest: &mut Manifest, host: &Path, guest: &Path) -> String {
          are not carried over, so decrypt them with gramine-sgx-pf-crypt and add them with `cloister volume put`"
     );
     match guest.parent() {
-        Some(_) => manifest.volumes.push(Volume { file, folder: guest.into(), read_only: false, root: None }),
-        None => manifest.layer = Some(Layer { file }),
+        Some(_) => {
+            manifest.volumes.push(Volume { file, folder: guest.into(), read_only: false, root: None, seal: None })
+        }
+        None => manifest.layer = Some(Layer { file, seal: None }),
     }
     note
 }

@@ -13,7 +13,7 @@ use crate::Error;
 use crate::error::Step;
 use crate::view::View;
 
-const HOSTS: &str = "/etc/hosts";
+pub(crate) const HOSTS: &str = "/etc/hosts";
 /// The list of name servers. It is often a link to somewhere that is not shown, such as /run.
 const NAME_SERVERS: &str = "/etc/resolv.conf";
 

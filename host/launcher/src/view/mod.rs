@@ -15,11 +15,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use cloister_boot::{Content, Entry};
 use cloister_manifest::check_mount;
 use cloister_manifest::walk::Trail;
 use cloister_signed::Kind;
 use walk::Unshown;
 
+use crate::plan::bytes;
 use crate::{Access, Error, Grant};
 
 /// Shown read-only, where the host has them.
@@ -152,6 +154,29 @@ impl View {
     /// Every node, parents before children.
     pub fn nodes(&self) -> impl Iterator<Item = (&Path, &Node)> {
         self.nodes.iter().map(|(path, node)| (path.as_path(), node))
+    }
+
+    /// The tree as the kernel is told of it. `open` gives each folder or file of the host's.
+    pub fn entries(&self, mut open: impl FnMut(&Path, Access) -> Result<Content, Error>) -> Result<Vec<Entry>, Error> {
+        let entry = |(path, node): (&Path, &Node)| {
+            let content = match node {
+                Node::Granted(host, access) => open(host, *access)?,
+                Node::Unsigned(host) => open(host, Access::Read)?,
+                Node::Trusted { signed, node, .. } => Content::Trusted { signed: *signed, node: node.clone() },
+                Node::Shown => open(path, Access::Read)?,
+                Node::Link(target) => Content::Link(bytes(target)),
+                Node::Text(text) => Content::Text(text.clone()),
+                Node::Hidden => Content::Text(Vec::new()),
+                Node::Volume(index) => Content::Volume { index: *index },
+                Node::Folder => Content::Folder,
+                Node::Memory => Content::Memory,
+                Node::Devices => Content::Devices,
+                Node::Processes => Content::Processes,
+                Node::System => Content::System,
+            };
+            Ok(Entry { path: bytes(path), content })
+        };
+        self.nodes().map(entry).collect()
     }
 
     /// Shows the current folder if that is safe, and returns the folder that the program starts in.

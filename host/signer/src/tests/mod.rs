@@ -75,7 +75,7 @@ impl Forgery {
         let mounts = vec![Mount { guest: "/opt/lib".into(), host: "/opt/lib".into(), node: build(&mut builder) }];
         let manifest = "version = 1\nname = 'name'\nfiles.trusted = ['/opt/lib']\n".into();
         let signer = KEY.public().der().into();
-        let statement = Statement { signer, manifest, mounts, heap_length: 0, heap_hash: [0; 32] };
+        let statement = Statement { signer, manifest, mounts, heap_length: 0, heap_hash: [0; 32], enclave: None };
         Self { statement, heap: builder.into_heap(), scratch: TempDir::new().unwrap() }
     }
 

@@ -36,7 +36,7 @@ pub mod xattr;
 use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU32, AtomicU64};
 
-pub use self::proc::process_of_folder;
+pub use self::proc::{NextReport, process_of_folder};
 pub use attributes::{allocate, resize};
 use cloister_abi::{DeviceId, Metadata};
 use cloister_boot::Machine;
@@ -101,6 +101,8 @@ pub struct Vfs {
     /// Where the files of `memfd_create` live. It is not in the tree.
     unnamed: Location,
     tables: &'static Tables,
+    /// The host files whose pages the kernel keeps.
+    pub mapped_files: host::MappedFiles,
     /// The encrypted volumes.
     pub volumes: volume::Volumes,
 }
@@ -134,6 +136,7 @@ impl Vfs {
             memory,
             unnamed: unnamed.top(),
             tables,
+            mapped_files: host::MappedFiles::default(),
             volumes: volume::Volumes::default(),
         }
     }

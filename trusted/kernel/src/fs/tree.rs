@@ -11,7 +11,7 @@ use crate::prelude::*;
 
 /// Mounts or makes each entry, and puts `task` at the top of the result.
 pub fn build_tree(task: &Task, boot: &Boot) -> Result<(), String> {
-    boot.volumes.iter().try_for_each(|volume| task.kernel.vfs.volumes.open(task.kernel, volume))?;
+    task.kernel.vfs.volumes.open(task.kernel, boot)?;
     let signed: Vec<_> = boot.signed.iter().map(|file| Signed::new(task.kernel, file)).collect();
     for entry in &boot.tree {
         add(task, boot, entry, &signed).map_err(|error| {
@@ -74,6 +74,10 @@ fn add_devices(task: &Task, top: &Location) -> Result<()> {
     for &(name, target) in device::LINKS {
         let link = New { target: target.as_bytes(), ..New::plain(FileKind::Symlink, 0o777) };
         reach_from(task, top.clone(), name.as_bytes(), link)?;
+    }
+    if task.kernel.platform.identity().is_some() {
+        let (system, files) = proc::attestation(task, task.kernel.vfs.new_device());
+        task.kernel.vfs.mount(reach_from(task, top.clone(), b"attestation", FOLDER)?, system, files, true)?;
     }
     task.kernel.terminals.mount(task, reach_from(task, top.clone(), b"pts", FOLDER)?)
 }

@@ -3,7 +3,7 @@
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use cloister_abi::{DeviceId, FileKind, Metadata};
+use cloister_abi::{DeviceId, FileKind};
 use cloister_boot::Patching;
 use cloister_hostcall::MAX_TRANSFER;
 use cloister_platform::{MemoryObject, Protection};
@@ -115,8 +115,6 @@ impl Mapping {
             pages => (pages?, !shared || file.writable()),
         };
         let metadata = file.stat(task)?;
-        let read = |offset, buffer: &mut [u8]| file.read_at(task, offset, buffer);
-        let is_copied = matches!(pages, Pages::HostFile(_)) && !task.memory.space.maps_host_files();
         let pages = match pages {
             Pages::Zero if shared => {
                 let mut zeros = Self::shared_zeros(task.kernel, length, protection)?;
@@ -124,10 +122,8 @@ impl Mapping {
                 return Ok(zeros);
             }
             Pages::Zero => return Ok(Self::zeros(length, protection)),
-            Pages::HostFile(_) if is_copied => {
-                // A copy could not carry stores back.
-                require(!(shared && may_write), Errno::ENODEV)?;
-                Pages::Object(copy_of(task, &read, &metadata, offset, length)?)
+            Pages::HostFile(handle) if !task.memory.space.maps_host_files() => {
+                Pages::Paged(task.kernel.vfs.mapped_files.pages(task.kernel, handle, &metadata, shared && may_write)?)
             }
             pages => pages,
         };
@@ -140,8 +136,6 @@ impl Mapping {
         let patchable = is_code && metadata.kind() == FileKind::Regular && task.memory.state.lock().patching;
         let (text, unpatched) =
             match patchable.then(|| task.kernel.texts.get(task.kernel, &metadata, &pages, (offset, length))) {
-                // Patching reads the headers, which a copy of this part lacks.
-                Some(code) if is_copied => (code.patch(task, &read), None),
                 Some(code) if task.kernel.patching == Patching::AtOnce || code.outcome().is_some() => {
                     (code.defer(&pages).patch(task), None)
                 }
@@ -154,21 +148,6 @@ impl Mapping {
         traits.set(Traits::NEVER_WRITABLE, !may_write);
         Ok(Self { traits, pages, offset, label: Some(label), text, unpatched, ..Self::zeros(length, protection) })
     }
-}
-
-/// An object as long as the file, with the part that is to be mapped filled in.
-fn copy_of(
-    task: &Task,
-    file: Read<'_>,
-    metadata: &Metadata,
-    offset: u64,
-    length: usize,
-) -> Result<Arc<dyn MemoryObject>> {
-    let object = task.kernel.platform.new_object()?;
-    object.resize(metadata.size)?;
-    let length = metadata.size.saturating_sub(offset).widen().min(length);
-    copy_from_file(task, file, (offset, length), |done, piece| object.write(offset + done as u64, piece))?;
-    Ok(object)
 }
 
 /// Shows `store` part of a file, piece by piece, with the count before each. It stops short at the end of the file.

@@ -13,7 +13,7 @@ pub enum Pages {
     Zero,
     /// A memory object, whose length is the file's. Every mapping of one file gives the same object.
     Object(Arc<dyn MemoryObject>),
-    /// A host file that needs no authentication. The kernel copies it if the platform cannot map it.
+    /// A host file that needs no authentication. The kernel pages it if the platform cannot map it.
     HostFile(Arc<OwnedHandle>),
     /// A file whose pages are checked as they are touched.
     Paged(Arc<Paged>),

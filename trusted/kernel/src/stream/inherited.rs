@@ -78,6 +78,7 @@ impl File for InheritedFile {
     }
 
     fn sync(&self, task: &Task, data_only: bool) -> Result<()> {
+        task.kernel.vfs.mapped_files.collect_one(task.kernel.host, &self.handle)?;
         task.kernel.host.flush(self.handle.get(), if data_only { Flush::Data } else { Flush::File })
     }
 

@@ -16,7 +16,9 @@ fn host_calls(Application { host, service, .. }: Application, work: impl FnOnce(
 fn use_a_file(guest: &Guest, path: &str) {
     let fd = guest.create(path, "text");
     assert_eq!(guest.read(fd).unwrap(), "text");
-    assert_eq!(guest.load::<[u8; 4]>(guest.map(1, MAP_PRIVATE, fd)), *b"text");
+    let page = guest.map(1, MAP_PRIVATE, fd);
+    assert_eq!(guest.load::<[u8; 4]>(page), *b"text");
+    sys!(guest, munmap(page, 1)).unwrap();
     sys!(guest, flock(fd, LOCK_EX)).unwrap();
     sys!(guest, unlink(path)).unwrap();
     sys!(guest, close(fd)).unwrap();

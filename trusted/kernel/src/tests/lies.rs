@@ -76,7 +76,10 @@ fn a_count_longer_than_the_buffer_is_refused() {
             refused(guest, "read", Lie::Number(count), || sys!(guest, pread64(fd, [0], 4, 0)));
             refused(guest, "list", Lie::Number(count), || guest.list("."));
         }
-        refused(guest, "read", Lie::Number(5), || sys!(guest, mmap(0, 4, PROT_READ, MAP_PRIVATE, fd, 0)));
+        // Nothing reads ahead of a mapping that allows no access.
+        let page = sys!(guest, mmap(0, 4, PROT_NONE, MAP_PRIVATE, fd, 0)).unwrap();
+        sys!(guest, mprotect(page, 4, PROT_READ)).unwrap();
+        assert_eq!(under(guest, "read", Lie::Number(5), || sys!(guest, write(1, page, 4))), Err(Errno::EFAULT));
         refused(guest, "inspect", Lie::Number(1 << 20), || sys!(guest, readlink("link", buffer, 8)));
         refused(guest, "find", Lie::Number(0), || sys!(guest, lseek(fd, 1, SEEK_HOLE)));
         refused(guest, "control", Lie::Number(1 << 31), || sys!(guest, ioctl(0, 0x541b, buffer)));

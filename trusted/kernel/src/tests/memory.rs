@@ -28,13 +28,27 @@ fn a_host_file_is_copied_in() {
 }
 
 #[test]
-fn a_copy_of_a_host_file_is_never_offered_for_shared_stores() {
-    run(|guest, _| {
+fn a_host_file_and_its_mappings_agree() {
+    run(|guest, Application { host, folder, .. }| {
         let writable = guest.create("file", "text");
-        assert_eq!(sys!(guest, mmap(0, 4, READ_WRITE, MAP_SHARED, writable, 0)), Err(Errno::ENODEV));
-        let start = sys!(guest, mmap(0, 4, PROT_READ, MAP_SHARED, sys!(guest, open("file", O_RDONLY)).unwrap(), 0));
-        assert_eq!(guest.load_bytes(start.unwrap(), 4), b"text");
-        assert_eq!(sys!(guest, mprotect(start.unwrap(), 4, READ_WRITE)), Err(Errno::EACCES));
+        let readable = sys!(guest, open("file", O_RDONLY)).unwrap();
+        let watcher = sys!(guest, mmap(0, 4, PROT_READ, MAP_SHARED, readable, 0)).unwrap();
+        assert_eq!(sys!(guest, mprotect(watcher, 4, READ_WRITE)), Err(Errno::EACCES));
+        let storer = guest.map(2, MAP_SHARED, writable);
+        guest.store(storer, b"n");
+        sys!(guest, pwrite64(writable, "w and more", 10, 2)).unwrap();
+        assert_eq!(guest.load_bytes(watcher, 12), b"new and more");
+        assert_eq!(guest.read_file("file"), "new and more");
+        assert_eq!(signal_for_store(guest, storer + PAGE_SIZE), SIGBUS);
+
+        assert_eq!(host.get(folder, "file").unwrap(), b"tew and more");
+        sys!(guest, msync(storer, 1, MS_SYNC)).unwrap();
+        assert_eq!(host.get(folder, "file").unwrap(), b"new and more");
+        sys!(guest, ftruncate(writable, 3)).unwrap();
+        guest.store(storer, b"f");
+        assert_eq!(guest.load_bytes(watcher, 5), b"few\0\0");
+        sys!(guest, munmap(storer, 2 * PAGE_SIZE)).unwrap();
+        assert_eq!(host.get(folder, "file").unwrap(), b"few");
     });
 }
 

@@ -20,6 +20,26 @@ fn flush(task: &Task, handle: &OwnedHandle, data_only: bool) -> Result<()> {
 /// An open regular file.
 pub struct HostFile(pub Arc<OwnedHandle>);
 
+impl HostFile {
+    fn write_once(&self, task: &Task, file: &OpenFile, position: Position, bytes: &[u8]) -> Result<usize> {
+        let (host, mapped) = (task.kernel.host, &task.kernel.vfs.mapped_files);
+        // Where the bytes start, once `written` of them are in the file.
+        let start = |written: usize| match position {
+            Position::At(offset) => Ok(offset),
+            _ => self.stat(task).map(|metadata| metadata.size.saturating_sub(written as u64)),
+        };
+        if let Some(pages) = mapped.of(file) {
+            return pages.write_with(bytes, || {
+                let count = host.write(self.0.get(), position, bytes)?;
+                Ok((start(count)?, count))
+            });
+        }
+        let count = host.write(self.0.get(), position, bytes)?;
+        // It may have been mapped, and its old bytes read, meanwhile.
+        mapped.of(file).map_or(Ok(count), |pages| pages.write_with(bytes, || Ok((start(count)?, count))))
+    }
+}
+
 impl File for HostFile {
     fn stat(&self, task: &Task) -> Result<Metadata> {
         task.kernel.host.stat(self.0.get().into())
@@ -27,22 +47,24 @@ impl File for HostFile {
 
     fn read(&self, transfer: &mut Transfer<'_>, sink: &mut Sink<'_>) -> Result<usize> {
         let (task, offset) = (transfer.task, transfer.offset);
-        let read =
-            |done, buffer: &mut [u8]| task.kernel.host.read(self.0.get(), Position::At(offset + done as u64), buffer);
+        let pages = task.kernel.vfs.mapped_files.stored_to(transfer.file);
+        let read = |done, buffer: &mut [u8]| match &pages {
+            Some(pages) => pages.read_with_stores(offset + done as u64, buffer),
+            None => task.kernel.host.read(self.0.get(), Position::At(offset + done as u64), buffer),
+        };
         regular::reading(transfer.file, || sink.fill(task, read))
     }
 
     fn write(&self, transfer: &mut Transfer<'_>, source: &mut Source<'_>) -> Result<usize> {
         regular::writing(transfer, source, |transfer, source| {
-            let Transfer { task, offset, append, positional, .. } = *transfer;
+            let Transfer { task, file, offset, append, positional, .. } = *transfer;
             if !append {
                 regular::limit_write(task, offset, source)?;
             } else if regular::size_limit(task) < MAX_SIZE {
                 regular::limit_write(task, self.stat(task)?.size, source)?;
             }
             let position = |done| if append { Position::End } else { Position::At(offset + done as u64) };
-            let count =
-                source.drain(task, |done, bytes| task.kernel.host.write(self.0.get(), position(done), bytes))?;
+            let count = source.drain(task, |done, bytes| self.write_once(task, file, position(done), bytes))?;
             if append
                 && !positional
                 && let Ok(metadata) = self.stat(task)
@@ -71,6 +93,7 @@ impl File for HostFile {
     }
 
     fn sync(&self, task: &Task, data_only: bool) -> Result<()> {
+        task.kernel.vfs.mapped_files.collect_one(task.kernel.host, &self.0)?;
         flush(task, &self.0, data_only)
     }
 }

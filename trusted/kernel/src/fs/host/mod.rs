@@ -5,6 +5,7 @@
 mod file;
 mod handles;
 mod inherited;
+mod mapped;
 mod node;
 mod stream;
 
@@ -13,6 +14,7 @@ use cloister_hostcall::files::{Flush, Place};
 pub use file::{HostFile, HostFolder};
 pub use handles::Handles;
 pub use inherited::Inherited;
+pub use mapped::MappedFiles;
 use node::HostNode;
 
 use super::{At, Caching, FileSystem, Found};

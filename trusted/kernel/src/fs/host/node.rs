@@ -178,8 +178,9 @@ impl HostNode {
         })
     }
 
-    fn change_open(&self, file: &OpenFile, change: Change<'_>) -> Result<()> {
-        self.host().change(file.downcast::<HostFile>().ok_or(Errno::EINVAL)?.0.get().into(), change)
+    fn reshape(&self, at: At<'_>, file: &OpenFile, change: Change<'_>) -> Result<()> {
+        let HostFile(handle) = file.downcast().ok_or(Errno::EINVAL)?;
+        at.task.kernel.vfs.mapped_files.reshape(self.host(), (file, handle), change)
     }
 }
 
@@ -315,12 +316,12 @@ impl Node for HostNode {
         Ok(target)
     }
 
-    fn resize(&self, _: At<'_>, file: &OpenFile, size: u64) -> Result<()> {
-        self.change_open(file, Change::Size(size))
+    fn resize(&self, at: At<'_>, file: &OpenFile, size: u64) -> Result<()> {
+        self.reshape(at, file, Change::Size(size))
     }
 
-    fn allocate(&self, _: At<'_>, file: &OpenFile, mode: u32, range: Range<u64>) -> Result<()> {
-        self.change_open(file, Change::Allocate(mode, range))
+    fn allocate(&self, at: At<'_>, file: &OpenFile, mode: u32, range: Range<u64>) -> Result<()> {
+        self.reshape(at, file, Change::Allocate(mode, range))
     }
 
     fn attribute(&self, at: At<'_>, name: &[u8]) -> Result<Vec<u8>> {

@@ -36,10 +36,14 @@ impl File for TextFile {
     }
 
     fn write(&self, transfer: &mut Transfer<'_>, source: &mut Source<'_>) -> Result<usize> {
-        let Content::Setting(_, store) = self.node.content else { return Err(Errno::EINVAL) };
         let mut text = vec![0; source.remaining().min(PAGE_SIZE)];
         let count = source.read(&mut text)?;
-        store(transfer.task, self.node.subject, &text[..count]).map(|()| count)
+        match self.node.content {
+            Content::Setting(_, store) => store(transfer.task, self.node.subject, &text[..count])?,
+            Content::Bytes(_, store) => store(transfer.task, transfer.offset.widen(), &text[..count]),
+            _ => return Err(Errno::EINVAL),
+        }
+        Ok(count)
     }
 
     fn seekable(&self) -> bool {

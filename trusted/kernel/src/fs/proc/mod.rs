@@ -1,5 +1,6 @@
-//! /proc and /sys. Each folder is a table of rows, and each file's text is made when it is read from the start.
+//! /proc, /sys and /dev/attestation. Each folder is a table of rows, and each file's text is made when it is read from the start.
 
+mod attestation;
 mod file;
 mod machine;
 mod maps;
@@ -11,6 +12,7 @@ use core::any::Any;
 
 use cloister_abi::{DeviceId, FsStat};
 
+pub use self::attestation::NextReport;
 use self::node::ProcNode;
 use super::{At, Caching, FileSystem, Found, Jump};
 use crate::file::{Fd, OpenFile};
@@ -39,6 +41,8 @@ enum Content {
     Secret(Show),
     /// A file that its owner may write too.
     Setting(Show, fn(&Task, Subject, &[u8]) -> Result<()>),
+    /// A file that anyone may read, and write at any offset.
+    Bytes(Show, fn(&Task, usize, &[u8])),
     /// A symbolic link.
     Link(fn(&Task, Subject) -> Result<Jump>),
 }
@@ -105,6 +109,12 @@ pub fn processes(task: &Task, device: DeviceId) -> (Arc<dyn FileSystem>, Found) 
 /// A file system for /sys.
 pub fn system(task: &Task, device: DeviceId) -> (Arc<dyn FileSystem>, Found) {
     let top = ProcNode::top(task, device, Content::Folder(machine::SYS));
+    (Arc::new(Synthetic { name: "sysfs", magic: linux::SYSFS_MAGIC }), top)
+}
+
+/// A file system for /dev/attestation.
+pub fn attestation(task: &Task, device: DeviceId) -> (Arc<dyn FileSystem>, Found) {
+    let top = ProcNode::top(task, device, Content::Folder(attestation::ROWS));
     (Arc::new(Synthetic { name: "sysfs", magic: linux::SYSFS_MAGIC }), top)
 }
 

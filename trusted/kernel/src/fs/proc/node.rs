@@ -34,7 +34,7 @@ impl ProcNode {
             Content::Folder(_) | Content::Top | Content::Processors | Content::Threads | Content::Descriptors(_) => {
                 FileKind::Directory
             }
-            Content::Text(_) | Content::Secret(_) | Content::Setting(..) => FileKind::Regular,
+            Content::Text(_) | Content::Secret(_) | Content::Setting(..) | Content::Bytes(..) => FileKind::Regular,
             Content::Link(_) => FileKind::Symlink,
         }
     }
@@ -46,6 +46,7 @@ impl ProcNode {
             Content::Text(_) => 0o444,
             Content::Secret(_) => 0o400,
             Content::Setting(..) => 0o644,
+            Content::Bytes(..) => 0o666,
             Content::Link(_) => 0o777,
         };
         let owner = self.subject.find(task).map(|(_, thread)| thread.credentials());
@@ -145,7 +146,7 @@ impl Node for ProcNode {
 
     fn open(self: Arc<Self>, at: At<'_>, flags: u32) -> Result<Option<Box<dyn File>>> {
         let show = match self.content {
-            Content::Setting(show, _) => show,
+            Content::Setting(show, _) | Content::Bytes(show, _) => show,
             Content::Text(_) | Content::Secret(_) if flags & linux::O_ACCMODE != linux::O_RDONLY => {
                 return Err(Errno::EACCES);
             }

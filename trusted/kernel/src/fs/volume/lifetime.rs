@@ -1,12 +1,9 @@
 //! Opening the volumes as the application starts, and closing them as it ends.
 
-use cloister_boot::STATUS_FAILED;
-use cloister_boot::volume::{KEY_SIZE, KeySource, Volume as Origin};
-use cloister_hostcall::streams::Position;
-use cloister_volume::{Access, Error, Key, Options, Root, TOP_FOLDER, Volume};
-use zeroize::Zeroizing;
+use cloister_boot::{Boot, STATUS_FAILED};
+use cloister_volume::{Error, TOP_FOLDER, Volume};
 
-use super::disk::HostDisk;
+use super::key::open_engine;
 use super::node::VolumeNode;
 use super::{Cache, System, Workers};
 use crate::fs::{FileSystem, Found};
@@ -21,11 +18,13 @@ const CLOSING_PAUSE: Duration = Duration::from_millis(1);
 pub struct Volumes(Mutex<Vec<&'static System>>);
 
 impl Volumes {
-    /// Opens the next volume. A failure comes with its reason.
-    pub fn open(&self, kernel: &'static Kernel, origin: &Origin) -> Result<(), String> {
-        let system = System::open(kernel, origin);
-        self.0.lock().push(system.map_err(|reason| format!("cannot open {}: {reason}", shown(&origin.name)))?);
-        Ok(())
+    /// Opens them all. A failure comes with its reason.
+    pub fn open(&self, kernel: &'static Kernel, boot: &Boot) -> Result<(), String> {
+        boot.volumes.iter().enumerate().try_for_each(|(index, origin)| {
+            let system = open_engine(kernel, boot, index).and_then(|engine| System::start(kernel, origin, engine));
+            self.0.lock().push(system.map_err(|reason| format!("cannot open {}: {reason}", shown(&origin.name)))?);
+            Ok(())
+        })
     }
 
     /// A volume's file system, and its top folder.
@@ -55,13 +54,11 @@ impl Volumes {
 }
 
 impl System {
-    fn open(kernel: &'static Kernel, origin: &Origin) -> Result<&'static Self, String> {
-        let key = read_key(kernel, &origin.key).map_err(|error| format!("its key did not arrive ({error})"))?;
-        let disk = Arc::new(HostDisk { kernel, file: origin.file });
-        let access = if origin.writable { Access::Write } else { Access::Read };
-        let options = Options { expected_root: origin.expected_root.map(Root), ..Options::default() };
-        let engine = Volume::open(disk.clone(), disk, key, access, options).map_err(Error::explain)?;
-
+    fn start(
+        kernel: &'static Kernel,
+        origin: &cloister_boot::volume::Volume,
+        engine: Volume,
+    ) -> Result<&'static Self, String> {
         let no_thread = |error| format!("no thread can start for it ({error}); check `ulimit -u`");
         let system: &Self = Box::leak(Box::new(Self {
             kernel,
@@ -93,11 +90,4 @@ impl System {
         settled.map_err(|error| format!("some contents could not be written ({error}); check the disk"))?;
         told.map_err(|error| format!("its root, {root}, could not be handed over ({error})"))
     }
-}
-
-fn read_key(kernel: &Kernel, source: &KeySource) -> Result<Key> {
-    let KeySource::Pipe(pipe) = *source;
-    let (pipe, mut bytes) = (kernel.host.own(pipe), Zeroizing::new([0; KEY_SIZE]));
-    require(kernel.host.read(pipe.get(), Position::Stream, &mut *bytes)? == KEY_SIZE, Errno::EIO)?;
-    Ok(Key::new(&bytes))
 }

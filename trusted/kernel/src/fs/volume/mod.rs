@@ -14,8 +14,10 @@ mod cache;
 mod contents;
 mod disk;
 mod file;
+mod key;
 mod lifetime;
 mod node;
+mod sealed;
 mod workers;
 
 use core::mem::{Discriminant, discriminant};

@@ -129,20 +129,31 @@ impl Paged {
 
     /// Calls `write`, which puts `bytes` in the file at `offset`, and then shows them to the mappings.
     pub fn write(&self, offset: u64, bytes: &[u8], write: impl FnOnce() -> Result<()>) -> Result<()> {
-        let (storable, end) = (self.changes.lock(), offset + bytes.len() as u64);
-        write()?;
+        self.write_with(bytes, || write().map(|()| (offset, bytes.len()))).map(drop)
+    }
+
+    /// The same, for a `write` that says afterwards where it put how many of them. Returns that count.
+    pub fn write_with(&self, bytes: &[u8], write: impl FnOnce() -> Result<(u64, usize)>) -> Result<usize> {
+        let storable = self.changes.lock();
+        let (offset, count) = write()?;
+        let end = offset + count as u64;
         self.set_size(&storable, self.size().max(end))?;
         let blocks = self.blocks.lock();
-        let mut full = self.parts(offset..end).filter(|(index, _)| blocks.get(index).is_some_and(|it| it.is_full));
-        full.try_for_each(|(_, part)| {
-            self.object.write(part.start, &bytes[(part.start - offset).widen()..(part.end - offset).widen()])
-        })
+        for (_, part) in self.parts(offset..end).filter(|(index, _)| blocks.get(index).is_some_and(|it| it.is_full)) {
+            self.object.write(part.start, &bytes[(part.start - offset).widen()..(part.end - offset).widen()])?;
+        }
+        Ok(count)
     }
 
     /// Calls `change`, which zeroes some of the file and gives it `size`, and then does the same to the mappings.
     pub fn reshape(&self, zeroed: Range<u64>, size: u64, change: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.reshape_with(|| change().map(|()| (zeroed, size)))
+    }
+
+    /// The same, for a `change` that says afterwards what it zeroed and what the size is.
+    pub fn reshape_with(&self, change: impl FnOnce() -> Result<(Range<u64>, u64)>) -> Result<()> {
         let storable = self.changes.lock();
-        change()?;
+        let (zeroed, size) = change()?;
         self.set_size(&storable, size)?;
         if zeroed.start < zeroed.end.min(size) {
             self.object.discard(zeroed.start..zeroed.end.min(size))

@@ -118,8 +118,9 @@ pub fn sys_fallocate(task: &Task, fd: Fd, mode: u32, offset: i64, count: i64) ->
 }
 
 pub fn sys_sync(task: &Task) -> SysResult {
+    // This call has no way to report a failure.
+    task.kernel.vfs.mapped_files.collect().ok();
     for mount in task.kernel.vfs.mounts().into_iter().filter(|mount| mount.writable) {
-        // This call has no way to report a failure.
         mount.system.sync().ok();
     }
     Ok(0)
@@ -127,6 +128,7 @@ pub fn sys_sync(task: &Task) -> SysResult {
 
 pub fn sys_syncfs(task: &Task, fd: Fd) -> SysResult {
     if let Some(location) = task.file(fd)?.location().filter(|location| location.mount.writable) {
+        task.kernel.vfs.mapped_files.collect()?;
         location.mount.system.sync()?;
     }
     Ok(0)

@@ -31,7 +31,8 @@ fn only_what_is_touched_is_read_and_only_once() {
         let pages = &host.application.kernel().pages;
         let before = pages.used();
         assert_eq!(guest.load_bytes(start + 5 * BLOCK, 9), large()[5 * BLOCK..][..9]);
-        assert_eq!((before, pages.used()), (0, BLOCK as u64));
+        // The rest is the program, which is a host file.
+        assert_eq!([before, pages.used()].map(|used| used / BLOCK as u64), [0, 1]);
         assert!(guest.load_bytes(start, LARGE + 9) == [large(), vec![0; 9]].concat());
         assert_eq!(signal_for_load(guest, start + LARGE + PAGE_SIZE), SIGBUS);
         sys!(guest, munmap(start, LARGE + PAGE_SIZE)).unwrap();
@@ -170,10 +171,12 @@ fn a_file_larger_than_the_cache_is_mapped_in_bounded_memory() {
     // The cache may take half of the memory, and a process 16 blocks more.
     for (memory, most) in [(256 << 20, LARGE..=LARGE), (40 * BLOCK as u64, 20 * BLOCK..=36 * BLOCK)] {
         let script = move |guest: &Guest, host: Trusting| {
+            // The program's own pages.
+            let before = host.application.kernel().pages.used().widen();
             let (start, large) = (map(guest, LARGE, PROT_READ, MAP_PRIVATE), large());
             let touch = |offset| {
                 assert_eq!(guest.load::<u8>(start + offset), large[offset]);
-                host.application.kernel().pages.used().widen()
+                host.application.kernel().pages.used().widen() - before
             };
             let peak = (0..LARGE).step_by(BLOCK).cycle().take(200).map(touch).max().unwrap();
             assert!(most.contains(&peak), "{peak}");

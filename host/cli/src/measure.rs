@@ -1,0 +1,86 @@
+//! `cloister measure`.
+
+use std::error::Error;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use cloister_builder::{Contents, Identity};
+use cloister_enclave_abi::DEFAULT_SIZE;
+use cloister_launcher::measured_bytes;
+use cloister_manifest::{Manifest, Signer};
+use cloister_signed::Mount;
+use cloister_signer::{Signed, Survey, is_signed};
+use serde_json::{Value, json};
+
+use crate::progress::with_bar;
+use crate::run::IMAGES;
+
+/// Print the measurement (MRENCLAVE) of an application's enclave
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  cloister measure app.signed --signer release.key.pub")]
+pub struct Options {
+    /// A signed file, or a manifest to measure as this release would sign it
+    file: PathBuf,
+    /// Print JSON, with the rest of the enclave's identity
+    #[arg(long)]
+    json: bool,
+    /// Refuse FILE unless this public key, or the one with this sha256:HEX fingerprint, signed it
+    #[arg(long, value_name = "PUBLIC_KEY", value_parser = |text: &str| Signer::try_from(text.to_owned()))]
+    signer: Option<Signer>,
+}
+
+pub fn run(options: &Options) -> Result<(), Box<dyn Error>> {
+    let is_signed = options.signer.is_some() || is_signed(&options.file);
+    let report = if is_signed { of_signed(options)? } else { of_manifest(&options.file)? };
+    let text =
+        if options.json { format!("{report:#}") } else { report["mrenclave"].as_str().unwrap_or_default().into() };
+    Ok(writeln!(io::stdout(), "{text}").map_err(|error| format!("cannot write the measurement: {error}"))?)
+}
+
+/// It is computed afresh from the manifest, so a signer cannot show one application and have another measured.
+fn of_signed(options: &Options) -> Result<Value, Box<dyn Error>> {
+    let signed = Signed::open(&options.file, options.signer.as_ref())?;
+    let enclave = signed.load_enclave()?;
+    let contents = Contents { image: enclave.contents.image, ..contents(&signed.manifest, &signed.mounts)? };
+    let (measurement, identity) = (contents.measurement()?, Identity::of(&enclave.sigstruct));
+    if measurement != enclave.sigstruct.enclave_hash || Ok(identity) != self::identity(&signed.manifest) {
+        let file = options.file.display();
+        return Err(format!("the enclave in {file} is not the one that its manifest describes; sign it again").into());
+    }
+    let mut report = describe(measurement, identity, &contents);
+    report["mrsigner"] = hex::encode(cloister_builder::signer(&enclave.sigstruct)).into();
+    Ok(report)
+}
+
+fn of_manifest(path: &Path) -> Result<Value, Box<dyn Error>> {
+    let survey = Survey::of(&Manifest::read(path)?, &[])?;
+    let identity = identity(survey.manifest()).map_err(|why| format!("{} has no enclave: {why}", path.display()))?;
+    let contents = contents(survey.manifest(), &with_bar(survey.bytes(), |progress| survey.mounts(progress))?)?;
+    Ok(describe(contents.measurement()?, identity, &contents))
+}
+
+fn describe(measurement: [u8; 32], identity: Identity, contents: &Contents<'_>) -> Value {
+    json!({
+        "mrenclave": hex::encode(measurement),
+        "mrsigner": null,
+        "product_id": identity.product_id,
+        "security_version": identity.security_version,
+        "debug": identity.is_debug,
+        "size": contents.size,
+        "image_is_of_this_release": contents.image == IMAGES.enclave,
+    })
+}
+
+/// What SIGSTRUCT says of a manifest's enclave, or why it can have none.
+pub fn identity(manifest: &Manifest) -> Result<Identity, &'static str> {
+    manifest.program.as_ref().ok_or("it is a library, which runs in its application's")?;
+    let security_version =
+        manifest.security_version.try_into().or(Err("SGX takes no `security-version` above 65535; lower it"))?;
+    Ok(Identity { product_id: manifest.enclave.product_id, security_version, is_debug: manifest.enclave.debug })
+}
+
+/// The enclave that this release makes of a canonical manifest.
+pub fn contents(manifest: &Manifest, mounts: &[Mount]) -> Result<Contents<'static>, cloister_launcher::Error> {
+    let size = manifest.enclave.size.map_or(DEFAULT_SIZE, |size| size.try_into().unwrap_or(usize::MAX));
+    Ok(Contents { image: IMAGES.enclave.into(), measured: measured_bytes(manifest, mounts)?, size })
+}

@@ -1,0 +1,68 @@
+//! /dev/attestation, with the files that programs written for Gramine expect.
+
+use cloister_platform::{Identity, ReportData, SealedTo, Target};
+
+use super::Content::{Bytes, Folder, Text};
+use super::Row;
+use crate::prelude::*;
+
+pub const ROWS: &[Row] = &[
+    ("attestation_type", Text(|_, _| Ok(b"none".into()))),
+    ("keys", Folder(KEYS)),
+    ("my_target_info", Text(|task, _| Ok(identity(task)?.target().into()))),
+    ("report", Text(|task, _| report(task))),
+    (
+        "target_info",
+        Bytes(
+            |task, _| Ok(task.kernel.next_report.lock().target.into()),
+            |task, offset, bytes| store(&mut task.kernel.next_report.lock().target, offset, bytes),
+        ),
+    ),
+    (
+        "user_report_data",
+        Bytes(
+            |task, _| Ok(task.kernel.next_report.lock().data.into()),
+            |task, offset, bytes| store(&mut task.kernel.next_report.lock().data, offset, bytes),
+        ),
+    ),
+];
+
+const KEYS: &[Row] = &[
+    ("_sgx_mrenclave", Text(|task, _| key(task, SealedTo::Enclave))),
+    ("_sgx_mrsigner", Text(|task, _| key(task, SealedTo::Signer))),
+];
+
+/// What the next report will be for, and will say.
+pub struct NextReport {
+    target: Target,
+    data: ReportData,
+}
+
+impl Default for NextReport {
+    fn default() -> Self {
+        Self { target: [0; _], data: [0; _] }
+    }
+}
+
+fn identity(task: &Task) -> Result<&'static dyn Identity> {
+    task.kernel.platform.identity().ok_or(Errno::ENODEV)
+}
+
+/// With no target, the report is for the application itself.
+fn report(task: &Task) -> Result<Vec<u8>> {
+    let (identity, next) = (identity(task)?, task.kernel.next_report.lock());
+    let target = if next.target == [0; _] { identity.target() } else { next.target };
+    identity.report(&target, &next.data).map(Vec::from).ok_or(Errno::EPERM)
+}
+
+/// A volume's label has a random name, so this key opens none.
+fn key(task: &Task, holder: SealedTo) -> Result<Vec<u8>> {
+    let identity = identity(task)?;
+    identity.key(holder, &identity.label([0; _])).map(Vec::from).ok_or(Errno::EACCES)
+}
+
+/// Puts `bytes` at `offset` and zeros after them. What does not fit is dropped.
+fn store(value: &mut [u8], offset: usize, bytes: &[u8]) {
+    let padded = bytes.iter().copied().chain(core::iter::repeat(0));
+    value.iter_mut().skip(offset).zip(padded).for_each(|(place, byte)| *place = byte);
+}
