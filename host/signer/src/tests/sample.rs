@@ -1,7 +1,8 @@
-//! A signed file of version 1, which every later release must read.
+//! A signed file of each version, which every later release must read. The image in the second is one `ud2`.
 
 use std::fs;
 
+use cloister_builder::{Enclave, Identity};
 use cloister_manifest::Signer;
 use cloister_signed::{HEADER, Kind, MAGIC, Time, Tree};
 use tempfile::NamedTempFile;
@@ -61,4 +62,26 @@ fn it_cannot_be_cut_or_lengthened() {
         assert!(matches!(refusal(&file, &bytes[..length]), Some(Fault::CutOff(at)) if at == length as u64), "{length}");
     }
     assert!(matches!(refusal(&file, &[&bytes[..], b"\r\n"].concat()), Some(Fault::Lengthened(2))));
+}
+
+#[test]
+fn version_2_is_read() {
+    let signed = Signed::open(&sample("version-2.signed"), Some(&Signer::File(sample("version-2.pub")))).unwrap();
+    assert_eq!((signed.format(), signed.items().unwrap().len()), (2, 1));
+    let Enclave { contents, sigstruct } = signed.load_enclave().unwrap();
+    assert_eq!(Identity::of(&sigstruct), Identity { product_id: 3, security_version: 7, is_debug: false });
+    assert_eq!((&contents.measured[..], contents.size), (&b"measured"[..], 1 << 36));
+    // The layout of an enclave's pages is part of the format.
+    assert_eq!(contents.measurement().unwrap(), sigstruct.enclave_hash);
+}
+
+#[test]
+fn no_byte_of_an_enclave_can_be_changed() {
+    let (mut bytes, file) = (fs::read(sample("version-2.signed")).unwrap(), NamedTempFile::new().unwrap());
+    assert!(refusal(&file, &bytes).is_none());
+    for at in (0..bytes.len()).rev().step_by(11) {
+        bytes[at] ^= 1 << (at % 8);
+        assert!(refusal(&file, &bytes).is_some(), "{at}");
+        bytes[at] ^= 1 << (at % 8);
+    }
 }
