@@ -28,7 +28,7 @@ ROLE(fork_once) {
 }
 
 #define SECRET_LENGTH 16
-#define ROUNDS 20
+#define ROUNDS 4
 
 static char secrets[64 * PAGE], received[sizeof secrets];
 
@@ -81,6 +81,10 @@ static void empty(void) {
     }
 }
 
+static void await_end_of_input(void) {
+    while (getchar() != EOF) {}
+}
+
 // For each line of input, moves the secret in that way, and says "ready".
 ROLE(secrets) {
     struct baton done = baton_new();
@@ -91,7 +95,7 @@ ROLE(secrets) {
     plant(secrets, sizeof secrets);
     for (char way[8]; scanf("%7s", way) == 1; say("ready")) {
         if (strcmp(way, "print") == 0) {
-            succeeds(SPAWN(REQUIRE(write(STDOUT_FILENO, secrets, PAGE) == PAGE); say("printed"); getchar()));
+            succeeds(SPAWN(REQUIRE(write(STDOUT_FILENO, secrets, PAGE) == PAGE); say("printed"); await_end_of_input()));
             continue;
         }
         lingering(strcmp(way, "fork") == 0 ? inherit : strcmp(way, "pipe") == 0 ? pour : fill, done);

@@ -109,7 +109,7 @@ fn untrusted_memory_never_holds_a_secret() -> Result<()> {
         ensure!(found.is_none(), "during {way}, the secret was in {found:?}");
     }
 
-    // Only processor processes were left out: one for each enclave, each the only child of the host's own process.
+    // Only processor processes were left out: one for each enclave.
     let processors: Vec<_> =
         host::family(root)?.into_iter().filter(|&process| is_processor(&mappings(process))).collect();
     ensure!(processors.len() == 7, "found {} processors for 7 processes", processors.len());
@@ -152,7 +152,7 @@ fn find_secret(root: Pid) -> Result<Option<String>> {
         for Mapping { range, object, .. } in mappings.iter().filter(|it| it.is_readable && !is_processor(&mappings)) {
             let place = format!("/proc/{process}/map_files/{:x}-{:x}", range.start, range.end);
             let is_there = match object {
-                None => holds_secret(&memory, range.clone()),
+                None => touched(process, range).into_iter().any(|part| holds_secret(&memory, part)),
                 Some(inode) if searched.contains(inode) => false,
                 // The object is vast and sparse, and has pages that this process never touched.
                 Some(inode) => match File::open(&place) {
@@ -169,6 +169,30 @@ fn find_secret(root: Pid) -> Result<Option<String>> {
     Ok(None)
 }
 
+/// The parts of a private mapping that are in memory or in swap.
+fn touched(process: Pid, range: &Range<u64>) -> Vec<Range<u64>> {
+    const PAGE: u64 = 4096;
+    let mut entries = vec![0; usize::try_from((range.end - range.start) / PAGE * 8).unwrap_or(0)];
+    let pagemap = File::open(format!("/proc/{process}/pagemap"));
+    let _ = pagemap.and_then(|pagemap| pagemap.read_exact_at(&mut entries, range.start / PAGE * 8));
+    // The top two bits of an entry say so.
+    let is_touched = |byte: &u8| *byte >= 0x40;
+    let mut parts = Vec::<Range<u64>>::new();
+    for (start, group) in (range.start..).step_by(512 * 4096).zip(entries.chunks(512 * 8)) {
+        // Most groups are one entry over and over, which is quick to see.
+        if group[8..] == group[..group.len() - 8] && !is_touched(&group[7]) {
+            continue;
+        }
+        for (page, _) in (start..).step_by(4096).zip(group.chunks(8)).filter(|(_, entry)| is_touched(&entry[7])) {
+            match parts.last_mut() {
+                Some(last) if last.end == page => last.end += PAGE,
+                _ => parts.push(page..page + PAGE),
+            }
+        }
+    }
+    parts
+}
+
 /// The parts of a file that are not holes.
 fn extents(file: &File) -> impl Iterator<Item = Range<u64>> {
     let after = move |offset| {
@@ -179,10 +203,9 @@ fn extents(file: &File) -> impl Iterator<Item = Range<u64>> {
 
 fn holds_secret(file: &File, range: Range<u64>) -> bool {
     const STEP: usize = 1 << 20;
-    let mut buffer = vec![0; STEP + SECRET.len()];
     range.clone().step_by(STEP).any(|offset| {
-        let length = usize::try_from(range.end - offset).map_or(buffer.len(), |left| left.min(buffer.len()));
-        let count = file.read_at(&mut buffer[..length], offset).unwrap_or(0);
+        let mut buffer = vec![0; usize::try_from(range.end - offset).unwrap_or(usize::MAX).min(STEP + SECRET.len())];
+        let count = file.read_at(&mut buffer, offset).unwrap_or(0);
         memchr::memmem::find(&buffer[..count], SECRET).is_some()
     })
 }
