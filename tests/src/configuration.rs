@@ -41,6 +41,8 @@ pub enum System {
 impl System {
     /// `cloister run` with no options.
     pub const DEFAULT: Self = Self::Cloister(&[]);
+    /// The same, in enclaves on the model.
+    pub const MODEL: Self = Self::Cloister(&["--platform", "sgx-model"]);
     /// Everything that must behave as Linux does. A new platform is one more entry.
     pub const UNDER_TEST: &[Self] =
         &[Self::DEFAULT, Self::Cloister(&["--no-patch"]), Self::Cloister(&["--patch-at-once"])];

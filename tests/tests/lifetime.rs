@@ -18,11 +18,14 @@ cloister_tests::suite![
     nothing_outlives_the_first_process,
     nothing_outlives_a_killed_command,
     the_loss_of_the_broker_ends_the_application,
+    the_loss_of_any_process_of_the_carrier_ends_the_application,
     the_measure_of_leaks_sees_each_kind,
     ten_thousand_children_leak_nothing,
+    two_hundred_process_enclaves_leak_nothing,
 ];
 
 const CLOISTER: Configuration = Configuration::on(System::DEFAULT);
+const MODEL: Configuration = Configuration::on(System::MODEL);
 
 fn start_perl(configuration: Configuration, scratch: &Scratch, script: &str) -> Result<Running> {
     let mut command = configuration.command(scratch, "perl")?;
@@ -84,9 +87,9 @@ impl Drop for Processes {
 }
 
 /// Starts a program with descendants that are hard to end. It exits when its input closes.
-fn start_stubborn_family(scratch: &Scratch) -> Result<(Running, Processes)> {
+fn start_stubborn_family(configuration: Configuration, scratch: &Scratch) -> Result<(Running, Processes)> {
     let program = scratch.install(&compile::guest("workloads", env!("CARGO_TARGET_TMPDIR"))?, "workloads")?;
-    let mut running = CLOISTER.command(scratch, program)?.args(["--role", "stubborn_family"]).start()?;
+    let mut running = configuration.command(scratch, program)?.args(["--role", "stubborn_family"]).start()?;
     running.expect("ready\n")?;
     let processes = Processes::of(running.pid())?;
     ensure!(processes.0.len() >= 5, "found only {} host processes", processes.0.len());
@@ -94,28 +97,52 @@ fn start_stubborn_family(scratch: &Scratch) -> Result<(Running, Processes)> {
 }
 
 fn nothing_outlives_the_first_process() -> Result<()> {
-    let scratch = Scratch::new()?;
-    let (running, processes) = start_stubborn_family(&scratch)?;
-    running.finish()?.success()?;
-    processes.have_ended()
+    [CLOISTER, MODEL].into_iter().try_for_each(|configuration| {
+        let scratch = Scratch::new()?;
+        let (running, processes) = start_stubborn_family(configuration, &scratch)?;
+        running.finish()?.success()?;
+        processes.have_ended().context(configuration)
+    })
 }
 
 fn nothing_outlives_a_killed_command() -> Result<()> {
-    let scratch = Scratch::new()?;
-    let (running, processes) = start_stubborn_family(&scratch)?;
-    running.signal(Signal::KILL)?;
-    eventually(|| processes.have_ended())
+    [CLOISTER, MODEL].into_iter().try_for_each(|configuration| {
+        let scratch = Scratch::new()?;
+        let (running, processes) = start_stubborn_family(configuration, &scratch)?;
+        running.signal(Signal::KILL)?;
+        eventually(|| processes.have_ended()).context(configuration)
+    })
+}
+
+fn is_broker(process: &Pid) -> bool {
+    std::fs::read(format!("/proc/{process}/comm")).is_ok_and(|name| name == b"cloister-broker\n")
 }
 
 fn the_loss_of_the_broker_ends_the_application() -> Result<()> {
     let scratch = Scratch::new()?;
     let running = start_perl(CLOISTER, &scratch, r#"utime 0, 0, "." or die; print "ready\n"; sleep"#)?;
-    let is_broker = |pid: &Pid| {
-        std::fs::read(format!("/proc/{}/comm", pid.as_raw_pid())).is_ok_and(|name| name == b"cloister-broker\n")
-    };
     let broker = family(running.pid())?.into_iter().find(is_broker).context("no broker is running")?;
     rustix::process::kill_process(broker, Signal::KILL)?;
     running.finish()?.exits(125)?.complains("the broker's host process was lost").map(drop)
+}
+
+/// They are the keeper, and for each of two enclaves its host process and its processor.
+fn the_loss_of_any_process_of_the_carrier_ends_the_application() -> Result<()> {
+    const COUNT: usize = 5;
+    let script = r#"fork or print "ready\n"; select undef, undef, undef, 0.1 while 1"#;
+    for victim in 0..COUNT {
+        let scratch = Scratch::new()?;
+        let running = start_perl(MODEL, &scratch, script)?;
+        let processes = Processes::of(running.pid())?;
+        let carriers: Vec<_> = family(running.pid())?.into_iter().skip(1).filter(|pid| !is_broker(pid)).collect();
+        ensure!(carriers.len() == COUNT, "found {} processes", carriers.len());
+        rustix::process::kill_process(carriers[victim], Signal::KILL)?;
+        let outcome = running.finish()?.exits(125).with_context(|| format!("process {victim}"))?;
+        let reasons = ["was killed by signal 9", "was ended from outside", "cannot enter the enclave"];
+        ensure!(reasons.iter().any(|reason| outcome.stderr.contains(reason)), "no reason in {:?}", outcome.stderr);
+        eventually(|| processes.have_ended())?;
+    }
+    Ok(())
 }
 
 /// Runs `rounds` of a workload after a few to warm it up, and passes `judge` the footprint before and after.
@@ -157,12 +184,18 @@ fn the_measure_of_leaks_sees_each_kind() -> Result<()> {
     })
 }
 
-fn ten_thousand_children_leak_nothing() -> Result<()> {
-    [System::Linux, System::DEFAULT].map(Configuration::on).into_iter().try_for_each(|configuration| {
-        measure(configuration, "fork_exec_wait", 10_000, |before, after| {
-            ensure!(growth(before, after) == [false; 4], "grew from {before:?} to {after:?}");
-            Ok(())
-        })
-        .context(configuration)
+fn children_leak_nothing(configuration: Configuration, rounds: u32) -> Result<()> {
+    measure(configuration, "fork_exec_wait", rounds, |before, after| {
+        ensure!(growth(before, after) == [false; 4], "grew from {before:?} to {after:?}");
+        Ok(())
     })
+    .context(configuration)
+}
+
+fn ten_thousand_children_leak_nothing() -> Result<()> {
+    [Configuration::on(System::Linux), CLOISTER].into_iter().try_for_each(|it| children_leak_nothing(it, 10_000))
+}
+
+fn two_hundred_process_enclaves_leak_nothing() -> Result<()> {
+    children_leak_nothing(MODEL, 200)
 }

@@ -19,6 +19,7 @@ cloister_tests::suite![
     memory_that_is_given_back_can_be_used_again,
     threads_are_limited_and_the_option_is_named,
     the_log_can_go_to_a_file,
+    statistics_count_what_the_enclaves_did,
     bad_values_are_refused,
 ];
 
@@ -131,6 +132,26 @@ fn the_log_can_go_to_a_file() -> Result<()> {
     let outcome = run_in(&scratch, User::Current, &["--trace", "--log-file", "the log", "true"])?.success()?;
     let text = fs::read_to_string(log)?;
     ensure!(outcome.stderr.is_empty() && text.starts_with("before\n") && text.contains("exit_group(0)"), "{text}");
+    Ok(())
+}
+
+fn statistics_count_what_the_enclaves_did() -> Result<()> {
+    for user in [User::Current, User::unprivileged()] {
+        let scratch = Scratch::new()?;
+        let count = |script, mode: &[(&str, &str)]| -> Result<_> {
+            let options = ["--platform", "sgx-model", "--statistics", "counts", "sh", "-c", script];
+            user.cloister_run(&scratch)?.envs(mode.iter().copied()).args(options).run()?.exits(3)?;
+            let counts: serde_json::Value = serde_json::from_slice(&fs::read(scratch.work().join("counts"))?)?;
+            Ok(move |field: &str| counts[field].as_u64())
+        };
+        let (alone, with_children) =
+            (count("exit 3", &[])?, count("(:); (:); exit 3", &[("CLOISTER_CONFINEMENT", "broker")])?);
+        ensure!(
+            [&alone, &with_children].map(|run| [run("enclaves"), run("forks")])
+                == [[1, 0], [3, 2]].map(|it| it.map(Some))
+        );
+        ensure!(Some(0) < alone("host_calls_by_exit") && alone("host_calls_by_exit") < alone("exits"));
+    }
     Ok(())
 }
 
