@@ -31,7 +31,7 @@ open() { cloister volume check "$1" --key-file key; }
 mkfifo pipe && touch nothing
 for wrong in file nothing key folder pipe; do fails 125 'not a volume' open $wrong; done
 cp vol newer && for at in 16 65552; do printf '\7' | dd of=newer bs=1 seek=$at conv=notrunc status=none; done
-fails 125 'its format is version 7, and this Cloister reads only version 1' open newer
+fails 125 'its format is version 7, and this Cloister reads only up to version 2' open newer
 head -c 100000 vol > short && fails 1 'damaged /' open short
 
 # Paths.

@@ -16,6 +16,8 @@ use crate::prelude::*;
 
 /// How many messages one derived key seals: 64 GiB, which is far inside GCM's limits.
 const MESSAGES_PER_SALT: u32 = 1 << 24;
+/// More stack than computing an HMAC takes.
+const HMAC_STACK: usize = 8 << 10;
 /// How many derived keys are kept for reading.
 const KEPT_KEYS: usize = 256;
 
@@ -39,6 +41,14 @@ impl Key {
 
     /// A value that only a holder of the key can compute. No purpose holds a NUL.
     pub(crate) fn derive(&self, volume: &Salt, purpose: &str, inputs: &[&[u8]]) -> [u8; 32] {
+        let value = self.authenticate(volume, purpose, inputs);
+        // HMAC leaves the padded key there, and states that are as good as the key.
+        zeroize::zeroize_stack::<HMAC_STACK>();
+        value
+    }
+
+    #[inline(never)]
+    fn authenticate(&self, volume: &Salt, purpose: &str, inputs: &[&[u8]]) -> [u8; 32] {
         let mut mac = Hmac::<Sha256>::new((&**self.0).into());
         [purpose.as_bytes(), &[0], volume].iter().chain(inputs).for_each(|part| mac.update(part));
         mac.finalize().into_bytes().into()

@@ -2,6 +2,7 @@
 
 use crate::Volume;
 use crate::check::BATCH;
+use crate::device::Pointer;
 use crate::prelude::*;
 use crate::store::chunk::Chunk;
 use crate::store::records::Kind;
@@ -34,7 +35,9 @@ impl Volume {
         let mut blocks = self.read_chunk(&chunk)?;
         let size = blocks.len() as u64;
         target.with_new_blocks(&mut blocks, Growth::Grows, |pointers| {
-            chunk.0.iter_mut().flatten().zip(pointers).for_each(|(old, new)| *old = *new);
+            for (old, new) in chunk.0.iter_mut().flatten().zip(pointers) {
+                *old = if old.is_written() { *new } else { Pointer { address: new.address, ..*old } };
+            }
             target.change(Growth::Grows, |transaction| {
                 transaction.edit_chunk(key.to_vec(), |empty| empty.clone_from(&chunk)).map(drop)
             })

@@ -2,7 +2,7 @@
 
 use cloister_abi::Timespec;
 
-use crate::cipher::{Cipher, Seal};
+use crate::cipher::{Cipher, Salt, Seal, Tag};
 use crate::prelude::*;
 
 /// The unit of encryption and of space, in bytes.
@@ -10,6 +10,8 @@ pub const BLOCK_SIZE: usize = 4096;
 /// No block has this address or a higher one.
 pub const ADDRESS_LIMIT: u64 = 1 << 48;
 
+/// No writer draws this.
+const NO_SALT: Salt = [0; 16];
 /// How many blocks of zeros are written at once.
 const ZEROED: u64 = 32;
 
@@ -49,6 +51,19 @@ pub struct Pointer {
     pub seal: Seal,
 }
 
+impl Pointer {
+    /// Names a block that is set aside for block `number` of a file, and reads as zeros whatever it holds.
+    pub fn reserved(address: u64, number: u64) -> Self {
+        // Counts that follow each other let a chunk store these as a run.
+        let count = u32::from(number.to_le_bytes()[0]).into();
+        Self { address: address.into(), seal: Seal { salt: NO_SALT, count, tag: Tag::default() } }
+    }
+
+    pub fn is_written(&self) -> bool {
+        self.seal.salt != NO_SALT
+    }
+}
+
 /// A disk, addressed in blocks, and its cipher.
 pub struct Device {
     pub disk: Arc<dyn Disk>,
@@ -79,12 +94,13 @@ impl Device {
         self.disk.flush().map_err(Error::of_disk)
     }
 
-    /// Reads a block for each pointer, and zeros for each hole. Neighbours on the disk take one call.
+    /// Reads a block for each pointer, and zeros for each that is missing or reserved. Neighbours on the disk take one call.
     pub fn read(&self, pointers: &[Option<Pointer>], blocks: &mut [u8]) -> Result<()> {
         let together = |first: &Option<Pointer>, second: &Option<Pointer>| match (first, second) {
             (Some(first), Some(second)) => follows(first.address.get(), second.address.get()),
             _ => first == second,
         };
+        let pointers: Vec<_> = pointers.iter().map(|pointer| pointer.filter(Pointer::is_written)).collect();
         let mut rest = blocks;
         for run in pointers.chunk_by(together) {
             let bytes;

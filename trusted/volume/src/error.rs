@@ -17,7 +17,7 @@ pub enum Error {
     #[error("it is not a volume")]
     NotAVolume,
     /// The format has this version.
-    #[error("its format is version {0}, and this Cloister reads only version {VERSION}")]
+    #[error("its format is version {0}, and this Cloister reads only up to version {VERSION}")]
     Newer(u32),
     /// The volume was made with another key.
     #[error("wrong key")]

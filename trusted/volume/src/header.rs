@@ -7,8 +7,8 @@ use crate::device::{Device, Disk};
 use crate::prelude::*;
 use crate::tree::Link;
 
-/// The version of the format that this crate reads and writes.
-pub const VERSION: u32 = 1;
+/// The version of the format that this crate writes. It reads the earlier one too, which has no reserved blocks.
+pub const VERSION: u32 = 2;
 const MAGIC: [u8; 16] = *b"Cloister volume\n";
 pub const ADDRESSES: [u64; 2] = [0, 16];
 /// The most blocks that a log may have: 256 MiB.
@@ -80,6 +80,11 @@ impl Checkpoint {
         device.read_raw(ADDRESSES[copy], &mut block)?;
         let (label, envelope) = block.split_at_mut(size_of::<Label>());
         let message = device.cipher.unwrap(label, envelope)?;
+        // A newer writer that crashed may have replaced only this header.
+        let (Label { version, .. }, _) = Label::read_from_prefix(label).map_err(|_| Error::Damaged)?;
+        if version > VERSION {
+            return Err(Error::Newer(version.get()));
+        }
         let (checkpoint, _) = Self::read_from_prefix(message).map_err(|_| Error::Damaged)?;
         sound(checkpoint.log_blocks <= MAX_LOG_BLOCKS).map(|()| checkpoint)
     }
@@ -87,6 +92,7 @@ impl Checkpoint {
     /// The latest checkpoint, and which header has it.
     pub fn latest(device: &Device) -> Result<(Self, usize)> {
         match [Self::read(device, 0), Self::read(device, 1)] {
+            [Err(newer @ Error::Newer(_)), _] | [_, Err(newer @ Error::Newer(_))] => Err(newer),
             [Ok(first), Ok(second)] if second.generation > first.generation => Ok((second, 1)),
             [Ok(first), _] => Ok((first, 0)),
             [Err(_), second] => Ok((second?, 1)),

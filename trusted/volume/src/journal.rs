@@ -80,14 +80,14 @@ impl Journal {
             return Ok(());
         }
         let Some(mut log) = self.log.take() else { return self.make_checkpoint(store, true) };
-        let (record, sequence, retired) = {
+        let (record, sequence) = {
             let mut store = store.lock();
-            (store.take_unlogged(), store.sequence, store.retired.len())
+            (store.take_unlogged(), store.sequence)
         };
         if !log.has_room(&record) || log.append(&self.device, &record).is_err() {
             return self.make_checkpoint(store, true);
         }
-        self.advance_after(store, self.device.flush(), sequence, retired)?;
+        self.advance_after(store, self.device.flush(), sequence)?;
         self.advance_root(&record);
         self.log = Some(log);
         Ok(())
@@ -95,17 +95,13 @@ impl Journal {
 
     /// Makes everything durable in the tree. Without `logging`, it also says that no log follows.
     pub fn make_checkpoint(&mut self, store: &Mutex<Store>, logging: bool) -> Result<()> {
-        let (top, sequence, retired) = {
-            let mut store = store.lock();
-            store.refusal.map_or(Ok(()), Err)?;
-            store.merge()?;
-            (store.tree.top.ok_or(Error::Damaged)?, store.sequence, store.retired.len())
-        };
+        // Even a merge that fails ends the log.
         self.log = None;
+        let (top, sequence) = Store::merge(store)?;
         let generation = self.checkpoint.generation.get().saturating_add(1).into();
         let salt = new_salt(&*self.machine);
         let checkpoint = Checkpoint { generation, salt, top, logging: logging.into(), ..self.checkpoint };
-        self.advance_after(store, self.publish(&checkpoint), sequence, retired)?;
+        self.advance_after(store, self.publish(&checkpoint), sequence)?;
         (self.checkpoint, self.root) = (checkpoint, checkpoint.root(&self.device.cipher));
         self.log = logging.then(|| Log::new(self.root, checkpoint.log()));
         Ok(())
@@ -122,16 +118,10 @@ impl Journal {
     }
 
     /// Records how a commit ended. A host may drop what a failed flush could not write, so nothing may build on it.
-    fn advance_after(
-        &mut self,
-        store: &Mutex<Store>,
-        outcome: Result<()>,
-        sequence: u64,
-        retired: usize,
-    ) -> Result<()> {
+    fn advance_after(&mut self, store: &Mutex<Store>, outcome: Result<()>, sequence: u64) -> Result<()> {
         let mut store = store.lock();
         outcome.inspect_err(|_| store.refusal = Some(Error::Stopped))?;
-        store.release_retired(retired);
+        store.release_retired();
         self.durable = sequence;
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! An encrypted file system that survives crashes, on a disk that is not trusted. `docs/volumes.md` has the format.
+//! An encrypted file system that survives crashes, on a disk that is not trusted. `docs/volume-format.md` has the format.
 //!
 //! Each layer uses only those above it in this list:
 //!
@@ -14,8 +14,8 @@
 //! Locks, from first taken to last:
 //!   one of `Volume::files` (held to change a file's contents)
 //!     `Volume::journal` (held over a commit's flushes)
-//!       `Volume::store` (never held over a flush, nor while contents are read, written or encrypted)
-//!         `Cipher::sealing`, `Cipher::opening`
+//!       `Volume::store` (never held over a flush or a merge, nor while contents are read, written or encrypted)
+//!         `Cache::nodes`, `Cipher::sealing`, `Cipher::opening`
 
 #![cfg_attr(not(test), no_std)]
 #![forbid(unsafe_code)]

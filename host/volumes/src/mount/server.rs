@@ -287,8 +287,8 @@ impl Filesystem for Server {
         const PUNCH: u32 = linux::FALLOC_FL_PUNCH_HOLE | linux::FALLOC_FL_KEEP_SIZE;
         let end = offset.saturating_add(length);
         let result = match mode.cast_unsigned() {
-            0 => self.volume().extend(inode.0, end),
-            linux::FALLOC_FL_KEEP_SIZE => self.volume().extend(inode.0, 0),
+            0 => self.volume().allocate(inode.0, offset..end).and_then(|()| self.volume().extend(inode.0, end)),
+            linux::FALLOC_FL_KEEP_SIZE => self.volume().allocate(inode.0, offset..end),
             PUNCH => self.volume().punch_hole(inode.0, offset..end),
             _ => Err(UNSUPPORTED),
         };

@@ -4,8 +4,8 @@ use cloister_abi::Timespec;
 
 use crate::Volume;
 use crate::prelude::*;
-use crate::store::Growth;
 use crate::store::records::{Inode, MAX_SIZE};
+use crate::store::{Growth, Transaction};
 
 /// When a file was used in a cache. What is `None` stays as it is.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,10 +28,24 @@ impl Times {
 impl Volume {
     /// Keeps room for writing back so many more blocks, until they are [withdrawn](Self::withdraw).
     pub fn promise(&self, blocks: u64) -> Result<()> {
-        self.with_room(|store| store.promise(blocks))
+        self.with_room(|store| store.promise(blocks, Growth::Grows))
     }
 
-    /// The same, even if there is no room.
+    /// The same, for blocks `within` a range of a file. If the file has all of that already, a full disk still has room
+    /// for a few, which the caller must write back once it is refused more.
+    pub fn promise_in(&self, inode: u64, within: Range<u64>, blocks: u64) -> Result<()> {
+        self.with_room(|store| {
+            // Only on a full disk does it matter whether the file has them already.
+            store.promise(blocks, Growth::Grows).or_else(|error| {
+                match Transaction::new(store, Timespec::default()).growth(inode, within.clone())? {
+                    Growth::Replaces => store.promise(blocks, Growth::Replaces),
+                    _ => Err(error),
+                }
+            })
+        })
+    }
+
+    /// Makes a promise even if there is no room.
     pub fn overpromise(&self, blocks: u64) {
         self.store.lock().promised += blocks;
     }

@@ -34,12 +34,17 @@ impl Transaction<'_> {
         require(file.kind() == FileKind::Regular, Errno::EINVAL).map(|()| file)
     }
 
-    fn pointers(&mut self, inode: u64, blocks: Range<u64>) -> Result<Vec<Option<Pointer>>> {
+    pub(super) fn pointers(&mut self, inode: u64, blocks: Range<u64>) -> Result<Vec<Option<Pointer>>> {
         let mut pointers = Vec::new();
         for (number, slots) in chunk::spans(blocks) {
             pointers.extend_from_slice(&self.chunk(&Kind::Chunk.numbered(inode, number))?.0[slots]);
         }
         Ok(pointers)
+    }
+
+    /// How writing to some of a file's blocks would change the room that it takes.
+    pub(super) fn growth(&mut self, inode: u64, blocks: Range<u64>) -> Result<Growth> {
+        Ok(if self.pointers(inode, blocks)?.contains(&None) { Growth::Grows } else { Growth::Replaces })
     }
 
     /// Points a file's blocks, starting at `first`, at new contents.
@@ -116,9 +121,10 @@ impl Volume {
         let whole = offset.is_multiple_of(BLOCK) && end.is_multiple_of(BLOCK);
         let early_lock = if whole { None } else { Some(self.lock_contents(inode)?) };
         let mut blocks = if whole { bytes.to_vec() } else { self.patched(inode, offset, bytes)? };
-        self.with_new_blocks(&mut blocks, Growth::Grows, |pointers| {
+        let growth = self.view(|view| view.growth(inode, blocks_of(&(offset..end))))?;
+        self.with_new_blocks(&mut blocks, growth, |pointers| {
             let _file = early_lock.map_or_else(|| self.lock_contents(inode), Ok)?;
-            self.change_file(inode, Growth::Grows, |transaction, file| {
+            self.change_file(inode, growth, |transaction, file| {
                 file.size = file.size.max(end);
                 transaction.set_pointers(file, offset / BLOCK, pointers)
             })
@@ -209,9 +215,10 @@ impl Volume {
         Ok(())
     }
 
-    /// Zeroes some bytes of one block, unless it is a hole, in one transaction with whatever `also` does.
+    /// Zeroes some bytes of one block, unless it was never written, in one transaction with whatever `also` does.
     fn zero(&self, inode: u64, bytes: Range<u64>, also: impl Fn(&mut Transaction<'_>, &mut Inode)) -> Result<()> {
-        let stored = !bytes.is_empty() && self.view(|view| view.pointers(inode, blocks_of(&bytes)))? != [None];
+        let is_written = |pointers: Vec<Option<Pointer>>| pointers.iter().flatten().any(Pointer::is_written);
+        let stored = !bytes.is_empty() && is_written(self.view(|view| view.pointers(inode, blocks_of(&bytes)))?);
         let zeros = vec![0; index(bytes.end - bytes.start)];
         let mut blocks = if stored { self.patched(inode, bytes.start, &zeros)? } else { Vec::new() };
         self.with_new_blocks(&mut blocks, Growth::Shrinks, |pointers| {
@@ -227,8 +234,10 @@ impl Volume {
         let _file = self.lock_contents(inode)?;
         let old = self.view(|view| view.regular(inode))?;
         require(size <= MAX_SIZE, Errno::EFBIG)?;
-        let shrinks = size < old.size && old.blocks > 0;
-        self.zero(inode, size..if shrinks { size.next_multiple_of(BLOCK) } else { size }, |transaction, file| {
+        // Even at the same length, this frees what was set aside past the end.
+        let shrinks = size <= old.size && old.blocks > 0;
+        let tail = size..if size < old.size { size.next_multiple_of(BLOCK) } else { size };
+        self.zero(inode, tail, |transaction, file| {
             file.size = size;
             if shrinks {
                 transaction.set(Kind::Cut.numbered(VOLUME, inode), &[]);
@@ -237,7 +246,32 @@ impl Volume {
         self.finish_cut(inode)
     }
 
-    /// Makes a regular file at least so long, as `fallocate` does. No write goes in place, so it sets no room aside.
+    /// Sets a block aside for each hole in a range of a regular file, which may reach past its end. Writing there then
+    /// works on a full disk. A failure keeps the blocks that were set aside before it.
+    pub fn allocate(&self, inode: u64, bytes: Range<u64>) -> Result<()> {
+        require(bytes.end <= MAX_SIZE, Errno::EFBIG)?;
+        let (_file, all) = (self.lock_contents(inode)?, blocks_of(&bytes));
+        for first in all.clone().step_by(index(TRANSFER / BLOCK)) {
+            let blocks = first..all.end.min(first + TRANSFER / BLOCK);
+            let known = self.view(|view| view.regular(inode).and_then(|_| view.pointers(inode, blocks.clone())))?;
+            let holes = known.iter().filter(|pointer| pointer.is_none()).count() as u64;
+            if holes == 0 {
+                continue;
+            }
+            let addresses = self.with_room(|store| store.take_blocks(holes, Growth::Grows))?;
+            let mut fresh = addresses.iter();
+            let mut reserve = |block| fresh.next().map(|&address| Pointer::reserved(address, block));
+            let pointers: Vec<_> =
+                known.iter().zip(blocks).filter_map(|(old, at)| old.or_else(|| reserve(at))).collect();
+            self.change_file(inode, Growth::Grows, |transaction, file| {
+                transaction.set_pointers(file, first, &pointers)
+            })
+            .inspect_err(|_| self.store.lock().space.release(&addresses))?;
+        }
+        Ok(())
+    }
+
+    /// Makes a regular file at least so long.
     pub fn extend(&self, inode: u64, size: u64) -> Result<()> {
         let _file = self.lock_contents(inode)?;
         self.change_file(inode, Growth::Shrinks, |_, file| {
@@ -283,13 +317,17 @@ impl Volume {
         require(offset < size, Errno::ENXIO).map(|()| size)
     }
 
-    /// Shows `visit` the numbers of a file's stored blocks, starting at `from`, for as long as it returns true.
+    /// Shows `visit` the numbers of a file's written blocks, starting at `from`, for as long as it returns true.
     fn visit_blocks(&self, inode: u64, from: u64, mut visit: impl FnMut(u64) -> bool) -> Result<()> {
         let mut cursor = Cursor::numbered(Kind::Chunk, inode, from / CHUNK_BLOCKS);
         while cursor.from.is_some() {
             for (key, value) in self.view(|view| view.store.scan(&mut cursor, STEP))? {
                 let (first, chunk) = (records::number(&key)?.saturating_mul(CHUNK_BLOCKS), Chunk::decode(&value)?);
-                let stored = chunk.0.iter().zip(first..=u64::MAX).filter_map(|(slot, block)| slot.map(|_| block));
+                let stored = chunk
+                    .0
+                    .iter()
+                    .zip(first..=u64::MAX)
+                    .filter_map(|(slot, block)| slot.filter(Pointer::is_written).map(|_| block));
                 if !stored.filter(|&block| block >= from).all(&mut visit) {
                     return Ok(());
                 }

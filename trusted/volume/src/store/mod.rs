@@ -4,6 +4,7 @@
 //! and never fails the commit of one that was accepted.
 
 pub mod chunk;
+mod merge;
 pub mod records;
 mod transaction;
 
@@ -21,10 +22,12 @@ use crate::tree::{Tree, blocks_to_merge};
 /// About what the map of changes spends on each, besides its bytes.
 const CHANGE_OVERHEAD: usize = 128;
 
-/// Whether a change may use the room that is kept for deleting.
+/// How much of the room that is kept free a change may use. Each may use more than the one before.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Growth {
     Grows,
+    /// It writes over contents, so the room that it takes comes back with the next commit.
+    Replaces,
     /// It grows into room that was promised to it.
     Promised,
     Shrinks,
@@ -55,12 +58,17 @@ pub struct Store {
     pub space: Space,
     changes: Changes,
     change_bytes: usize,
+    /// The earlier changes that are being merged now, and the blocks that this may still take.
+    merging: Arc<Changes>,
+    merging_room: u64,
     /// The nodes that merging the changes will replace, by the address of their first copies.
     touched: BTreeSet<u64>,
     /// The keys that have changed since the last commit began.
     unlogged: BTreeSet<Vec<u8>>,
     /// Blocks that are no longer used, but that the last durable state may need.
     pub retired: Vec<u64>,
+    /// How many of the first of them the commit that is under way will free.
+    releasing: usize,
     /// How many transactions there have been since the volume was opened.
     pub sequence: u64,
     /// How many times each file is held.
@@ -80,9 +88,12 @@ impl Store {
             space: Space::default(),
             changes: Changes::new(),
             change_bytes: 0,
+            merging: Arc::default(),
+            merging_room: 0,
             touched: BTreeSet::new(),
             unlogged: BTreeSet::new(),
             retired: Vec::new(),
+            releasing: 0,
             sequence: 0,
             holds: BTreeMap::new(),
             promised: 0,
@@ -97,9 +108,7 @@ impl Store {
         self.tree.walk(&self.device, &mut |link| {
             link.iter().try_for_each(|copy| busy.claim(copy.address.get())).map(|()| true)
         })?;
-        for key in self.changes.keys() {
-            self.tree.locate(&self.device, key, |link| _ = self.touched.insert(link[0].address.get())).leaf?;
-        }
+        self.find_touched()?;
         (self.space, self.refusal) = (Space::new(busy), None);
         Ok(())
     }
@@ -116,7 +125,8 @@ impl Store {
     }
 
     pub fn get(&mut self, key: &[u8]) -> Result<Option<Vec<u8>>> {
-        self.changes.get(key).map_or_else(|| self.tree.get(&self.device, key), |value| Ok(value.clone()))
+        let changed = self.changes.get(key).or_else(|| self.merging.get(key));
+        changed.map_or_else(|| self.tree.get(&self.device, key), |value| Ok(value.clone()))
     }
 
     /// The next few records, at most `limit`. There are none only at the end. After a failure the cursor is where the
@@ -126,9 +136,13 @@ impl Store {
             let place = self.tree.locate(&self.device, from, |_| {});
             let (leaf, until) = (place.leaf.clone()?, place.until());
             let wanted = |key: &[u8]| key.starts_with(&cursor.prefix) && until.is_none_or(|until| key < until);
-            let changes = self.changes.range::<[u8], _>((Bound::Included(from), Bound::Unbounded));
-            let entries = entry::overlay(&leaf.entries[leaf.below(from)..], changes.take_while(|(key, _)| wanted(key)));
-            let entries: Vec<Entry> = entries.take_while(|(key, _)| wanted(key)).take(limit).collect();
+            let [merging, changes] = [&*self.merging, &self.changes].map(|changes| {
+                changes.range::<[u8], _>((Bound::Included(from), Bound::Unbounded)).take_while(|(key, _)| wanted(key))
+            });
+            let stored = entry::borrowed(&leaf.entries[leaf.below(from)..]);
+            let entries = entry::overlay(entry::overlay(stored, merging), changes);
+            let entries: Vec<Entry> =
+                entries.take_while(|(key, _)| wanted(key)).take(limit).map(entry::owned).collect();
             cursor.from = match entries.last() {
                 Some((last, _)) if entries.len() == limit => Some([last, &[0][..]].concat()),
                 _ => until.filter(|until| until.starts_with(&cursor.prefix)).map(<[u8]>::to_vec),
@@ -165,8 +179,8 @@ impl Store {
         }
         touched.retain(|address| !self.touched.contains(address));
         let bytes: usize = changes.iter().map(|(key, value)| entry::size(key, value.as_deref())).sum();
-        let to_merge = blocks_to_merge(self.touched.len() + touched.len(), self.change_bytes + bytes);
-        self.space.ensure(&self.device, to_merge + self.reserve(growth))?;
+        let to_merge = blocks_to_merge(self.nodes_to_merge(touched.len(), changes.len()), self.change_bytes + bytes);
+        self.space.ensure(&self.device, self.merging_room + to_merge + self.reserve(growth))?;
 
         self.touched.extend(touched);
         self.unlogged.extend(changes.keys().cloned());
@@ -176,46 +190,50 @@ impl Store {
         Ok(())
     }
 
-    /// The blocks that a change must leave free, so that one step of deleting can always be merged.
+    /// The blocks that a change must leave free, so that deleting and writing over contents work on a full disk.
     fn reserve(&self, growth: Growth) -> u64 {
         // In a larger volume, a step's blocks can be spread over more pages of the bitmap.
         let to_delete = 256 + (self.space.size() / 256).min(2048);
+        // Promised blocks need records too, and room to merge those.
+        let promised = self.promised + self.promised / 8 + if self.promised > 0 { 128 } else { 0 };
+        // One transfer with its records, and what records gain for good as scattered writes split their runs.
+        let to_replace = 512 + self.space.size() / 64;
         match growth {
-            // Promised blocks need records too, and room to merge those.
-            Growth::Grows => to_delete + self.promised + self.promised / 8 + if self.promised > 0 { 128 } else { 0 },
+            Growth::Grows => to_delete + promised + to_replace,
+            Growth::Replaces => to_delete + promised,
             Growth::Promised => to_delete,
             Growth::Shrinks => 0,
         }
     }
 
     /// Keeps room for so many more blocks of contents.
-    pub fn promise(&mut self, blocks: u64) -> Result<()> {
+    pub fn promise(&mut self, blocks: u64, growth: Growth) -> Result<()> {
         self.promised += blocks;
-        let needed = blocks_to_merge(self.touched.len(), self.change_bytes) + self.reserve(Growth::Grows);
+        let needed = self.room_to_merge() + self.reserve(growth);
         self.space.ensure(&self.device, needed).inspect_err(|_| self.promised -= blocks)
     }
 
     /// Takes free blocks for contents.
     pub fn take_blocks(&mut self, count: u64, growth: Growth) -> Result<Vec<u64>> {
-        let to_merge = blocks_to_merge(self.touched.len(), self.change_bytes);
-        self.space.ensure(&self.device, count + to_merge + self.reserve(growth))?;
+        self.space.ensure(&self.device, count + self.room_to_merge() + self.reserve(growth))?;
         self.space.take(&self.device, count)
     }
 
     /// Whether there is anything to merge.
     pub fn has_changes(&self) -> bool {
-        !self.changes.is_empty()
+        !self.changes.is_empty() || !self.merging.is_empty()
     }
 
     /// Whether the changes, or merging them, take more than `memory`, or so many blocks wait for a commit that the disk
     /// would grow for no good reason.
     pub fn is_due(&self, memory: usize) -> bool {
-        self.change_bytes + self.changes.len() * CHANGE_OVERHEAD + self.touched.len() * BLOCK_SIZE > memory
-            || self.retired.len() as u64 > (self.space.size() / 8).clamp(2048, 65536)
+        self.change_bytes + self.changes.len() * CHANGE_OVERHEAD + self.nodes_to_merge(0, 0) * BLOCK_SIZE > memory
+            || (self.retired.len() - self.releasing) as u64 > (self.space.size() / 8).clamp(2048, 65536)
     }
 
-    /// The changes since the last commit began, for the log.
+    /// Begins a commit, and returns the changes since the last one began, for the log.
     pub fn take_unlogged(&mut self) -> Vec<u8> {
+        self.releasing = self.retired.len();
         let mut record = Vec::new();
         for key in core::mem::take(&mut self.unlogged) {
             entry::encode(&mut record, &key, self.changes.get(&key).and_then(Option::as_deref));
@@ -223,21 +241,9 @@ impl Store {
         record
     }
 
-    /// Writes the changes into the tree, and retires the nodes that they replace. A failure changes nothing.
-    pub fn merge(&mut self) -> Result<()> {
-        if self.has_changes() {
-            self.retired.extend(self.tree.merge(&self.device, &mut self.space, &self.changes)?);
-            self.changes.clear();
-            self.touched.clear();
-            self.unlogged.clear();
-            self.change_bytes = 0;
-        }
-        Ok(())
-    }
-
-    /// Frees the blocks that were retired first, now that a commit has made a state without them durable.
-    pub fn release_retired(&mut self, count: usize) {
-        self.space.release(&self.retired[..count]);
-        self.retired.drain(..count);
+    /// Frees the blocks that were retired before the commit began, now that it has made a state without them durable.
+    pub fn release_retired(&mut self) {
+        self.space.release(&self.retired[..self.releasing]);
+        self.retired.drain(..core::mem::take(&mut self.releasing));
     }
 }

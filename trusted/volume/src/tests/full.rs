@@ -20,7 +20,7 @@ fn a_full_disk_loses_nothing_and_allows_deleting() {
     for (size, options) in [(300_000, Options::default()), (100, TIGHT), (0, TIGHT), (0, Options::default())] {
         let (disk, volume) = create(options);
         let size_now = disk.0.lock().size;
-        disk.0.lock().capacity = Some(size_now + 600);
+        disk.0.lock().capacity = Some(size_now + 800);
         let numbers = fill(&volume, 0, size);
         assert!(numbers.end >= 7, "{numbers:?}");
         volume.sync().unwrap();
@@ -40,6 +40,54 @@ fn a_full_disk_loses_nothing_and_allows_deleting() {
         assert!(again.end - again.start >= numbers.end * 3 / 4, "{again:?} after {numbers:?}");
         close_and_audit(&disk, &volume);
     }
+}
+
+#[test]
+fn what_was_written_or_set_aside_can_be_written_on_a_full_disk() {
+    const SIZE: u64 = 8 << 20;
+    let (disk, volume) = create(Options::default());
+    disk.0.lock().capacity = Some(8000);
+    let (written, reserved) =
+        (put(&volume, "written", &noise(1, index(SIZE))).unwrap(), put(&volume, "reserved", b"").unwrap());
+    let events = disk.watch(|| volume.allocate(reserved, 0..SIZE).unwrap());
+    assert!(events.is_empty());
+    assert_eq!(volume.stat(reserved).map(|file| (file.size, file.blocks * 512)), Ok((0, SIZE)));
+    assert_eq!(volume.allocate(put(&volume, "too large", b"").unwrap(), 0..8 * SIZE), Err(Error::Full));
+    fill(&volume, 0, 5000);
+    volume.sync().unwrap();
+
+    let (disk, mut random) = (disk.cut(&mut Rng::with_seed(1)), Rng::with_seed(1));
+    let volume = Volume::open(disk.clone(), TestMachine::fresh(), key(), Access::Write, Options::default()).unwrap();
+    fill(&volume, 1 << 20, 5000);
+    assert_eq!(volume.write(written, SIZE, &[1; 1 << 20]), Err(Error::Full));
+    for (inode, name) in [(written, "written"), (reserved, "reserved")] {
+        let mut expected = noise(inode, index(SIZE));
+        assert_eq!(volume.write(inode, 0, &expected), Ok(expected.len()));
+        // Scattered writes make the records grow.
+        for _ in 0..3000 {
+            let (offset, bytes) = (random.u64(..SIZE - 100), noise(random.u64(..), 100));
+            assert_eq!(volume.write(inode, offset, &bytes), Ok(100));
+            expected[index(offset)..][..100].copy_from_slice(&bytes);
+        }
+        assert!(get(&volume, name).unwrap() == expected);
+    }
+    close_and_audit(&disk, &volume);
+}
+
+#[test]
+fn a_block_that_is_set_aside_never_shows_what_was_there_before() {
+    let (disk, volume) = create(TIGHT);
+    put(&volume, "old", &[7; 1 << 20]).unwrap();
+    volume.remove(TOP_FOLDER, b"old", false).and_then(|()| volume.sync()).unwrap();
+    let inode = put(&volume, "new", b"").unwrap();
+    volume
+        .allocate(inode, 0..4 << 20)
+        .and_then(|()| volume.extend(inode, 4 << 20))
+        .and_then(|()| volume.sync())
+        .unwrap();
+    let volume = open(&disk.cut(&mut Rng::with_seed(1)), Access::Read).unwrap();
+    assert!(get(&volume, "new").unwrap() == [0; 4 << 20]);
+    assert_eq!((volume.next_hole(inode, 0), check(&volume)), (Ok(0), Report::default()));
 }
 
 #[test]

@@ -93,6 +93,7 @@ fn exercise(volume: &Volume, inodes: &[u64]) -> bool {
             volume.attribute_names(inode).and_then(|_| volume.attribute(inode, b"x")).err(),
             volume.set_attribute(inode, b"x", b"value", AttributeMode::Any).err(),
             volume.write(inode, size / 2, b"text").err(),
+            volume.allocate(inode, 3000..30_000).err(),
             volume.punch_hole(inode, 5..9000).err(),
             volume.resize(inode, size / 3).err(),
             volume.link(inode, TOP_FOLDER, b"link").and_then(|_| volume.remove(TOP_FOLDER, b"link", false)).err(),

@@ -100,6 +100,8 @@ pub struct Model {
     pub files: BTreeMap<u64, File>,
     /// A number for each hold.
     pub holds: Vec<u64>,
+    /// The blocks that were set aside, by file and number. Some have been written since.
+    pub reserved: BTreeSet<(u64, u64)>,
     pub now: i64,
     last_inode: u64,
 }
@@ -258,15 +260,36 @@ impl Model {
 
     pub fn resize(&mut self, inode: u64, size: u64) -> Result<()> {
         let file = self.writing(inode)?;
+        let shrinks = index(size) <= file.bytes.len();
         file.bytes.resize(index(size), 0);
         file.stored.retain(|block| block * BLOCK < size);
+        self.reserved.retain(|&(file, block)| file != inode || !shrinks || block * BLOCK < size);
+        Ok(())
+    }
+
+    pub fn blocks(&mut self, inode: u64) -> Result<BTreeSet<u64>> {
+        let mut blocks = self.file(inode)?.stored.clone();
+        blocks.extend(self.reserved.range((inode, 0)..(inode + 1, 0)).map(|&(_, block)| block));
+        Ok(blocks)
+    }
+
+    pub fn allocate(&mut self, inode: u64, range: Range<u64>) -> Result<()> {
+        let (before, blocks) = (self.blocks(inode)?, range.start / BLOCK..range.end.div_ceil(BLOCK));
+        self.regular(inode)?;
+        for block in blocks.filter(|block| !before.contains(block)) {
+            self.writing(inode)?;
+            self.reserved.insert((inode, block));
+        }
         Ok(())
     }
 
     pub fn punch_hole(&mut self, inode: u64, range: Range<u64>) -> Result<()> {
         let file = self.writing(inode)?;
         file.bytes.iter_mut().take(index(range.end)).skip(index(range.start)).for_each(|byte| *byte = 0);
-        file.stored.retain(|block| block * BLOCK < range.start || (block + 1) * BLOCK > range.end);
+        let end = range.end.min(file.bytes.len().next_multiple_of(BLOCK_SIZE) as u64);
+        let stays = |block: u64| block * BLOCK < range.start || (block + 1) * BLOCK > end;
+        file.stored.retain(|&block| stays(block));
+        self.reserved.retain(|&(file, block)| file != inode || stays(block));
         Ok(())
     }
 

@@ -135,7 +135,7 @@ impl Pair {
 
     fn change_contents(&mut self) {
         let (inode, offset, length) = (self.pick(Some(FileKind::Regular)), self.amount(), self.amount().max(1));
-        match self.random.u8(..12) {
+        match self.random.u8(..13) {
             ..6 => {
                 let bytes = noise(self.random.u64(..), index(length));
                 self.agree(self.volume.write(inode, offset, &bytes), |model| model.write(inode, offset, &bytes));
@@ -146,9 +146,14 @@ impl Pair {
                 self.agree(self.volume.punch_hole(inode, range.clone()), |model| model.punch_hole(inode, range));
             }
             9 => self.agree(self.volume.extend(inode, offset), |model| {
-                let size = model.regular(inode)?.bytes.len() as u64;
-                model.resize(inode, size.max(offset))
+                let file = model.writing(inode)?;
+                file.bytes.resize(file.bytes.len().max(index(offset)), 0);
+                Ok(())
             }),
+            10 => {
+                let range = offset..offset + length;
+                self.agree(self.volume.allocate(inode, range.clone()), |model| model.allocate(inode, range));
+            }
             _ => {
                 let mut buffer = vec![0xAA; index(length)];
                 let read = self.volume.read(inode, offset, &mut buffer).map(|count| buffer[..count].to_vec());
@@ -190,7 +195,7 @@ impl Pair {
                 Ok(())
             }),
             6 => self.agree(self.volume.stat(inode).map(|file| file.blocks), |model| {
-                Ok(model.file(inode)?.stored.len() as u64 * 8)
+                Ok(model.blocks(inode)?.len() as u64 * 8)
             }),
             _ => self.agree(File::of(&self.volume, inode), |model| model.file(inode).cloned()),
         }

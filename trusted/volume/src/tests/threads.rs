@@ -1,6 +1,7 @@
 //! Several threads at once.
 
 use std::sync::Barrier;
+use std::sync::atomic::AtomicBool;
 use std::thread::scope;
 
 use super::*;
@@ -35,6 +36,8 @@ fn threads_that_share_blocks_lose_no_write_and_read_no_error() {
 struct Interrupted {
     inner: Simulated,
     action: Mutex<Option<Box<dyn FnOnce() + Send>>>,
+    /// Whether that write then fails.
+    fails: AtomicBool,
 }
 
 impl Interrupted {
@@ -52,6 +55,9 @@ impl Disk for Interrupted {
 
     fn write(&self, offset: u64, bytes: &[u8]) -> core::result::Result<(), Errno> {
         self.act();
+        if self.fails.swap(false, Relaxed) {
+            return Err(Errno::EIO);
+        }
         self.inner.write(offset, bytes)
     }
 
@@ -86,4 +92,39 @@ fn a_slow_transfer_holds_no_lock_and_survives_the_reuse_of_its_blocks() {
     slowly(&|| assert_eq!(get(&volume, "file").unwrap(), [2; BLOCK_SIZE]));
     slowly(&|| assert_eq!(volume.write(inode, 0, &[3; BLOCK_SIZE]), Ok(BLOCK_SIZE)));
     assert_eq!(get(&volume, "file").unwrap(), [3; BLOCK_SIZE]);
+}
+
+#[test]
+fn others_read_and_write_while_a_checkpoint_merges_and_lose_nothing_if_it_fails() {
+    for fails in [false, true] {
+        let disk = Arc::new(Interrupted::default());
+        let volume = Volume::create(disk.clone(), TestMachine::fresh(), key(), FOLDER, Options::default()).unwrap();
+        let names = |volume: &Volume| volume.names_after(TOP_FOLDER, b"").unwrap().join(&b' ');
+        ["a", "b"].iter().for_each(|name| _ = put(&volume, name, b"in the tree").unwrap());
+        volume.sync().unwrap();
+        volume.remove(TOP_FOLDER, b"a", false).unwrap();
+        ["c", "d"].iter().for_each(|name| _ = put(&volume, name, b"merging").unwrap());
+
+        let barrier = Arc::new(Barrier::new(2));
+        let other = barrier.clone();
+        *disk.action.lock() = Some(Box::new(move || (0..2).for_each(|_| _ = other.wait())));
+        scope(|scope| {
+            let checkpoint = scope.spawn(|| volume.journal.lock().make_checkpoint(&volume.store, true));
+            barrier.wait();
+            assert_eq!((names(&volume), get(&volume, "c").unwrap()), (b"b c d".into(), b"merging".into()));
+            volume.remove(TOP_FOLDER, b"d", false).unwrap();
+            put(&volume, "e", b"later").unwrap();
+            assert_eq!(names(&volume), b"b c e");
+            disk.fails.store(fails, Relaxed);
+            barrier.wait();
+            assert_eq!(checkpoint.join().unwrap().is_err(), fails);
+        });
+        let after_a_cut = || open(&disk.inner.cut(&mut Rng::with_seed(1)), Access::Read).unwrap();
+        assert_eq!(names(&after_a_cut()), if fails { &b"a b"[..] } else { b"b c d" });
+        volume.sync().unwrap();
+        assert_eq!((names(&after_a_cut()), get(&after_a_cut(), "e").unwrap()), (b"b c e".into(), b"later".into()));
+        assert_eq!(after_a_cut().root(), volume.root());
+        volume.close().unwrap();
+        close_and_audit(&disk.inner.copy(), &volume);
+    }
 }

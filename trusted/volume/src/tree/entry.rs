@@ -46,21 +46,31 @@ pub fn decode(mut bytes: &[u8]) -> Result<Vec<Change>> {
 
 /// The entries that result from changes. Both are in order, and so is the result.
 pub fn overlay<'a>(
-    entries: &'a [Entry],
+    entries: impl Iterator<Item = (&'a Vec<u8>, &'a Vec<u8>)>,
     changes: impl Iterator<Item = (&'a Vec<u8>, &'a Option<Vec<u8>>)>,
-) -> impl Iterator<Item = Entry> {
-    let (mut entries, mut changes) = (entries.iter().peekable(), changes.peekable());
+) -> impl Iterator<Item = (&'a Vec<u8>, &'a Vec<u8>)> {
+    let (mut entries, mut changes) = (entries.peekable(), changes.peekable());
     core::iter::from_fn(move || {
         loop {
-            let unchanged = entries.next_if(|(key, _)| changes.peek().is_none_or(|(changed, _)| key < *changed));
-            if let Some(entry) = unchanged {
-                return Some(entry.clone());
+            let unchanged = entries.next_if(|(key, _)| changes.peek().is_none_or(|(changed, _)| key < changed));
+            if unchanged.is_some() {
+                return unchanged;
             }
             let (key, value) = changes.next()?;
-            entries.next_if(|(old, _)| old == key);
+            entries.next_if(|(old, _)| *old == key);
             if let Some(value) = value {
-                return Some((key.clone(), value.clone()));
+                return Some((key, value));
             }
         }
     })
+}
+
+/// Entries as [`overlay`] takes them.
+pub fn borrowed(entries: &[Entry]) -> impl Iterator<Item = (&Vec<u8>, &Vec<u8>)> {
+    entries.iter().map(|(key, value)| (key, value))
+}
+
+/// The reverse, for one entry.
+pub fn owned((key, value): (&Vec<u8>, &Vec<u8>)) -> Entry {
+    (key.clone(), value.clone())
 }

@@ -7,7 +7,6 @@ use super::entry::{self, Changes, Entry};
 use super::node::{self, CAPACITY, Cache, Link, Node};
 use crate::device::{Device, Pointer};
 use crate::prelude::*;
-use crate::space::Space;
 
 /// How many blocks a lane takes at a time, which is about how far apart the copies of a node lie.
 const LANE_BLOCKS: u64 = 32;
@@ -21,22 +20,25 @@ pub fn blocks_to_merge(nodes: usize, bytes: usize) -> u64 {
     2 * (written as u64 + LANE_BLOCKS)
 }
 
+/// Gives so many free blocks.
+pub type Supply<'a> = dyn FnMut(u64) -> Result<Vec<u64>> + 'a;
+
+/// A new tree.
+pub struct Merged {
+    pub top: Link,
+    /// The blocks that only the old tree uses.
+    pub replaced: Vec<u64>,
+    /// The blocks that were taken and not used.
+    pub spare: Vec<u64>,
+}
+
 impl Tree {
-    /// Applies `changes`, and returns the blocks that only the old tree uses. A failure changes nothing.
-    pub fn merge(&mut self, device: &Device, space: &mut Space, changes: &Changes) -> Result<Vec<u64>> {
-        let mut merge =
-            Merge { device, space, cache: &mut self.cache, lanes: Default::default(), taken: vec![], replaced: vec![] };
-        match merge.run(self.top, &changes.iter().collect::<Vec<_>>()) {
-            Ok(top) => {
-                merge.lanes.iter().for_each(|lane| merge.space.release(&lane.addresses[lane.used()..]));
-                self.top = Some(top);
-                Ok(merge.replaced)
-            }
-            Err(error) => {
-                merge.space.release(&merge.taken);
-                Err(error)
-            }
-        }
+    /// Writes the tree that results from `changes`.
+    pub fn merge(&self, device: &Device, changes: &Changes, supply: &mut Supply<'_>) -> Result<Merged> {
+        let mut merge = Merge { device, supply, cache: &self.cache, lanes: Default::default(), replaced: vec![] };
+        let top = merge.run(self.top, &changes.iter().collect::<Vec<_>>())?;
+        let spare = merge.lanes.iter().flat_map(|lane| &lane.addresses[lane.used()..]).copied().collect();
+        Ok(Merged { top, replaced: merge.replaced, spare })
     }
 }
 
@@ -59,10 +61,9 @@ impl Lane {
 
 struct Merge<'a> {
     device: &'a Device,
-    space: &'a mut Space,
-    cache: &'a mut Cache,
+    supply: &'a mut Supply<'a>,
+    cache: &'a Cache,
     lanes: [Lane; 2],
-    taken: Vec<u64>,
     replaced: Vec<u64>,
 }
 
@@ -82,7 +83,9 @@ impl Merge<'_> {
     /// The entries that `node` has after `changes`, however many they are.
     fn rewrite(&mut self, node: &Node, mut changes: &[Change<'_>]) -> Result<Vec<Entry>> {
         if node.level == 0 {
-            return Ok(entry::overlay(&node.entries, changes.iter().copied()).collect());
+            return Ok(entry::overlay(entry::borrowed(&node.entries), changes.iter().copied())
+                .map(entry::owned)
+                .collect());
         }
         // `loose` has the entries of neighbours that changed, which are packed together.
         let (mut entries, mut loose) = (Vec::new(), Vec::new());
@@ -135,8 +138,7 @@ impl Merge<'_> {
         if lane.used() == lane.addresses.len() {
             lane.write(self.device)?;
             lane.blocks.clear();
-            lane.addresses = self.space.take(self.device, LANE_BLOCKS)?;
-            self.taken.extend(&lane.addresses);
+            lane.addresses = (self.supply)(LANE_BLOCKS)?;
         }
         let at = lane.used();
         lane.blocks.extend_from_slice(block);

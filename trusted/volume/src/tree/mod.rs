@@ -4,17 +4,18 @@ pub mod entry;
 mod merge;
 mod node;
 
-pub use merge::blocks_to_merge;
+pub use merge::{Merged, blocks_to_merge};
 pub use node::Link;
 use node::{Cache, Node};
 
 use crate::device::Device;
 use crate::prelude::*;
 
+#[derive(Clone)]
 pub struct Tree {
     /// Only a volume that is being made has none.
     pub top: Option<Link>,
-    cache: Cache,
+    cache: Arc<Cache>,
 }
 
 /// The leaf where a key is or would be.
@@ -33,11 +34,11 @@ impl Place {
 
 impl Tree {
     pub fn new(top: Option<Link>, cached_nodes: usize) -> Self {
-        Self { top, cache: Cache::new(cached_nodes) }
+        Self { top, cache: Arc::new(Cache::new(cached_nodes)) }
     }
 
     /// Goes down to the leaf for `key`, and shows `visit` each link on the way.
-    pub fn locate(&mut self, device: &Device, key: &[u8], mut visit: impl FnMut(&Link)) -> Place {
+    pub fn locate(&self, device: &Device, key: &[u8], mut visit: impl FnMut(&Link)) -> Place {
         let mut next = None;
         let mut descend = |top| {
             visit(&top);
@@ -57,13 +58,13 @@ impl Tree {
         Place { leaf, next }
     }
 
-    pub fn get(&mut self, device: &Device, key: &[u8]) -> Result<Option<Vec<u8>>> {
+    pub fn get(&self, device: &Device, key: &[u8]) -> Result<Option<Vec<u8>>> {
         let leaf = self.locate(device, key, |_| {}).leaf?;
         Ok(leaf.entries.get(leaf.below(key)).filter(|(found, _)| found == key).map(|(_, value)| value.clone()))
     }
 
     /// Shows `visit` the link to every node, without reading the leaves. It says whether to go below that node.
-    pub fn walk(&mut self, device: &Device, visit: &mut dyn FnMut(&Link) -> Result<bool>) -> Result<()> {
+    pub fn walk(&self, device: &Device, visit: &mut dyn FnMut(&Link) -> Result<bool>) -> Result<()> {
         match self.top {
             Some(top) if visit(&top)? => {
                 let node = self.cache.load(device, &top, None)?;
@@ -73,7 +74,7 @@ impl Tree {
         }
     }
 
-    fn walk_below(&mut self, device: &Device, node: &Node, visit: &mut dyn FnMut(&Link) -> Result<bool>) -> Result<()> {
+    fn walk_below(&self, device: &Device, node: &Node, visit: &mut dyn FnMut(&Link) -> Result<bool>) -> Result<()> {
         for (_, value) in node.entries.iter().filter(|_| node.level > 0) {
             let link = node::link(value)?;
             if visit(&link)? && node.level > 1 {

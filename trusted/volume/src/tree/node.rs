@@ -1,5 +1,7 @@
 //! One node of the tree, and the cache of them.
 
+use core::mem::{replace, take};
+
 use super::entry::{self, Entry};
 use crate::cipher::Tag;
 use crate::device::{Device, Pointer};
@@ -54,30 +56,34 @@ impl Node {
 
 /// The nodes that were used lately. A tag names one writing of a node, so nothing here is ever out of date.
 pub struct Cache {
-    recent: BTreeMap<Tag, Arc<Node>>,
-    earlier: BTreeMap<Tag, Arc<Node>>,
+    /// The recent ones, and the earlier ones.
+    nodes: Mutex<[BTreeMap<Tag, Arc<Node>>; 2]>,
     capacity: usize,
 }
 
 impl Cache {
     pub fn new(capacity: usize) -> Self {
-        Self { recent: BTreeMap::new(), earlier: BTreeMap::new(), capacity }
+        Self { nodes: Mutex::default(), capacity }
     }
 
-    pub fn insert(&mut self, link: &Link, node: Arc<Node>) {
-        if self.recent.len() >= self.capacity / 2 {
-            self.earlier = core::mem::take(&mut self.recent);
-        }
-        self.recent.insert(link[0].seal.tag, node);
+    pub fn insert(&self, link: &Link, node: Arc<Node>) {
+        let mut nodes = self.nodes.lock();
+        let [recent, earlier] = &mut *nodes;
+        let oldest = (recent.len() >= self.capacity / 2).then(|| replace(earlier, take(recent)));
+        recent.insert(link[0].seal.tag, node);
+        drop(nodes);
+        drop(oldest);
     }
 
     /// A node, from either copy. `parent` is the node that links to it.
-    pub fn load(&mut self, device: &Device, link: &Link, parent: Option<&Node>) -> Result<Arc<Node>> {
-        let node = if let Some(node) = self.recent.get(&link[0].seal.tag) {
-            node.clone()
+    pub fn load(&self, device: &Device, link: &Link, parent: Option<&Node>) -> Result<Arc<Node>> {
+        let recent = self.nodes.lock()[0].get(&link[0].seal.tag).cloned();
+        let node = if let Some(node) = recent {
+            node
         } else {
+            let earlier = self.nodes.lock()[1].remove(&link[0].seal.tag);
             let read = || Node::read(device, link[0]).or_else(|_| Node::read(device, link[1])).map(Arc::new);
-            let node = self.earlier.remove(&link[0].seal.tag).map_or_else(read, Ok)?;
+            let node = earlier.map_or_else(read, Ok)?;
             self.insert(link, node.clone());
             node
         };

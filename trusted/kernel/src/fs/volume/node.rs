@@ -196,10 +196,11 @@ impl Node for VolumeNode {
         let contents = self.contents()?;
         match mode & !linux::FALLOC_FL_KEEP_SIZE {
             0 => {
-                // No write goes in place, so there is nothing to set aside. What could never fit is still refused.
-                let growth = range.end.saturating_sub(range.start.max(contents.size())).div_ceil(BLOCK);
+                // What could never fit is refused before it fills the disk.
+                let stored = contents.metadata()?.blocks.saturating_mul(512);
+                let growth = (range.end - range.start).saturating_sub(stored).div_ceil(BLOCK);
                 require(growth <= self.system.space()?.available_blocks, Errno::ENOSPC)?;
-                contents.extend(if mode == 0 { range.end } else { 0 })
+                contents.allocate(range.clone(), if mode == 0 { range.end } else { 0 })
             }
             linux::FALLOC_FL_PUNCH_HOLE => contents.punch_hole(range),
             _ => Err(Errno::EOPNOTSUPP),

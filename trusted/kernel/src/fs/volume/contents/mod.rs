@@ -155,7 +155,7 @@ impl Contents {
         times.apply([&mut file.accessed, &mut file.modified, &mut file.changed]);
         // Some of the unsaved blocks may replace stored ones. Copying tools skip what a low count calls holes.
         let blocks = file.blocks.saturating_add(unsaved * (BLOCK / 512)).min(size.div_ceil(BLOCK) * (BLOCK / 512));
-        Ok(Metadata { size, blocks, ..file })
+        Ok(Metadata { size, blocks: blocks.max(file.blocks), ..file })
     }
 
     /// Says that the file has been opened. Whatever happened to its names meanwhile, the next read takes account of it.

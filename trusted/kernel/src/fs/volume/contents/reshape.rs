@@ -54,9 +54,10 @@ impl Contents {
         self.reshape(size..if size < self.size() { end } else { size }, size, |engine| engine.resize(self.inode, size))
     }
 
-    /// Makes the file at least so long.
-    pub fn extend(&self, size: u64) -> Result<()> {
+    /// Sets room aside for `bytes`, and makes the file at least `size` long.
+    pub fn allocate(&self, bytes: Range<u64>, size: u64) -> Result<()> {
         let _writer = self.writer.lock();
+        self.system.call(|engine| engine.allocate(self.inode, bytes))?;
         self.reshape(0..0, size.max(self.size()), |engine| engine.extend(self.inode, size))
     }
 

@@ -107,7 +107,11 @@ impl Contents {
                 continue;
             }
             let fresh = piece.fresh_blocks(&state);
-            match if fresh == 0 { Ok(()) } else { self.system.ask(|engine| engine.promise(fresh)) } {
+            match if fresh == 0 {
+                Ok(())
+            } else {
+                self.system.ask(|engine| engine.promise_in(self.inode, blocks_of(piece.bytes.clone()), fresh))
+            } {
                 Ok(()) => return Ok(state),
                 // A dirty block that replaces a stored one takes no room once it is written.
                 Err(Error::Full) if !core::mem::replace(&mut has_written_back, true) => {
