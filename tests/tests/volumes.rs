@@ -43,6 +43,9 @@ fn main() -> Result<ExitCode> {
 fn run(script: &Path, name: &str, user: User, mode: &str) -> Result<()> {
     let scratch = Scratch::new()?;
     let binary = scratch.install(product::binary()?, "cloister")?;
+    if name == "run-layer-sample" {
+        scratch.install(&Path::new(SCRIPTS).join("layer-version-1.vol.xz"), "sample.xz")?;
+    }
     let text = fs::read_to_string(Path::new(SCRIPTS).join("prelude.bash"))? + &fs::read_to_string(script)?;
     let mut command = user.command(&scratch, "bash")?;
     command.args(["-c", &(text + "echo done")]).env("CLOISTER", binary).env("CLOISTER_CONFINEMENT", mode);

@@ -103,7 +103,7 @@ pub enum Patching {
 /// The first process.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Program {
-    /// The file to run, as a path in the application's tree.
+    /// The file to run, as a path in the application's tree. With a layer, a name with no slash is looked for on `PATH`.
     pub path: Bytes,
     /// The arguments, from `argv[0]` on.
     pub arguments: Vec<Bytes>,

@@ -127,7 +127,10 @@ impl Plan {
         let environment = environment::build(&inherited, &request.variables);
 
         let search_path = search_path(&environment);
-        let path = Finder { view: &mut view, current: &folder, search_path }.install(&request.program)?;
+        let path = match (Finder { view: &mut view, current: &folder, search_path }).install(&request.program) {
+            Err(Error::NotFound { name, .. }) if kernel_searches(&request, &environment) => name.into(),
+            found => found?,
+        };
         let network = request.network.resolve(&mut view)?;
         let volumes = request.volumes.open(&mut view, request.platform != Platform::Direct)?;
         Ok(Self { request, view, network, volumes, environment, user, path, current, folder, rules: None })
@@ -299,14 +302,20 @@ impl Plan {
         if self.rules.as_ref().is_some_and(|rules| rules.is_signed) {
             (inherited.umask, inherited.ignored_signals) = (SIGNED_UMASK, 0);
         }
+        let is_left_to_kernel = self.rules.is_none() && kernel_searches(&self.request, &self.environment);
         Ok(Program {
-            path: bytes(&self.path),
+            path: if is_left_to_kernel { bytes(&self.request.program) } else { bytes(&self.path) },
             arguments: [&self.request.program].into_iter().chain(&self.request.arguments).map(bytes).collect(),
             environment: environment::assignments(&self.environment),
             folder: bytes(&self.folder),
             ..inherited
         })
     }
+}
+
+/// Whether the kernel looks for the program on `PATH`, since only it can see what a layer has added or deleted.
+fn kernel_searches(request: &Request, environment: &Environment) -> bool {
+    request.volumes.layer.is_some() && environment.contains_key(OsStr::new("PATH"))
 }
 
 fn search_path(environment: &Environment) -> &OsStr {

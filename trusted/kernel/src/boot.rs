@@ -1,10 +1,11 @@
 //! Starting an application.
 
+use cloister_abi::FileKind;
 use cloister_boot::{Boot, STATUS_CANNOT_START, STATUS_FAILED, STATUS_NOT_FOUND};
 use cloister_platform::{Platform, ThreadBody, ThreadId};
 
 use crate::exec::{ExecError, Program, Target};
-use crate::fs::{self, FsContext};
+use crate::fs::{self, Follow, FsContext, Path};
 use crate::log::shown;
 use crate::memory::Memory;
 use crate::prelude::*;
@@ -61,7 +62,6 @@ impl Kernel {
 fn prepare(task: &Task, boot: &Boot) -> Result<Box<Program>, (u8, String)> {
     let first = &boot.program;
     fs::build_tree(task, boot).map_err(|reason| (STATUS_FAILED, reason))?;
-    task.kernel.policy.find_mounts(task);
     fs::enter_folder(task, &first.folder).map_err(|error| {
         (
             STATUS_FAILED,
@@ -74,13 +74,29 @@ fn prepare(task: &Task, boot: &Boot) -> Result<Box<Program>, (u8, String)> {
     stream::open_stdio(task, boot)
         .map_err(|error| (STATUS_FAILED, format!("cannot use the standard streams: {error}; check `ulimit -n`")))?;
 
-    let target = Target::at(&first.path);
+    let is_name = boot.layer.is_some() && !first.path.contains(&b'/');
+    let not_found = || {
+        (STATUS_NOT_FOUND, format!("{}: not found on PATH; give its path, or set --env PATH=...", shown(&first.path)))
+    };
+    let path = if is_name { search(task, first).ok_or_else(not_found)? } else { first.path.clone() };
+    let target = Target::at(&path);
     Program::open(task, &target, |budget| Ok((budget.take(&first.arguments)?, budget.take(&first.environment)?)))
         .map_err(|error| {
             let missing = matches!(error, ExecError::Open(Errno::ENOENT | Errno::ENOTDIR));
             (
                 if missing { STATUS_NOT_FOUND } else { STATUS_CANNOT_START },
-                format!("cannot run {}: {error}", shown(&first.path)),
+                format!("cannot run {}: {error}", shown(&path)),
             )
         })
+}
+
+/// The first executable file on `PATH` that has the program's name, or failing that the first file.
+fn search(task: &Task, program: &cloister_boot::Program) -> Option<Vec<u8>> {
+    let folders = program.environment.iter().find_map(|variable| variable.strip_prefix(b"PATH="))?;
+    let files = folders.split(|&byte| byte == b':').filter_map(|folder| {
+        let path = [if folder.is_empty() { b"." } else { folder }, b"/", &program.path].concat();
+        let (file, _) = Path::new(&path).stat(task, Follow::Yes).ok()?;
+        (file.kind() == FileKind::Regular).then_some((path, file.mode & 0o111 == 0))
+    });
+    files.min_by_key(|&(_, is_plain)| is_plain).map(|(path, _)| path)
 }

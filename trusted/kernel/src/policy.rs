@@ -11,7 +11,7 @@ use cloister_platform::Protection;
 use cloister_platform::sync::Once;
 
 use crate::file::OpenFile;
-use crate::fs::{Follow, Location, Path};
+use crate::fs::{Follow, Location, Path, layer};
 use crate::memory::{Region, Traits};
 use crate::prelude::*;
 
@@ -28,7 +28,7 @@ impl Policy {
         Self { rules, unsigned: Once::new() }
     }
 
-    /// Finds the mounts that stand in for trusted files. Call it once the tree is built, before a program can move any.
+    /// Finds the mounts that stand in for trusted files. Call it once the tree is built, before a layer covers it.
     pub fn find_mounts(&self, task: &Task) {
         let mount = |path: &Vec<u8>| Path::new(path).stat(task, Follow::No).ok()?.1.map(|mount| mount.id);
         self.unsigned.call_once(|| self.rules.iter().flat_map(|rules| &rules.unsigned).filter_map(mount).collect());
@@ -36,8 +36,14 @@ impl Policy {
 
     /// Whether `file` is trusted, or would be once the manifest is signed.
     pub fn trusts(&self, file: &OpenFile) -> bool {
+        let file = layer::original(file);
         let mounts = file.location().zip(self.unsigned.get());
         file.inner().is_trusted() || mounts.is_some_and(|(location, mounts)| mounts.contains(&location.mount.id))
+    }
+
+    /// Whether `file` may be executed only because it is trusted, so that it must not come to show anything else.
+    pub fn relies_on(&self, file: &OpenFile) -> bool {
+        !self.allows_any_code() && self.trusts(file)
     }
 
     fn allows_any_code(&self) -> bool {
@@ -47,8 +53,9 @@ impl Policy {
     /// Fails unless `execve` may start `file`, as a program, a script or an interpreter.
     ///
     /// What counts is where the file is in the whole tree, so no link, descriptor or `chroot` gives it another name.
+    /// Nor does moving its folder in a layer.
     pub fn may_start(&self, task: &Task, file: &OpenFile) -> Result<()> {
-        let location = file.location().ok_or(Errno::EACCES)?;
+        let location = layer::original(file).location().ok_or(Errno::EACCES)?;
         location.record(task, Manner::Started);
         let Some(rules) = &self.rules else { return Ok(()) };
         let path = location.whole_path(task);
@@ -109,6 +116,6 @@ fn makes_new_code(old: &Region, protection: Protection) -> bool {
 }
 
 /// Whether `path` is `listed` or lies below it.
-fn is_within(path: &[u8], listed: &[u8]) -> bool {
+pub fn is_within(path: &[u8], listed: &[u8]) -> bool {
     listed == b"/" || path.strip_prefix(listed).is_some_and(|rest| matches!(rest, [] | [b'/', ..]))
 }

@@ -9,6 +9,7 @@ use cloister_platform::sync::Once;
 
 use super::File;
 use super::owner::Signaller;
+use crate::fs::layer::LayerFile;
 use crate::fs::{HostFile, Location, locks};
 use crate::poll::Memberships;
 use crate::prelude::*;
@@ -124,9 +125,10 @@ impl OpenFile {
 
     /// The attributes.
     pub fn stat(&self, task: &Task) -> Result<Metadata> {
+        // A granted file's name can come to mean another file while this one is open, and so can a name in the layer.
+        let knows_best = self.downcast::<HostFile>().is_some() || self.downcast::<LayerFile>().is_some();
         match &self.location {
-            // A granted file's name can come to mean another file while this one is open.
-            Some(location) if self.downcast::<HostFile>().is_none() => location.stat(task),
+            Some(location) if !knows_best => location.stat(task),
             _ => self.inner.stat(task),
         }
     }

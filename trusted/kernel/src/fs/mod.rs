@@ -14,6 +14,7 @@ mod context;
 mod entry;
 mod folder;
 mod host;
+pub mod layer;
 pub mod locks;
 mod mount;
 mod names;
@@ -86,7 +87,7 @@ pub fn is_own_device(device: DeviceId) -> bool {
 
 /// The state that all mounts share.
 pub struct Vfs {
-    /// In order of mounting, so the first is the root. None is ever unmounted.
+    /// In order of mounting, and without those below a layer. None is ever unmounted.
     mounts: Mutex<Vec<&'static Mount>>,
     root: Location,
     /// The folders and symbolic links that were last found, oldest first.
@@ -96,6 +97,7 @@ pub struct Vfs {
     /// Counts the changes to host folders and links, which another grant may also show.
     generation: AtomicU64,
     next_minor: AtomicU32,
+    next_mount: AtomicU32,
     handles: Arc<host::Handles>,
     memory: &'static tmp::Budget,
     /// Where the files of `memfd_create` live. It is not in the tree.
@@ -132,6 +134,7 @@ impl Vfs {
             renames: Mutex::default(),
             generation: AtomicU64::new(0),
             next_minor: AtomicU32::new(FIRST_MINOR + UNNAMED_MOUNT + 1),
+            next_mount: AtomicU32::new(UNNAMED_MOUNT + 1),
             handles: Arc::new(host::Handles::new(host, machine.handles)),
             memory,
             unnamed: unnamed.top(),

@@ -49,11 +49,16 @@ impl Vfs {
         require(point.entry.is_folder() == (top.metadata.kind() == FileKind::Directory), Errno::ENOTDIR)?;
         let mut mounts = self.mounts.lock();
         require(!point.entry.cover.is_completed(), Errno::EBUSY)?;
-        let id = mounts.last().map_or(0, |last| last.id).max(super::UNNAMED_MOUNT) + 1;
+        let id = self.next_mount.fetch_add(1, Relaxed);
         let mount = Mount::new(self.tables, id, system, top, Some(point.clone()), writable);
         point.entry.cover.call_once(|| mount);
         mounts.push(mount);
         Ok(())
+    }
+
+    /// A mount that is not in the tree, for the kernel's own use.
+    pub(super) fn mount_aside(&self, system: Arc<dyn FileSystem>, top: Found) -> &'static Mount {
+        Mount::new(self.tables, self.next_mount.fetch_add(1, Relaxed), system, top, None, true)
     }
 }
 

@@ -244,6 +244,16 @@ impl Location {
         how.check(task, self)?;
         finish(task, self.clone(), open_node(task, self, flags)?, how)
     }
+
+    /// Opens the file for the kernel itself, with no checks.
+    pub(super) fn open_unseen(&self, task: &Task, flags: u32) -> Result<Arc<OpenFile>> {
+        self.wrap_unseen(open_node(task, self, flags)?, flags)
+    }
+
+    /// The same, for a file that its node has already opened.
+    pub(super) fn wrap_unseen(&self, file: Box<dyn File>, flags: u32) -> Result<Arc<OpenFile>> {
+        wrap(self.clone(), file, flags | UNSEEN)
+    }
 }
 
 /// Opens a program for `execve`. No one can write it for as long as the result stays open.

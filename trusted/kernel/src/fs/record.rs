@@ -9,7 +9,7 @@ impl Mount {
     /// Whether a name that it lacks may exist on the host. A host folder hides nothing, so the searches that
     /// compilers and interpreters make there cost no more.
     pub(super) fn may_hide_files(&self) -> bool {
-        self.caching == Caching::Forever
+        self.caching == Caching::Forever || self.is_layer()
     }
 }
 

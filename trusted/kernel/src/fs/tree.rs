@@ -5,35 +5,72 @@ use cloister_boot::{Boot, Content};
 
 use super::entry::Link;
 use super::trusted::Signed;
-use super::{Entry, Found, Location, MAX_NAME, New, Ownership, host, proc, tmp};
+use super::{Entry, FileSystem, Found, Location, MAX_NAME, New, Ownership, host, layer, proc, tmp};
 use crate::device;
 use crate::prelude::*;
+
+/// A file system that is ready to be mounted.
+pub(super) struct Part {
+    pub system: Arc<dyn FileSystem>,
+    pub top: Found,
+    pub writable: bool,
+}
+
+impl Part {
+    /// A file for it to hide.
+    pub fn placeholder(&self) -> New<'static> {
+        match self.top.metadata.kind() {
+            FileKind::Directory => FOLDER,
+            FileKind::Symlink => New { target: b".", ..New::plain(FileKind::Symlink, 0o777) },
+            _ => New::plain(FileKind::Regular, 0),
+        }
+    }
+}
 
 /// Mounts or makes each entry, and puts `task` at the top of the result.
 pub fn build_tree(task: &Task, boot: &Boot) -> Result<(), String> {
     task.kernel.vfs.volumes.open(task.kernel, boot)?;
     let signed: Vec<_> = boot.signed.iter().map(|file| Signed::new(task.kernel, file)).collect();
+    let mut above_layer = boot.layer.map(|_| layer::Postponed::default());
     for entry in &boot.tree {
-        add(task, boot, entry, &signed).map_err(|error| {
-            let reason = match error {
-                Errno::ENOTDIR => "a file is where a folder must be, or the reverse".into(),
-                error => format!("{error}"),
-            };
-            format!("cannot put {} in the program's file tree: {reason}", String::from_utf8_lossy(&entry.path))
-        })?;
+        let add = |part| match &mut above_layer {
+            Some(postponed) => postponed.add(task, entry, part),
+            None => add(task, entry, part),
+        };
+        make(task, boot, entry, &signed).and_then(add).map_err(|error| explain(entry, error))?;
     }
-    task.fs().reset(&task.kernel.vfs.root.clone().uncovered());
+    enter(task);
+    task.kernel.policy.find_mounts(task);
+    if let Some((postponed, index)) = above_layer.zip(boot.layer) {
+        postponed.finish(task, boot, index)?;
+        enter(task);
+    }
     Ok(())
 }
 
-fn add(task: &Task, boot: &Boot, entry: &cloister_boot::Entry, signed_files: &[&'static Signed]) -> Result<()> {
+fn enter(task: &Task) {
+    task.fs().reset(&task.kernel.vfs.root.clone().uncovered());
+}
+
+pub(super) fn explain(entry: &cloister_boot::Entry, error: Errno) -> String {
+    let reason = match error {
+        Errno::ENOTDIR => "a file is where a folder must be, or the reverse".into(),
+        error => format!("{error}"),
+    };
+    format!("cannot put {} in the program's file tree: {reason}", String::from_utf8_lossy(&entry.path))
+}
+
+/// The file system that an entry shows, unless it is only a folder or a link.
+fn make(
+    task: &Task,
+    boot: &Boot,
+    entry: &cloister_boot::Entry,
+    signed_files: &[&'static Signed],
+) -> Result<Option<Part>> {
     let vfs = &task.kernel.vfs;
     let memory = |mode| tmp::new(vfs.memory, vfs.new_device(), mode);
     let ((system, top), writable) = match &entry.content {
-        Content::Folder => return reach(task, &entry.path, FOLDER).map(drop),
-        Content::Link(target) => {
-            return reach(task, &entry.path, New { target, ..New::plain(FileKind::Symlink, 0o777) }).map(drop);
-        }
+        Content::Folder | Content::Link(_) => return Ok(None),
         Content::Host { folder, file, writable } => {
             (host::new(&vfs.handles, task.kernel.host.own(*folder), file.as_deref())?, *writable)
         }
@@ -47,22 +84,35 @@ fn add(task: &Task, boot: &Boot, entry: &cloister_boot::Entry, signed_files: &[&
         Content::Processes => (proc::processes(task, vfs.new_device()), true),
         Content::System => (proc::system(task, vfs.new_device()), false),
     };
-    let placeholder = match top.metadata.kind() {
-        FileKind::Directory => FOLDER,
-        FileKind::Symlink => New { target: b".", ..New::plain(FileKind::Symlink, 0o777) },
-        _ => New::plain(FileKind::Regular, 0),
+    Ok(Some(Part { system, top, writable }))
+}
+
+/// Mounts `part` where an entry says, or with none makes its folder or link.
+pub(super) fn add(task: &Task, entry: &cloister_boot::Entry, part: Option<Part>) -> Result<()> {
+    let point = match (part, &entry.content) {
+        (Some(part), _) => mount(task, &entry.path, part)?,
+        (None, Content::Link(target)) => {
+            return reach(task, &entry.path, New { target, ..New::plain(FileKind::Symlink, 0o777) }).map(drop);
+        }
+        (None, _) => return reach(task, &entry.path, FOLDER).map(drop),
     };
-    let point = reach(task, &entry.path, placeholder)?;
-    vfs.mount(point.clone(), system, top, writable)?;
-    if matches!(entry.content, Content::Trusted { .. } | Content::Volume { .. }) {
-        // Otherwise a host could replace a folder on the way with one of its own, and the path would miss the mount.
-        let above = |here: &Location| here.above(&vfs.root).map(|(folder, _)| folder);
-        core::iter::successors(above(&point), above).for_each(|folder| folder.entry.pin());
-    }
+    // Otherwise a host could replace a folder on the way with one of its own, and the path would miss the mount. In a
+    // layer a program could, for every later run.
+    let is_guarded = matches!(entry.content, Content::Trusted { .. } | Content::Volume { .. })
+        || point.clone().uncovered().mount.is_layer();
+    let above = |here: &Location| here.above(&task.kernel.vfs.root).map(|(folder, _)| folder);
+    let folders = core::iter::successors(above(&point), above);
+    folders.filter(|folder| is_guarded || folder.mount.is_layer()).for_each(|folder| folder.entry.pin());
     if matches!(entry.content, Content::Devices) {
         add_devices(task, &point.uncovered())?;
     }
     Ok(())
+}
+
+/// Mounts `part`, and returns what it hides.
+pub(super) fn mount(task: &Task, path: &[u8], part: Part) -> Result<Location> {
+    let point = reach(task, path, part.placeholder())?;
+    task.kernel.vfs.mount(point.clone(), part.system, part.top, part.writable).map(|()| point)
 }
 
 const FOLDER: New<'static> = New::plain(FileKind::Directory, 0o755);
@@ -101,7 +151,7 @@ fn reach_from(task: &Task, mut here: Location, path: &[u8], new: New<'_>) -> Res
 fn child(task: &Task, folder: &Location, name: &[u8], mut new: New<'_>) -> Result<Location> {
     let _changes = folder.entry.changes.lock();
     match folder.lookup(task, name) {
-        Err(Errno::ENOENT) if folder.mount.system.name() == tmp::NAME => {
+        Err(Errno::ENOENT) if folder.mount.system.name() == tmp::NAME || folder.mount.is_layer() => {
             // What lies in a folder that anyone may write, such as /tmp, should be as if the user had made it.
             if folder.entry.ownership().mode & linux::S_IWOTH != 0 || folder.entry.ownership().uid != 0 {
                 let who = task.credentials();

@@ -114,7 +114,8 @@ impl Mapping {
             Err(Errno::EPERM) if shared && !writes => (file.inner().pages(task, false)?, false),
             pages => (pages?, !shared || file.writable()),
         };
-        let metadata = file.stat(task)?;
+        // Patched code is kept by the identity of the file that the pages come from.
+        let metadata = crate::fs::layer::original(file).stat(task)?;
         let pages = match pages {
             Pages::Zero if shared => {
                 let mut zeros = Self::shared_zeros(task.kernel, length, protection)?;

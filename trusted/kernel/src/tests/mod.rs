@@ -1,6 +1,6 @@
 //! Tests of the whole kernel on a mock platform. `docs/testing.md` describes them.
 
-mod application;
+pub mod application;
 mod executable;
 mod guest;
 mod mock;
@@ -30,7 +30,7 @@ mod prelude {
 }
 
 /// The seeds of a random test: `count` of them, or those that `CLOISTER_FUZZ_SEEDS` gives as a count or a range.
-fn seeds(count: u64) -> impl Iterator<Item = u64> {
+pub fn seeds(count: u64) -> impl Iterator<Item = u64> {
     let wanted = std::env::var("CLOISTER_FUZZ_SEEDS").unwrap_or(count.to_string());
     let (first, end) = wanted.split_once("..").unwrap_or(("0", &wanted));
     // A failed test shows what it printed, which ends with its last seed.
