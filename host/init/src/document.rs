@@ -27,7 +27,7 @@ const COMMENTS: [(&str, &str); 15] = [
     ("limits.memory", "For all of the application's processes together."),
     ("code.generate", "Lets the program run code that it made, or that is not in a trusted file."),
     ("code.programs", "What the program may start, besides itself. A folder stands for all that is in it."),
-    ("volume", "Encrypted. Give `cloister run` the key, with --key-file or --key-fd."),
+    ("volume", "Encrypted. Unless it is sealed, give `cloister run` the key, with --key-file or --key-fd."),
     ("layer", "An encrypted volume that makes all that is read-only writable. It takes a key too."),
 ];
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
 
-use cloister_manifest::{Access, Layer, Manifest, Mount, PRIVATE, Volume};
+use cloister_manifest::{Access, Layer, Manifest, Mount, PRIVATE, Seal, Volume};
 use toml::Value;
 
 use super::keys::Keys;
@@ -119,7 +119,12 @@ fn mounts(
                 None
             }
             ("encrypted", Some(host)) if !folder.join(&host).is_file() => {
-                notes.push(add_volume(manifest, &tidy(&folder.join(&host)), &guest));
+                let seal = match field("key_name") {
+                    Some("_sgx_mrenclave") => Some(Seal::Enclave),
+                    Some("_sgx_mrsigner") => Some(Seal::Signer),
+                    _ => None,
+                };
+                notes.push(add_volume(manifest, &tidy(&folder.join(&host)), &guest, seal));
                 None
             }
             ("encrypted", _) => {
@@ -137,17 +142,19 @@ fn mounts(
 }
 
 /// Puts a volume in place of the encrypted mount of `host` at `guest`, and says what is left to do.
-fn add_volume(manifest: &mut Manifest, host: &Path, guest: &Path) -> String {
+fn add_volume(manifest: &mut Manifest, host: &Path, guest: &Path, seal: Option<Seal>) -> String {
     let file = if host.file_name().is_some() { host.with_added_extension("vol") } else { host.join("encrypted.vol") };
-    let note = format!(
-        "the encrypted mount at {guest:?} is now the volume {file:?}, which `cloister volume create` makes; its files \
-         are not carried over, so decrypt them with gramine-sgx-pf-crypt and add them with `cloister volume put`"
-    );
-    match guest.parent() {
-        Some(_) => {
-            manifest.volumes.push(Volume { file, folder: guest.into(), read_only: false, root: None, seal: None })
+    let rest = match seal {
+        Some(_) => "is sealed, and which the first run in an enclave makes; its files are not carried over",
+        None => {
+            "`cloister volume create` makes; its files are not carried over, so decrypt them with \
+             gramine-sgx-pf-crypt and add them with `cloister volume put`"
         }
-        None => manifest.layer = Some(Layer { file, seal: None }),
+    };
+    let note = format!("the encrypted mount at {guest:?} is now the volume {file:?}, which {rest}");
+    match guest.parent() {
+        Some(_) => manifest.volumes.push(Volume { file, folder: guest.into(), read_only: false, root: None, seal }),
+        None => manifest.layer = Some(Layer { file, seal }),
     }
     note
 }

@@ -26,7 +26,7 @@ const REASONS: [(&str, &str); 14] = [
     ("sgx.max_threads", "limits.threads is for all processes together"),
     ("sgx.thread_num", "limits.threads is for all processes together"),
     ("sgx.protected_files", "keep such files in a [[volume]]"),
-    ("sgx", "the manifest has no settings for SGX or attestation"),
+    ("sgx", "[enclave] has only product-id, debug and size"),
     ("sys.allowed_ioctls", "no device of the host's is shown"),
     ("sys.ioctl_structs", "no device of the host's is shown"),
     ("sys.disallow_subprocesses", "narrow code.programs instead"),

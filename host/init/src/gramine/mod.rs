@@ -9,7 +9,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use cloister_manifest::{Code, Environment, Manifest, Position};
+use cloister_manifest::{Code, Enclave, Environment, Manifest, Position};
 use keys::Keys;
 use toml::Value;
 
@@ -50,6 +50,7 @@ fn read(path: &Path, notes: &mut Vec<String>) -> Result<Manifest, String> {
     let workdir = Path::new("/").join(keys.text("fs.start_dir")?.unwrap_or_default());
     let program = keys.text("libos.entrypoint")?.ok_or("it has no libos.entrypoint; check --from-gramine")?;
     let ids = [keys.number("loader.uid")?, keys.number("loader.gid")?];
+    let product_id = keys.number("sgx.isvprodid")?.unwrap_or(0).try_into().or(Err("sgx.isvprodid is above 65535"))?;
     let mut manifest = Manifest {
         program: Some(workdir.join(program.trim_start_matches("file:")).components().collect()),
         arguments: arguments(&mut keys, &folder, notes)?,
@@ -57,6 +58,7 @@ fn read(path: &Path, notes: &mut Vec<String>) -> Result<Manifest, String> {
         workdir: Some(workdir),
         user: (ids != [None; 2]).then(|| format!("{}:{}", ids[0].unwrap_or(0), ids[1].unwrap_or(0))),
         security_version: keys.number("sgx.isvsvn")?.unwrap_or(0),
+        enclave: Enclave { product_id, ..Enclave::default() },
         environment: environment(&mut keys, &folder, notes)?,
         code: Code { generate: true, programs: vec!["/".into()] },
         ..files::convert(&mut keys, &folder, notes)?

@@ -102,6 +102,13 @@ fn an_encrypted_root_becomes_the_layer() {
 }
 
 #[test]
+fn a_sealed_mount_stays_sealed_within_its_product() {
+    let text = "libos.entrypoint = 'server'\nsgx.isvprodid = 9
+                fs.mounts = [{ type = 'encrypted', uri = 'file:logs', path = '/v', key_name = '_sgx_mrsigner' }]";
+    assert_holds(&converted("a.manifest", text).unwrap().0, &[r#"seal = "signer""#, "[enclave] product-id = 9"]);
+}
+
+#[test]
 fn a_template_and_a_faulty_file_are_refused_with_the_next_step() {
     for (name, text, words) in [
         ("a.manifest.template", "# {{ c }}\nlibos.entrypoint = '{{ entrypoint }}'", "template (see line 2)"),
