@@ -48,8 +48,10 @@ fails 125 'not a folder' volume mount file
 fails 125 '64 hexadecimal digits' volume ls --expect-root 12ab
 cmp vol before
 
-# A volume cannot be put into itself, and the key can share standard input with the data.
+# Neither a volume nor its key is put into it, and the key can share standard input with the data.
 mkdir inner && cloister volume create inner/vol --key-file key > /dev/null
-fails 0 'the volume itself' cloister volume put inner/vol --key-file key inner
+cp key inner && fails 0 'the volume itself' cloister volume put inner/vol --key-file inner/key inner
+grep -q "the volume's key" said
+same "$(cloister volume ls inner/vol --key-file key /inner)" ''
 cat key file | cloister volume put vol --key-fd 0 - /piped > root
 same "$(volume get /piped -)" text

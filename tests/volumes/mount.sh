@@ -28,7 +28,11 @@ os.link(f"/proc/self/fd/{unnamed}", "named", src_dir_fd=unnamed, follow_symlinks
 os.setxattr("named", "user.note", b"kept")
 assert (os.listxattr("named"), os.getxattr("named", "user.note")) == (["user.note"], b"kept")
 END
+# The root is the last one, even if a writer is busy to the end.
+(cd mnt && while echo line >> named && sync named; do :; done) 2> /dev/null &
+eventually test -s mnt/named
 kill -TERM $server && wait $server
+wait
 same "$(ls mnt) $(volume ls --expect-root "$(cat root)")" $' named\ntree'
 
 start
@@ -47,7 +51,9 @@ done
 fusermount3 -u mnt && wait $server
 fails 0 'no damage' volume check
 
-cp root before && start --read-only
+# A signal that is ignored, as under `nohup`, does not unmount it.
+cp root before && trap '' HUP && start --read-only
+kill -HUP $server
 fails 1 'Read-only file system' touch mnt/new
 same "$(volume ls)" "$(ls mnt)"
 fusermount3 -u mnt && wait $server

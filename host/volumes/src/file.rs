@@ -86,11 +86,13 @@ impl VolumeFile {
         let file =
             File::options().read(true).write(true).create_new(true).mode(0o600).open(&copy).cannot("create", &copy)?;
         let replace = || -> Result<Root, Fault> {
-            let (new, attributes) = (format(&file, new_key)?, old.disk.0.metadata()?);
+            let attributes = old.disk.0.metadata()?;
+            let owned = fchown(&file, Some(attributes.uid()), Some(attributes.gid()));
+            fit(owned.is_ok(), "the new file cannot be given the old one's owner and group; rekey it as that owner")?;
+            let new = format(&file, new_key)?;
             watcher.expect(old.volume.stored_bytes()?);
             old.volume.copy_to(&new, &mut |bytes| watcher.advance(bytes))?;
             let root = new.close()?;
-            fchown(&file, Some(attributes.uid()), Some(attributes.gid()))?;
             file.set_permissions(attributes.permissions())?;
             file.sync_all()?;
             fs::rename(&copy, &real)?;

@@ -16,15 +16,15 @@ use crate::error::{Context, fit};
 use crate::file::{is_same_file, own_folder};
 use crate::host::read_fully;
 use crate::paths::{ABSENT, ends_in_slash, own_name};
-use crate::{COPIED_ATTRIBUTES, Error, Fault, TRANSFER, VolumeFile, Watcher};
+use crate::{COPIED_ATTRIBUTES, Error, Fault, KeySource, TRANSFER, VolumeFile, Watcher};
 
 /// A folder, and a name in it.
 type Place<'a> = (u64, &'a [u8]);
 
 impl VolumeFile {
     /// Copies a file or a folder as `cp -a` does: into `destination` if that is a folder, and otherwise to that name.
-    /// A file replaces another only once it is whole.
-    pub fn put(&self, source: &Path, destination: &Path, watcher: &dyn Watcher) -> Result<(), Error> {
+    /// A file replaces another only once it is whole. The file of `key` is left out of a folder.
+    pub fn put(&self, source: &Path, destination: &Path, key: &KeySource, watcher: &dyn Watcher) -> Result<(), Error> {
         let put = || {
             // As with any command, a link that the user names is followed.
             let (name, source) = (own_name(source), source.canonicalize()?);
@@ -32,7 +32,8 @@ impl VolumeFile {
             let files = WalkDir::new(&source).into_iter().flatten().filter(is_file).flat_map(|file| file.metadata());
             watcher.expect(files.map(|file| file.len()).sum());
             let (folder, name) = self.destination(destination, name.map(OsStrExt::as_bytes))?;
-            Putter::new(self, watcher).tree(&source, folder, name)
+            let key = key.path().metadata().ok().filter(|_| source.is_dir());
+            Putter { key, ..Putter::new(self, watcher) }.tree(&source, folder, name)
         };
         put().cannot("put", source)
     }
@@ -66,13 +67,15 @@ struct Putter<'a> {
     volume: &'a Volume,
     watcher: &'a dyn Watcher,
     buffer: Vec<u8>,
+    /// The file of the volume's own key, which a program that is given the volume must not find there.
+    key: Option<fs::Metadata>,
     /// The copies of the host's files that have several names.
     linked: HashMap<(u64, u64), u64>,
 }
 
 impl<'a> Putter<'a> {
     fn new(file: &'a VolumeFile, watcher: &'a dyn Watcher) -> Self {
-        Self { file, volume: &file.volume, watcher, buffer: vec![0; TRANSFER], linked: HashMap::new() }
+        Self { file, volume: &file.volume, watcher, buffer: vec![0; TRANSFER], key: None, linked: HashMap::new() }
     }
 
     /// Copies `source` to a name in `folder`, or with no name copies what it holds.
@@ -120,6 +123,10 @@ impl<'a> Putter<'a> {
         let found = path.symlink_metadata()?;
         if is_same_file(&found, &self.file.disk.0.metadata()?) {
             self.watcher.skipped(path, "left out, since it is the volume itself");
+            return Ok(());
+        }
+        if self.key.as_ref().is_some_and(|key| is_same_file(&found, key)) {
+            self.watcher.skipped(path, "left out, since it is the volume's key");
             return Ok(());
         }
         if let Some(&inode) = self.linked.get(&(found.dev(), found.ino())) {

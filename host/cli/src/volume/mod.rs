@@ -26,13 +26,13 @@ type Outcome<T> = Result<T, Box<dyn Error>>;
 /// Does the action, and returns the exit status.
 pub fn run(action: Action) -> Outcome<u8> {
     match action {
-        Action::Create { file, key } => print_root(VolumeFile::create(&file, key.read()?)?)?,
+        Action::Create { file, key } => print_root(VolumeFile::create(&file, key.source().read()?)?)?,
         Action::Put { volume, source, path } => change(&volume, |file| {
             let bar = Bar::new("writing");
             if source == Path::new(STREAM) {
                 file.put_stream(&mut io::stdin(), &path, &bar)
             } else {
-                file.put(&source, &path, &bar)
+                file.put(&source, &path, &volume.key.source(), &bar)
             }
         })?,
         Action::Rm { volume, path, recursive } => change(&volume, |file| file.remove(&path, recursive))?,
@@ -47,7 +47,7 @@ pub fn run(action: Action) -> Outcome<u8> {
             return Ok(if report::damage(&file, &found)? { STATUS_DAMAGED } else { 0 });
         }
         Action::Rekey { volume, new_key } => {
-            let keys = (volume.key.read()?, new_key.read()?);
+            let keys = (volume.key.source().read()?, new_key.source().read()?);
             let root = VolumeFile::rekey(&volume.file, keys, volume.expect_root, &Bar::new("encrypting"));
             print_root(root?)?;
         }
@@ -62,7 +62,7 @@ pub fn run(action: Action) -> Outcome<u8> {
 }
 
 fn open(volume: &Existing, access: Access) -> Result<VolumeFile, cloister_volumes::Error> {
-    VolumeFile::open(&volume.file, volume.key.read()?, access, volume.expect_root)
+    VolumeFile::open(&volume.file, volume.key.source().read()?, access, volume.expect_root)
 }
 
 fn read(reading: &Reading) -> Result<VolumeFile, cloister_volumes::Error> {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use cloister_volumes::{Error, Key, KeySource, Root};
+use cloister_volumes::{KeySource, Root};
 
 /// Keep files in an encrypted volume
 #[derive(clap::Subcommand)]
@@ -141,20 +141,20 @@ pub struct NewKey {
 }
 
 impl OwnKey {
-    pub fn read(&self) -> Result<Key, Error> {
-        read_key(self.key_file.clone(), self.key_fd)
+    pub fn source(&self) -> KeySource {
+        source(self.key_file.clone(), self.key_fd)
     }
 }
 
 impl NewKey {
-    pub fn read(&self) -> Result<Key, Error> {
-        read_key(self.new_key_file.clone(), self.new_key_fd)
+    pub fn source(&self) -> KeySource {
+        source(self.new_key_file.clone(), self.new_key_fd)
     }
 }
 
 /// Clap has seen to it that exactly one is given.
-fn read_key(file: Option<PathBuf>, descriptor: Option<u16>) -> Result<Key, Error> {
-    descriptor.map_or(KeySource::File(file.unwrap_or_default()), KeySource::Descriptor).read()
+fn source(file: Option<PathBuf>, descriptor: Option<u16>) -> KeySource {
+    descriptor.map_or(KeySource::File(file.unwrap_or_default()), KeySource::Descriptor)
 }
 
 fn parse_root(text: &str) -> Result<Root, &'static str> {

@@ -9,12 +9,14 @@ use std::time::Duration;
 
 use cloister_volume::{Access, Root};
 use fuser::{Config, MountOption, Session, SessionACL};
+use nix::libc;
 use nix::sys::signal::{SigSet, Signal};
 use server::Server;
 
 use crate::error::{Context, fit};
 use crate::{Error, Fault, VolumeFile};
 
+const ENDINGS: [Signal; 3] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP];
 const THREADS: usize = 4;
 /// How long a change can wait to become durable, if nobody asks sooner.
 const COMMIT_INTERVAL: Duration = Duration::from_secs(5);
@@ -34,8 +36,19 @@ impl VolumeFile {
     pub fn mount(self, folder: &Path, access: Access, sharing: Sharing, ready: impl FnOnce()) -> Result<Root, Error> {
         let file = Arc::new(self);
         let served = serve(&file, folder, &config(access, sharing), ready).cannot("mount on", folder);
-        let root = file.close();
+        let root = take_back(file).close();
         served.and(root)
+    }
+}
+
+/// Waits for the requests that are under way, and lets no other start. One could change the root after it is printed.
+fn take_back(mut shared: Arc<VolumeFile>) -> VolumeFile {
+    loop {
+        match Arc::try_unwrap(shared) {
+            Ok(file) => return file,
+            Err(file) => shared = file,
+        }
+        std::thread::sleep(Duration::from_millis(1));
     }
 }
 
@@ -58,9 +71,9 @@ fn config(access: Access, sharing: Sharing) -> Config {
 fn serve(file: &Arc<VolumeFile>, folder: &Path, config: &Config, ready: impl FnOnce()) -> Result<(), Fault> {
     fit(folder.metadata()?.is_dir(), "it is not a folder")?;
     // Every later thread inherits the mask, so only the one that waits takes these.
-    let endings = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]);
+    let endings = SigSet::from_iter(ENDINGS.into_iter().filter(|&signal| !is_ignored(signal)));
     endings.thread_block().map_err(std::io::Error::from)?;
-    let mut session = Session::new(Server(file.clone()), folder, config).map_err(|error| {
+    let mut session = Session::new(Server(Arc::downgrade(file)), folder, config).map_err(|error| {
         std::io::Error::other(format!("{error}; it takes /dev/fuse, and fusermount3 for a user other than root"))
     })?;
 
@@ -76,5 +89,15 @@ fn serve(file: &Arc<VolumeFile>, folder: &Path, config: &Config, ready: impl FnO
             // A failure shows again at the next `fsync`, and at the end.
             Err(_) => drop(file.volume.sync()),
         }
+    }
+}
+
+/// Linux delivers a blocked signal even if it is ignored, which would undo `nohup`.
+#[allow(unsafe_code)]
+fn is_ignored(signal: Signal) -> bool {
+    // SAFETY: All zeroes is a valid `sigaction`. With no new action, the call only writes the old one there.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal as i32, std::ptr::null(), &raw mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
     }
 }
