@@ -8,6 +8,8 @@ use std::time::Duration;
 pub const SCRATCH: &str = "/scratch";
 /// Where a job may write its results, to be read after it ends.
 pub const REPORT: &str = "/scratch/report";
+/// Where a job that asks for a volume finds it. On Linux that is a tmpfs.
+pub const VOLUME: &str = "/volume";
 
 /// One command. It is either one case, with the job's name, or several, each named `JOB/CASE`.
 #[derive(Clone, Debug, Default)]
@@ -18,6 +20,7 @@ pub struct Job {
     /// Where it starts, if not in the private `/tmp`.
     pub start_in: Option<String>,
     pub shares: Vec<Share>,
+    pub has_volume: bool,
     pub limit: Duration,
 }
 

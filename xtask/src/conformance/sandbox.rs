@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
-use super::job::{Ending, Job, REPORT, SCRATCH, Share};
+use super::job::{Ending, Job, REPORT, SCRATCH, Share, VOLUME};
 use crate::command;
 use crate::packages::Package;
 
@@ -52,6 +52,16 @@ pub fn run(job: &Job, system: System, limit: Duration, folder: &Path) -> Result<
     let (scratch, log) = (throwaway.path().join("scratch"), throwaway.path().join("log"));
     fs::create_dir(&scratch)?;
     let output = File::options().create_new(true).append(true).open(&log)?;
+    let volume_command = |line: &str| match system {
+        System::Cloister { binary, .. } if job.has_volume => {
+            let output = Command::new(binary).args(line.split(' ')).current_dir(&scratch).output()?;
+            ensure!(output.status.success(), "`cloister {line}` failed: {}", String::from_utf8_lossy(&output.stderr));
+            Ok(())
+        }
+        _ => Ok(()),
+    };
+    volume_command("key new --volume key")?;
+    volume_command("volume create vol --key-file key")?;
     let mut command = sandboxed(job, system, &scratch);
     command.stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
 
@@ -65,6 +75,7 @@ pub fn run(job: &Job, system: System, limit: Duration, folder: &Path) -> Result<
     let text = |path: &Path| String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned();
     let output = text(&log);
     ensure!(!output.starts_with("bwrap: "), "the sandbox failed: {}", output.trim());
+    volume_command("volume check vol --key-file key")?;
     Ok(Ending { status, output, report: text(&scratch.join(Path::new(REPORT).strip_prefix(SCRATCH)?)) })
 }
 
@@ -83,12 +94,17 @@ fn sandboxed(job: &Job, system: System, scratch: &Path) -> Command {
     }
     if let System::Cloister { binary, .. } = system {
         bwrap.arg("--ro-bind").arg(binary).arg("/cloister");
+    } else if job.has_volume {
+        bwrap.args(["--tmpfs", VOLUME]);
     }
     bwrap.args(["--remount-ro", "/", "--chdir", job.start_in.as_deref().unwrap_or("/tmp")]);
     bwrap.args(["--", "perl", "-e", PROLOGUE, "--"]);
 
     if let System::Cloister { platform, .. } = system {
         bwrap.args(["/cloister", "run", "--platform", platform]);
+        if job.has_volume {
+            bwrap.args([format!("--volume={SCRATCH}/vol:{VOLUME}"), format!("--key-file={SCRATCH}/key")]);
+        }
         bwrap.args(shares().flat_map(|share| [if share.writable { "--rw" } else { "--ro" }, &share.inside]));
         bwrap.args(job.variables.iter().flat_map(|&(name, _)| ["--env", name])).arg("--");
     }

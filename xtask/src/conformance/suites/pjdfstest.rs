@@ -1,10 +1,10 @@
-//! pjdfstest. A job is the cases for one call, in the private `/tmp` or in a host folder.
+//! pjdfstest. A job is the cases for one call, in the private `/tmp`, in a host folder or on a volume.
 
 use std::path::Path;
 
 use anyhow::Result;
 
-use crate::conformance::job::{Job, SCRATCH};
+use crate::conformance::job::{Job, SCRATCH, VOLUME};
 use crate::{command, execute};
 
 const INSTALL: &str = "cargo install --quiet --debug pjdfstest@0.2.2 --root";
@@ -17,10 +17,10 @@ pub fn jobs(folder: &Path) -> Result<Vec<Job>> {
     let tools = folder.join("tools");
     execute(command(INSTALL).arg(&tools))?;
     let mut jobs = Vec::new();
-    for (place, path) in [("tmp", "/tmp"), ("rw", SCRATCH)] {
+    for (place, path) in [("tmp", "/tmp"), ("rw", SCRATCH), ("volume", VOLUME)] {
         for call in CALLS.split(' ') {
             let line = format!("/suite/pjdfstest -c /settings.toml -s /dev/shm -p {path} ::tests::{call}::");
-            let job = Job::new(format!("{place}/{call}"), line.split(' '), 120);
+            let job = Job { has_volume: path == VOLUME, ..Job::new(format!("{place}/{call}"), line.split(' '), 120) };
             jobs.push(job.reading(tools.join("bin"), "/suite").reading(SETTINGS, "/settings.toml"));
         }
     }
