@@ -31,6 +31,7 @@ const RECIPES: &[(&str, &[Package])] = &[
     ("nginx", &[("nginx", "/usr/sbin/nginx"), CURL, WRK]),
     ("node", &[("nodejs", "node")]),
     ("postgresql", &[("postgresql", "/usr/bin/pg_ctlcluster")]),
+    ("postgresql-volume", &[("postgresql", "/usr/bin/pg_ctlcluster")]),
     ("python", &[("python3-numpy", "/usr/lib/python3/dist-packages/numpy"), ("mypy", "/usr/bin/mypy")]),
     ("r", &[("r-base-core", "Rscript"), ("r-cran-lintr", "/usr/lib/R/site-library/lintr")]),
     ("redis", &[("redis-server", "/usr/bin/redis-server")]),

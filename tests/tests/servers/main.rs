@@ -14,5 +14,6 @@ cloister_tests::examples! {
     "memcached" => [memcached::clients_share_a_counter, memcached::holds_ten_thousand_connections],
     "nginx" => [web::serves_under_load, web::reloads_under_load, web::serves_signed],
     "postgresql" => [postgresql::serves_eight_clients_and_a_parallel_query, postgresql::recovers_from_sigkill, postgresql::serves_signed],
+    "postgresql-volume" => [postgresql::serves_from_a_volume, postgresql::recovers_from_sigkill],
     "redis" => [redis::saves_under_load],
 }

@@ -45,6 +45,21 @@ pub fn serves_eight_clients_and_a_parallel_query(example: &Example) -> Result<()
     load(server)
 }
 
+pub fn serves_from_a_volume(example: &Example) -> Result<()> {
+    let server = start(example)?;
+    example
+        .script()?
+        .env("PORT", free_port()?.to_string())
+        .run()?
+        .exits(125)?
+        .complains("in use by another process")?;
+    load(server)?;
+    let search = |script| example.command("sh")?.args(["-c", script]).run();
+    search("cloister run --ro-volume data.vol:/data --key-file data.key --user 0 grep -rq pgbench_accounts /data")?
+        .success()?;
+    search("grep -q pgbench_accounts data.vol")?.exits(1).map(drop)
+}
+
 /// The recorded server answers one query. The signed `initdb` then starts again from nothing.
 pub fn serves_signed(example: &Example) -> Result<()> {
     example.record()?;
