@@ -11,11 +11,10 @@ volume() { cloister volume "$1" vol --key-file key "${@:2}"; }
 run() { cloister run --volume vol:/data --key-file key "$@"; }
 
 # hold OPTION...: starts `cloister run`, with a program that says when it runs and then obeys what descriptor 3 is sent.
-# Its answers come on descriptor 4, and `held` is its process id.
+# Its answers come on descriptor 4, and $! is its process id.
 hold() {
     rm -f feed news && mkfifo feed news
     "$CLOISTER" run "$@" sh -c 'echo running && exec sh' < feed > news &
-    held=$!
     exec 3> feed 4< news
     read -r _ <&4
 }

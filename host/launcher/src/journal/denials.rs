@@ -80,7 +80,7 @@ impl Explainer<'_> {
     }
 
     fn file_need(&self, purpose: Purpose, file: &Path) -> Option<Need> {
-        if is_probe(file) {
+        if is_probe(file) || self.view.is_withheld(file) {
             return None;
         }
         let exists = self.view.find(file).is_some();

@@ -33,6 +33,12 @@ impl View {
         self.nodes().find_map(|(path, node)| (*node == Node::Volume(index)).then_some(path))
     }
 
+    /// Whether `path` leads to a hidden file or into a volume, where no grant of the host's files would help.
+    pub fn is_withheld(&self, path: &Path) -> bool {
+        let trail = self.walk(path, Unshown::Absent);
+        trail.is_ok_and(|trail| matches!(self.holder(&trail.end), Some(Node::Hidden | Node::Volume(_))))
+    }
+
     /// Covers the host's `file` wherever a folder would show it. It fails if the user has granted that very file.
     ///
     /// A signed folder is left alone: whoever runs it could otherwise blank any file in it. Signing leaves keys out.

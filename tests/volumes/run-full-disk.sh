@@ -1,0 +1,26 @@
+# shellcheck shell=bash
+# A full disk gives ENOSPC, and all that was accepted is kept. ../disk holds 32 MiB.
+mv vol ../disk && ln -s ../disk/vol vol
+noise 40000000 > large && noise 2000000 > medium
+run cp medium /data
+
+# The writer says how much `write` took, and never syncs.
+accepted=$(run --root-file root python3 -c '
+import errno, os
+source, copy, total = open("large", "rb").read(), os.open("/data/large", os.O_WRONLY | os.O_CREAT), 0
+try:
+    while total < len(source):
+        total += os.write(copy, source[total : total + 100000])
+except OSError as error:
+    assert error.errno == errno.ENOSPC, error
+    print(total)')
+[ "$accepted" -gt 10000000 ]
+volume get /large - --expect-root "$(cat root)" | cmp - <(head -c "$accepted" large)
+
+# Something else takes the last of the disk. The volume still opens, reads, refuses and deletes.
+fails 1 'No space left' cp large ../disk/filler
+run cmp medium /data/medium
+fails 1 'No space left' run cp large /data/again
+run sh -c 'rm /data/large /data/again && cp medium /data/second'
+run sh -c 'cmp medium /data/medium && cmp medium /data/second'
+fails 0 'no damage' volume check
