@@ -32,10 +32,16 @@ cloister_tests::suite![
 /// What `family.c` plants.
 const SECRET: &[u8] = b"ahovcjqxelszgnub";
 
+const PLATFORM: &str = "CLOISTER_PLATFORM";
+
+fn is_hardware() -> bool {
+    std::env::var_os(PLATFORM).is_some_and(|platform| platform == "sgx")
+}
+
 fn family(scratch: &Scratch, options: &'static [&'static str], role: &str) -> Result<Command> {
     let program = scratch.install(&compile::guest("family", env!("CARGO_TARGET_TMPDIR"))?, "family")?;
     let mut command = Configuration::on(System::Cloister(options)).command(scratch, program)?;
-    command.env("CLOISTER_PLATFORM", "sgx-model").args(["--role", role]);
+    command.env(PLATFORM, if is_hardware() { "sgx" } else { "sgx-model" }).args(["--role", role]);
     Ok(command)
 }
 
@@ -84,6 +90,7 @@ fn vfork_and_posix_spawn_copy_nothing() -> Result<()> {
 }
 
 fn untrusted_memory_never_holds_a_secret() -> Result<()> {
+    ensure!(!is_hardware(), Skip("the search tells an enclave's memory from the host's by the model's processes"));
     let scratch = Scratch::new()?;
     let mut running = family(&scratch, &[], "secrets")?.start()?;
     let root = running.pid();
@@ -109,10 +116,12 @@ fn untrusted_memory_never_holds_a_secret() -> Result<()> {
         ensure!(found.is_none(), "during {way}, the secret was in {found:?}");
     }
 
-    // Only processor processes were left out: one for each enclave.
-    let processors: Vec<_> =
-        host::family(root)?.into_iter().filter(|&process| is_processor(&mappings(process))).collect();
-    ensure!(processors.len() == 7, "found {} processors for 7 processes", processors.len());
+    // Only processor processes were left out: one for each of seven guest processes, and one for the spare enclave.
+    host::eventually(|| {
+        let count = host::family(root)?.into_iter().filter(|&process| is_processor(&mappings(process))).count();
+        ensure!(count == 8, "found {count} processors");
+        Ok(())
+    })?;
 
     running.send("print\n")?;
     running.expect("printed\n")?;

@@ -152,6 +152,8 @@ exits! {
     20 Time { thread, whole },
     /// Leaves the calling thread out of the enclave's processor time.
     21 SetTimeAside,
+    /// Wakes one thread that waits on `address`, and then waits there with no limit.
+    22 WakeAndWait { address, expected },
 }
 
 /// Why the entry code stopped the enclave, at a point where it could not write a message.

@@ -34,6 +34,11 @@ impl Thread<'_> {
                 word(address).map(|word| memory::wait(word, expected, timeout)).map(done)
             }
             Exit::Wake { address, count } => word(address).map(|word| memory::wake(word, count)).map(done),
+            Exit::WakeAndWait { address, expected } => word(address).map(|word| {
+                memory::wake(word, 1);
+                memory::wait(word, low_half(expected), Duration::MAX);
+                0
+            }),
             Exit::Allocate { length } => memory::allocate_zeroed(length),
             // SAFETY: the enclave gives back what it was given. It could as well write to the heap.
             Exit::Free { address, length } => unsafe { memory::free(address, length) }.map(done),

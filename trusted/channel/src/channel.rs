@@ -32,9 +32,15 @@ impl<M: Shared> Channel<M> {
 
     /// Sends `message`, which is encrypted where it is, before the host can see or change it.
     pub fn send(&mut self, message: &mut [u8]) -> Result<(), Broken> {
-        let nonce = self.next_nonce(self.mailbox.side);
-        let tag = with_vectors(|vectors| self.key.seal(vectors, nonce, &[], message)).map_err(|_| Broken::Length)?;
+        let tag = self.seal(message)?;
         self.mailbox.post([message, &tag])
+    }
+
+    /// Sends `message` and then receives in its place. On a busy machine that takes one exit, where the two calls take two.
+    pub fn exchange(&mut self, message: &mut Vec<u8>) -> Result<(), Broken> {
+        let tag = self.seal(message)?;
+        self.mailbox.post_and_linger([message, &tag])?;
+        self.receive(message)
     }
 
     /// Waits for the peer's next message, and replaces the contents of `message` with it. If it fails, that is empty.
@@ -42,6 +48,11 @@ impl<M: Shared> Channel<M> {
         let opened = self.mailbox.collect(message).and_then(|()| self.open(message));
         message.truncate(opened.unwrap_or(0));
         opened.map(drop)
+    }
+
+    fn seal(&mut self, message: &mut [u8]) -> Result<Tag, Broken> {
+        let nonce = self.next_nonce(self.mailbox.side);
+        with_vectors(|vectors| self.key.seal(vectors, nonce, &[], message)).map_err(|_| Broken::Length)
     }
 
     /// Decrypts our own copy of a message, and returns its length without the tag.

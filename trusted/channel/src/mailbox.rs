@@ -40,6 +40,12 @@ pub trait Shared {
 
     /// Wakes the thread that sleeps on the bell.
     fn wake(&self);
+
+    /// Does both, with one exit if it can.
+    fn wake_and_wait(&self, expected: u32) {
+        self.wake();
+        self.wait(expected);
+    }
 }
 
 /// One end of a mailbox.
@@ -71,16 +77,32 @@ impl<M: Shared> Mailbox<M> {
 
     /// Sends the concatenation of `parts`.
     pub(crate) fn post(&mut self, parts: [&[u8]; 2]) -> Result<(), Broken> {
-        let [head, tail] = parts;
+        self.fill(parts)?;
+        // The peer may free the memory once it has its last message, so nothing is stored after this.
+        if self.memory.swap(self.bell) & ASLEEP != 0 {
+            self.memory.wake();
+        }
+        Ok(())
+    }
+
+    /// The same, for a side that collects next. If it would not spin, it goes to sleep here.
+    pub(crate) fn post_and_linger(&mut self, parts: [&[u8]; 2]) -> Result<(), Broken> {
+        if !self.patience.is_exhausted() {
+            return self.post(parts);
+        }
+        self.fill(parts)?;
+        if self.memory.swap(self.bell | ASLEEP) & ASLEEP != 0 {
+            self.memory.wake_and_wait(self.bell | ASLEEP);
+        }
+        Ok(())
+    }
+
+    fn fill(&mut self, [head, tail]: [&[u8]; 2]) -> Result<(), Broken> {
         let length = self.check((head.len() + tail.len()) as u64)?;
         self.memory.write(LENGTH, &(length as u64).to_le_bytes());
         self.memory.write(MESSAGE, head);
         self.memory.write(MESSAGE + head.len(), tail);
         self.bell = self.bell.wrapping_add(2);
-        // The peer may free the memory once it has its last message, so nothing is stored after this.
-        if self.memory.swap(self.bell) & ASLEEP != 0 {
-            self.memory.wake();
-        }
         Ok(())
     }
 

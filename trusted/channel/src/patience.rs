@@ -19,9 +19,14 @@ pub struct Patience {
 }
 
 impl Patience {
+    /// Whether the next wait goes straight to sleep.
+    pub fn is_exhausted(&self) -> bool {
+        self.to_skip > 0
+    }
+
     /// Waits briefly, if that has been paying off, and says whether `is_ready` became true.
     pub fn spin(&mut self, is_ready: impl Fn() -> bool) -> bool {
-        if self.to_skip > 0 {
+        if self.is_exhausted() {
             self.to_skip -= 1;
             return false;
         }

@@ -35,8 +35,8 @@ impl<R: Runtime> Stub<R> {
 
     fn serve(self: &Arc<Self>, mut channel: Channel<R::Memory>, mut cpu: Option<Box<dyn Cpu>>) -> Result<(), Broken> {
         let (mut message, mut answer) = (Vec::new(), Vec::new());
+        channel.receive(&mut message)?;
         loop {
-            channel.receive(&mut message)?;
             let mut rest = &message[..];
             // A batch may be on its way over another channel. The host can delay it, but cannot make this overtake it.
             let earlier: u64 = take(&mut rest)?;
@@ -55,10 +55,11 @@ impl<R: Runtime> Stub<R> {
             let is_last = matches!(request, Request::End);
             answer.clear();
             self.obey(request, &mut cpu, &mut answer)?;
-            channel.send(&mut answer)?;
             if is_last {
-                return Ok(());
+                return channel.send(&mut answer);
             }
+            core::mem::swap(&mut message, &mut answer);
+            channel.exchange(&mut message)?;
         }
     }
 

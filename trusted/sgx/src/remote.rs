@@ -164,6 +164,10 @@ impl Shared for Mailbox {
     fn wake(&self) {
         self.bell().wake(1);
     }
+
+    fn wake_and_wait(&self, expected: u32) {
+        let _ = exit(Exit::WakeAndWait { address: self.memory.address(), expected: expected as usize });
+    }
 }
 
 impl Drop for Mailbox {

@@ -67,11 +67,13 @@ impl Mailbox {
 /// Enters, and lets `trick` see a victim that goes to sleep on a mailbox.
 fn on_sleep(victim: bool, thread: &Thread<'_>, entry: Entry, trick: impl FnOnce(Mailbox, u32)) -> Option<Exit> {
     let exit = thread.call(entry)?;
-    if let Exit::Wait { address, expected: expected @ FIRST_SLEEP.., .. } = exit
+    if let Exit::Wait { address, expected, .. } | Exit::WakeAndWait { address, expected } = exit
+        && expected >= FIRST_SLEEP
         && thread.process.is_kernel == victim
         && address.is_multiple_of(PAGE_SIZE)
         && let Ok(asleep) = u32::try_from(expected)
     {
+        memory::wake(Mailbox(address).bell(), 1);
         trick(Mailbox(address), asleep);
     }
     Some(exit)

@@ -57,8 +57,7 @@ fn two_threads_lose_no_message_and_no_wake_up() {
     for length in 0..=LONGEST {
         let sent: Vec<_> = std::iter::repeat_with(|| random.u8(..)).take(length).collect();
         let mut message = sent.clone();
-        caller.send(&mut message).unwrap();
-        caller.receive(&mut message).unwrap();
+        caller.exchange(&mut message).unwrap();
         assert!(message.iter().eq(sent.iter().rev()));
     }
     echo.join().unwrap();

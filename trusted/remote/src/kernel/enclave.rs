@@ -81,7 +81,7 @@ impl<R: Runtime> Enclave<R> {
         message.append(&mut batch.requests);
         drop(batch);
         put(message, request);
-        self.or_stop(channel.send(message).and_then(|()| channel.receive(message)));
+        self.or_stop(channel.exchange(message));
         message
     }
 

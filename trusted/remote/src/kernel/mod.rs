@@ -1,6 +1,7 @@
 //! The kernel's side of process enclaves.
 //!
 //! Locks, from first taken to last. Under them we wait only for a stub, which needs nothing of the kernel.
+//!   Remotes::spare (held while the host builds it)
 //!   Thread::state or Enclave::service
 //!     Enclave::batch
 //!     Enclave::crew
@@ -11,8 +12,11 @@ mod pages;
 mod thread;
 mod time;
 
+use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
 
 use cloister_abi::Errno;
 use cloister_paging::Pages;
@@ -29,17 +33,44 @@ pub struct Remotes<R: Runtime> {
     runtime: R,
     /// The kernel threads whose guest code runs in one.
     threads: Mutex<BTreeMap<u32, Arc<Thread<R>>>>,
+    /// An enclave that has been attested, and has never run guest code.
+    spare: Mutex<Option<Enclave<R>>>,
+    has_made_one: AtomicBool,
 }
 
 impl<R: Runtime> Remotes<R> {
     /// None yet.
     pub const fn new(runtime: R) -> Self {
-        Self { runtime, threads: Mutex::new(BTreeMap::new()) }
+        Self {
+            runtime,
+            threads: Mutex::new(BTreeMap::new()),
+            spare: Mutex::new(None),
+            has_made_one: AtomicBool::new(false),
+        }
     }
 
     /// Starts and attests an enclave with no guest pages. It fails with `EAGAIN` or `ENOMEM` if the host makes none.
     pub fn new_enclave(&'static self) -> Result<Arc<dyn Pages>, Errno> {
-        Ok(Arc::new(RemotePages(Arc::new(Enclave::launch(self)?))))
+        let spare = self.spare.lock().take();
+        let enclave = spare.map_or_else(|| Enclave::launch(self), Ok)?;
+        // An application that has forked twice is likely to fork again.
+        if self.has_made_one.swap(true, Relaxed) {
+            self.prepare_spare();
+        }
+        Ok(Arc::new(RemotePages(Arc::new(enclave))))
+    }
+
+    /// Has another thread get the next enclave ready, since measuring it is most of a fork. It may fail unheard.
+    fn prepare_spare(&'static self) {
+        let Ok(thread) = self.runtime.reserve_thread() else { return };
+        let prepare = move |_| {
+            self.runtime.set_time_aside();
+            let mut spare = self.spare.lock();
+            *spare = spare.take().or_else(|| Enclave::launch(self).ok());
+        };
+        if self.runtime.pages().start(thread, Box::new(prepare)).is_err() {
+            self.runtime.release_thread(thread);
+        }
     }
 
     /// Makes the current or next run of `thread` return, if it runs in a process enclave.

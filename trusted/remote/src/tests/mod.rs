@@ -312,6 +312,18 @@ fn an_enclave_ends_after_its_last_thread_and_leaves_nothing() {
 }
 
 #[test]
+fn from_the_second_enclave_on_the_next_is_made_ahead() {
+    let rig = Rig::new();
+    let count = || rig.host.enclaves.lock().unwrap().len();
+    assert_eq!(count(), 1);
+    rig.remotes.new_enclave().unwrap();
+    eventually(|| count() == 3);
+    *rig.host.refusal.lock().unwrap() = Some(Errno::EAGAIN);
+    assert_eq!(rig.remotes.new_enclave().unwrap().load(BASE), Err(Fault));
+    assert_eq!(rig.remotes.new_enclave().err(), Some(Errno::EAGAIN));
+}
+
+#[test]
 fn a_host_that_makes_no_enclave_or_thread_causes_only_an_error() {
     let rig = Rig::new();
     for (refusal, error) in
