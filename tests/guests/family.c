@@ -27,6 +27,14 @@ ROLE(fork_once) {
     say("%s", child > 0 ? "forked" : strerror(errno));
 }
 
+// Takes away the right to write two pages, and then the pages.
+ROLE(revoke) {
+    char *pages = memset(map_pages(2, PROT_READ | PROT_WRITE), 1, 2 * PAGE);
+    MUST(mprotect(pages, 2 * PAGE, PROT_READ));
+    MUST(mmap(pages, 2 * PAGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0));
+    say("%s", *(volatile char *)pages ? "kept" : "revoked");
+}
+
 #define SECRET_LENGTH 16
 #define ROUNDS 4
 

@@ -24,6 +24,7 @@ use rustix::process::Pid;
 cloister_tests::suite![
     a_meddled_message_stops_the_application,
     a_different_child_stops_the_application,
+    a_faked_change_to_pages_stops_the_application,
     a_host_with_no_room_only_fails_the_fork,
     untrusted_memory_never_holds_a_secret,
     vfork_and_posix_spawn_copy_nothing,
@@ -72,6 +73,13 @@ fn a_different_child_stops_the_application() -> Result<()> {
     // Here the kernel does.
     stops("forge-child", "fork_once", "report is forged")?;
     stops("reflect-child", "fork_once", "does not belong to this exchange of keys")
+}
+
+fn a_faked_change_to_pages_stops_the_application() -> Result<()> {
+    family(&Scratch::new()?, &[], "revoke")?.run()?.success()?.prints("revoked\n")?;
+    ["skip-restriction", "keep-writable", "spare-the-last-page", "skip-trimming", "skip-removal"]
+        .into_iter()
+        .try_for_each(|trick| stops(trick, "revoke", "did not change the page at"))
 }
 
 fn a_host_with_no_room_only_fails_the_fork() -> Result<()> {

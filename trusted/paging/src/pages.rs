@@ -9,8 +9,8 @@ use cloister_platform::{Fault, Protection, ThreadBody, ThreadId};
 /// The guest's pages in one enclave, and its threads. It keeps no record of them: the caller does.
 ///
 /// Any kernel thread may call it, several at once, and under any lock. So a method must not wait for guest code or
-/// for the kernel. Its effect is complete, for every thread, when it returns. If the host does not play its part, the
-/// application stops.
+/// for the kernel. Once it returns, neither guest code nor a later call can find the old state. If the host does not
+/// play its part, the application stops.
 ///
 /// Ranges are whole pages, and may be long. A protection that allows anything allows reading.
 pub trait Pages: Send + Sync {

@@ -3,6 +3,7 @@
 //! `CLOISTER_MISCHIEF` names one trick. Each must end in a clean stop, or do no harm.
 
 mod channels;
+mod pages;
 
 use alloc::string::String;
 use core::sync::atomic::AtomicBool;
@@ -38,6 +39,11 @@ const TRICKS: &[(&str, Trick)] = &[
     ("forge-child", channels::pose_as_child::<true>),
     ("reflect-child", channels::pose_as_child::<false>),
     ("refuse-child", channels::refuse_child),
+    ("skip-restriction", pages::skip_restriction),
+    ("keep-writable", pages::keep_writable),
+    ("spare-the-last-page", pages::spare_the_last_page),
+    ("skip-trimming", pages::skip_trimming),
+    ("skip-removal", pages::skip_removal),
 ];
 
 static CHOSEN: Once<Trick> = Once::new();
