@@ -46,6 +46,7 @@ pub fn serves_eight_clients_and_a_parallel_query(example: &Example) -> Result<()
 }
 
 pub fn serves_from_a_volume(example: &Example) -> Result<()> {
+    example.command("cloister")?.args(["key", "new", "--volume", "data.key"]).run()?.success()?;
     let server = start(example)?;
     example
         .script()?
