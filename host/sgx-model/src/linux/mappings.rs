@@ -43,3 +43,26 @@ impl Mappings {
         edges.into_iter().try_for_each(|(start, allowed, _)| self.0.insert(replaced.start, (start, allowed)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn random_changes_agree_with_an_array() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..100 {
+            let (mut mappings, mut expected) = (Mappings::new().unwrap(), [None; 24]);
+            for _ in 0..20 {
+                let (start, allowed) = (random.usize(..20), PageFlags::from_bits_retain(random.u8(..3)));
+                let end = start + random.usize(1..4);
+                let range = start as u64..end as u64;
+                assert_eq!(mappings.covers(&range), expected[start..end].iter().all(Option::is_some));
+                mappings.set(range, allowed).unwrap();
+                expected[start..end].fill(Some(allowed));
+                assert_eq!(core::array::from_fn(|address| mappings.get(address as u64)), expected);
+                assert!(mappings.0.windows(2).all(|pair| pair[0].0 < pair[1].0 && pair[0].1 != pair[1].1));
+            }
+        }
+    }
+}

@@ -134,6 +134,9 @@ extern "C" fn restorer() {
     naked_asm!("mov eax, {}", "syscall", const linux::__NR_rt_sigreturn)
 }
 
+/// NT and ID, which Linux does not take from a signal frame.
+const UNRESTORED_FLAGS: u64 = 1 << 14 | 1 << 21;
+
 /// Copies the registers that a signal frame and an SGX frame both have.
 macro_rules! convert {
     ($from:expr, $to:expr, $change:expr) => {
@@ -179,6 +182,8 @@ extern "C" fn handle(signal: u32, info: &Info, context: &mut Context) {
     unsafe {
         asm!("wrfsbase {}", "wrgsbase {}", in(reg) cpu.registers.fs_base, in(reg) cpu.registers.gs_base, options(nostack))
     };
+    // SAFETY: neither flag matters to us, and `rt_sigreturn` leaves both as it finds them.
+    unsafe { asm!("push {}", "popfq", in(reg) cpu.registers.rflags & UNRESTORED_FLAGS) };
     selector.store(1, Relaxed);
 }
 

@@ -1,5 +1,6 @@
 //! Mappings, the vDSO, and the model's own life.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -36,6 +37,21 @@ fn a_page_under_an_earlier_mapping_that_allows_more_faults() {
 fn an_unknown_request_is_refused() {
     let rig = Rig::new();
     assert_eq!(unsafe { rig.model.ioctl(0x4008_a40f, (&raw mut *Box::new(0_u64)).cast()) }, Err(Errno::ENOTTY));
+}
+
+#[test]
+fn requests_may_not_overlap() {
+    let (rig, has_met) = (Rig::new(), AtomicBool::new(false));
+    let ask = || {
+        while !has_met.load(Relaxed) {
+            if let Err(error) = rig.restrict(CONSTANT, PageFlags::R) {
+                has_met.store(true, Relaxed);
+                assert_eq!(error, Errno::EBUSY);
+            }
+        }
+    };
+    std::thread::scope(|scope| drop([scope.spawn(ask), scope.spawn(ask)]));
+    assert_eq!(rig.restrict(CONSTANT, PageFlags::R), Ok(()));
 }
 
 /// An enclave whose entry is `code`.

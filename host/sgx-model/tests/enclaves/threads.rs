@@ -111,6 +111,16 @@ fn eresume_checks_the_frame() {
 }
 
 #[test]
+fn eresume_takes_the_users_flags_from_the_frame() {
+    let rig = Rig::new();
+    for (saved, resumed) in [(u64::MAX, 0x24_4ed7), (0, 0x202)] {
+        rig.start(code!("ud2", "pushfq", "pop rax"), registers!(rsp: rig.base + DATA + 64)).unwrap_err();
+        rig.write(SAVED, &GprSgx { rip: rig.saved().rip + 2, rflags: saved, ..rig.saved() });
+        assert_eq!(rig.resume(TCS).unwrap().rax, resumed);
+    }
+}
+
+#[test]
 fn eresume_keeps_the_stack_that_eenter_saved() {
     let rig = Rig::new();
     rig.start(code!("ud2"), registers!(rsp: 0x33)).unwrap_err();
