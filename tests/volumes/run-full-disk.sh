@@ -2,7 +2,7 @@
 # A full disk gives ENOSPC, and all that was accepted is kept. ../disk holds 32 MiB.
 mv vol ../disk && ln -s ../disk/vol vol
 noise 40000000 > large && noise 2000000 > medium
-run cp medium /data
+run sh -c 'cp medium /data && fallocate -l 5000000 /data/reserved'
 
 # The writer says how much `write` took, and never syncs.
 accepted=$(run --root-file root python3 -c '
@@ -21,6 +21,9 @@ volume get /large - --expect-root "$(cat root)" | cmp - <(head -c "$accepted" la
 fails 1 'No space left' cp large ../disk/filler
 run cmp medium /data/medium
 fails 1 'No space left' run cp large /data/again
+# What has room already can still be written, though that is more than the volume keeps free.
+run dd if=large of=/data/reserved bs=10000 count=500 conv=notrunc,fsync status=none
+volume get /reserved - | cmp - <(head -c 5000000 large)
 run sh -c 'rm /data/large /data/again && cp medium /data/second'
 run sh -c 'cmp medium /data/medium && cmp medium /data/second'
 fails 0 'no damage' volume check
