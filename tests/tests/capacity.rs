@@ -17,7 +17,7 @@ cloister_tests::suite![a_million_files_and_ten_gigabytes_fit_in_bounded_memory];
 /// The number of files, and the MiB of the large one.
 const LOAD: &str = "1000000 10240";
 /// The most that all of the host processes together may hold, in MiB.
-const MEMORY_LIMIT: u64 = 512;
+const MEMORY_LIMIT: u64 = 256;
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(200);
 
 fn a_million_files_and_ten_gigabytes_fit_in_bounded_memory() -> Result<()> {
