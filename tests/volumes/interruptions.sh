@@ -15,7 +15,7 @@ same "$(volume get /file -)" old
 volume put file /again > root
 
 # A limit on the size of files stands in for a full disk.
-limited() { (trap '' XFSZ && ulimit -f 12000 && "$@"); }
+limited() { (trap '' XFSZ && ulimit -f 15500 && "$@"); }
 noise 3000000 > medium && noise 20000000 > large
 limited volume put medium > root
 fails 125 'the disk is full' limited volume put large /file
@@ -32,7 +32,7 @@ volume put large > root
 cloister key new --volume new 2> /dev/null
 fails 125 'the disk is full' limited volume rekey --new-key-file new
 same "$(ls vol*)" vol
-killed_midway() { (ulimit -c 0 -f 12000 && "$@"); }
+killed_midway() { (ulimit -c 0 -f 15500 && "$@"); }
 fails 153 '' eval 'echo; killed_midway volume rekey --new-key-file new'
 same "$(ls vol*)" $'vol\nvol.cloister-rekey'
 same "$(volume check 2> /dev/null)" "$(cat root)"
