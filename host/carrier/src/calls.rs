@@ -4,7 +4,6 @@ use alloc::boxed::Box;
 use core::sync::atomic::{AtomicU32, AtomicU64};
 use core::time::Duration;
 
-use cloister_abi::Errno;
 use cloister_enclave_abi::Counter;
 use cloister_linux::LinuxHost;
 use cloister_platform::sync::Once;
@@ -29,18 +28,15 @@ fn serve(buffer: usize) {
     cloister_relay::serve(&LinuxHost, unsafe { core::slice::from_raw_parts_mut(buffer as *mut u8, BUFFER_SIZE) });
 }
 
-/// Starts the queue's workers, and gives its address, or zero if there are to be none.
-pub fn open_queue(workers: u32) -> Result<usize, Errno> {
-    if workers == 0 {
-        return Ok(0);
-    }
+/// Starts the queue's workers, which may be none, and gives its address.
+pub fn open_queue(workers: u32) -> usize {
     let queue = QUEUE.call_once(Queue::new_zeroed);
     let work = move || loop {
         queue.work(&Linux);
     };
     // With fewer workers, more calls take an exit.
     let _ = (0..workers).try_for_each(|_| process::spawn_thread(Box::new(work)));
-    Ok(core::ptr::from_ref(queue).addr())
+    core::ptr::from_ref(queue).addr()
 }
 
 struct Linux;

@@ -28,7 +28,7 @@ impl Thread<'_> {
                 calls::serve_exit(self.area.address() + area::BUFFER.start, missed != 0);
                 Ok(0)
             }
-            Exit::Queue => calls::open_queue(process.application.workers),
+            Exit::Queue => Ok(calls::open_queue(process.application.workers)),
             Exit::Wait { address, expected, nanoseconds } => {
                 let (expected, timeout) = (low_half(expected), Duration::from_nanos(nanoseconds as u64));
                 word(address).map(|word| memory::wait(word, expected, timeout)).map(done)
