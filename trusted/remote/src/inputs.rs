@@ -2,6 +2,8 @@
 //!
 //! It is only a guess: the kernel asks for whatever is missing, and does all the checking.
 
+use alloc::collections::BTreeSet;
+
 use cloister_abi::PAGE_SIZE;
 use cloister_abi::syscalls::{self, Argument, Direction, Length, Signature};
 use cloister_paging::Pages;
@@ -28,6 +30,7 @@ pub fn gather(pages: &dyn Pages, registers: &Registers) -> Snapshot {
             Argument::Path | Argument::Text => {
                 gatherer.copy(address, STRING.min(PAGE_SIZE - address % PAGE_SIZE));
             }
+            Argument::Texts => gatherer.strings(address),
             Argument::Memory(direction, length, _) => {
                 gatherer.memory(call, &values, address, direction != Direction::Out, length);
             }
@@ -56,6 +59,16 @@ impl Gatherer<'_> {
             Length::Returned { .. } | Length::Pages(_) | Length::Behind(_) | Length::Messages(_) => return,
         };
         self.copy(address, length);
+    }
+
+    /// Strings are many and lie close together, so it takes whole pages.
+    fn strings(&mut self, list: usize) {
+        let list = self.copy(list, PAGE_SIZE - list % PAGE_SIZE).to_vec();
+        let pointers = list.chunks(size_of::<usize>()).flat_map(usize::read_from_bytes);
+        let pages = pointers.take_while(|&pointer| pointer != 0).map(|pointer| pointer - pointer % PAGE_SIZE);
+        for page in BTreeSet::from_iter(pages) {
+            self.copy(page, PAGE_SIZE);
+        }
     }
 
     fn message(&mut self, address: usize, is_input: bool) {

@@ -56,6 +56,21 @@ impl<R: Runtime> Route<'_, R> {
         self.enclave.or_stop(self.call(request, |mut answer| take(&mut answer)))
     }
 
+    fn read(&self, address: usize, buffer: &mut [u8]) -> usize {
+        let mut done = 0;
+        for part in buffer.chunks_mut(CHUNK) {
+            let count = self.call(&Request::Read { address: address + done, length: part.len() }, |bytes| {
+                part[..bytes.len()].copy_from_slice(bytes);
+                bytes.len()
+            });
+            done += count;
+            if count < part.len() {
+                break;
+            }
+        }
+        done
+    }
+
     fn is_alone(&self) -> bool {
         self.thread.as_ref().is_some_and(|thread| thread.is_alone())
     }
@@ -112,19 +127,16 @@ impl<R: Runtime> Pages for RemotePages<R> {
 
     fn read(&self, address: usize, buffer: &mut [u8]) -> usize {
         let route = self.route();
-        let mut done = route.thread.as_ref().map_or(0, |thread| thread.read_early(address, buffer));
+        let early = route.thread.as_ref().map_or(0, |thread| thread.read_early(address, buffer));
+        early + route.read(address + early, &mut buffer[early..])
+    }
+
+    /// This is how pages are saved and shared, so it must see what other threads stored after the snapshot.
+    fn read_present(&self, address: usize, buffer: &mut [u8]) {
+        let (route, mut done) = (self.route(), 0);
         while done < buffer.len() {
-            let length = CHUNK.min(buffer.len() - done);
-            let count = route.call(&Request::Read { address: address + done, length }, |bytes| {
-                buffer[done..][..bytes.len()].copy_from_slice(bytes);
-                bytes.len()
-            });
-            done += count;
-            if count < length {
-                break;
-            }
+            done += route.read(address + done, &mut buffer[done..]);
         }
-        done
     }
 
     fn write(&self, address: usize, bytes: &[u8]) -> usize {

@@ -181,10 +181,24 @@ fn inputs_travel_with_their_system_call() {
         assert_eq!(trips(linux::__NR_writev, [list, 2], &[(list, 32), (BASE, 5), (BASE + 5, 5)]), 1);
         assert_eq!(trips(linux::__NR_sendmsg, [header, 0], &[(header, 56), (list, 32), (BASE + 5, 5)]), 1);
         assert_eq!(trips(linux::__NR_readv, [list, 2], &[(list, 32)]), 1);
+        rig.pages.write(header, [BASE + 1, BASE + 6, 0].as_bytes());
+        assert_eq!(trips(linux::__NR_execve, [header, 0], &[(header + 8, 8), (BASE + 1, 256), (BASE + 6, 256)]), 1);
         // What is not an input is asked for, and a wild length or pointer does no harm.
         assert_eq!(trips(linux::__NR_read, [BASE, 10], &[(BASE, 10)]), 2);
         assert_eq!(trips(linux::__NR_write, [BASE, usize::MAX], &[(BASE, PAGE_SIZE)]), 1);
         assert_eq!(trips(linux::__NR_writev, [usize::MAX, usize::MAX], &[]), 1);
+    });
+}
+
+#[test]
+fn a_page_is_never_saved_from_a_copy_of_inputs() {
+    Rig::with_page().in_company(|rig, cpu| {
+        call(cpu, linux::__NR_write, BASE, PAGE_SIZE);
+        rig.child().write(BASE, b"from the other thread");
+        assert_eq!(rig.read(BASE, 4), [0; 4]);
+        let mut page = [0; PAGE_SIZE];
+        rig.pages.read_present(BASE, &mut page);
+        assert!(page.starts_with(b"from"));
     });
 }
 
