@@ -9,6 +9,7 @@ use std::process::Command;
 use anyhow::{Context, Result};
 
 use crate::product;
+use crate::run::Run;
 use crate::scratch::Scratch;
 
 /// The user and group id of [`User::Ordinary`].
@@ -88,6 +89,20 @@ impl User {
         Ok(command)
     }
 
+    /// Makes an empty volume that no run is granted, and gives the options that show it at `path`.
+    fn new_volume(self, scratch: &Scratch, path: &str) -> Result<[String; 4]> {
+        let (folder, binary) = (scratch.path().join("volume"), self.cloister_run(scratch)?.get_program().to_owned());
+        std::fs::create_dir(&folder)?;
+        if self == Self::Ordinary {
+            chown(&folder, Some(NOBODY), Some(NOBODY))?;
+        }
+        let [file, key] = ["file", "key"].map(|name| folder.join(name).display().to_string());
+        for words in [&["key", "new", "--volume", &key][..], &["volume", "create", &file, "--key-file", &key]] {
+            self.command(scratch, &binary)?.args(words).run()?.success()?;
+        }
+        Ok(["--volume".into(), format!("{file}:{path}"), "--key-file".into(), key])
+    }
+
     /// A user who is not root: the current one if possible.
     pub fn unprivileged() -> Self {
         if rustix::process::geteuid().is_root() { Self::Ordinary } else { Self::Current }
@@ -101,6 +116,8 @@ pub enum Folder {
     Host,
     /// The guest's private `/tmp`. Linux has none, and uses the host folder.
     PrivateTmp,
+    /// The top of a new volume. Linux uses the host folder for this too.
+    Volume,
 }
 
 /// One way to run a program.
@@ -115,6 +132,17 @@ pub struct Configuration {
 }
 
 impl Configuration {
+    /// Whether it can show anything that the others cannot.
+    pub fn is_worth_running(self) -> bool {
+        match self.folder {
+            Folder::Host => true,
+            // The mode makes no difference to files in memory.
+            Folder::PrivateTmp => !matches!(self.system, System::Brokered(_)),
+            // Nor do these to a volume. Code that is patched at once is read from it in another way.
+            Folder::Volume => !matches!(self.system, System::Brokered(_) | System::Cloister(["--no-patch" | "--net"])),
+        }
+    }
+
     /// Runs on `system` as the current user, in a host folder.
     pub const fn on(system: System) -> Self {
         Self { system, user: User::Current, folder: Folder::Host }
@@ -135,11 +163,12 @@ impl Configuration {
             command.env(CONFINEMENT, "broker");
         }
         command.args(options).arg("--rw").arg(scratch.work()).arg("--ro").arg(scratch.bin());
-        command.args(["--env", "TEST_FOLDER", "--"]).arg(program);
         match self.folder {
             Folder::Host => command.env("TEST_FOLDER", scratch.work()),
             Folder::PrivateTmp => command.env("TEST_FOLDER", "/tmp"),
+            Folder::Volume => command.env("TEST_FOLDER", "/volume").args(self.user.new_volume(scratch, "/volume")?),
         };
+        command.args(["--env", "TEST_FOLDER", "--"]).arg(program);
         Ok(command)
     }
 }
@@ -155,8 +184,10 @@ impl fmt::Display for Configuration {
         if matches!(self.system, System::Brokered(_)) {
             formatter.write_str(", in the broker mode")?;
         }
-        if self.folder == Folder::PrivateTmp {
-            formatter.write_str(", in the private /tmp")?;
+        match self.folder {
+            Folder::Host => {}
+            Folder::PrivateTmp => formatter.write_str(", in the private /tmp")?,
+            Folder::Volume => formatter.write_str(", on a volume")?,
         }
         if self.user == User::Ordinary {
             formatter.write_str(", as an ordinary user")?;

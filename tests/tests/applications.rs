@@ -26,11 +26,11 @@ fn main() -> Result<ExitCode> {
 fn compare(script: &Path) -> Result<()> {
     let reference = run(script, Configuration::on(System::Linux)).and_then(Outcome::success).context("Linux")?;
     ensure!(reference.stdout.ends_with("\ndone\n"), "the script must end by printing \"done\": {reference}");
-    for folder in [Folder::Host, Folder::PrivateTmp] {
-        for &system in System::UNDER_TEST {
-            let configuration = Configuration { folder, ..Configuration::on(system) };
-            run(script, configuration).and_then(|outcome| outcome.matches(&reference)).context(configuration)?;
-        }
+    let each_system = |folder| System::UNDER_TEST.iter().map(move |&system| (system, folder));
+    let places = [Folder::Host, Folder::PrivateTmp].into_iter().flat_map(each_system);
+    for (system, folder) in places.chain([(System::DEFAULT, Folder::Volume)]) {
+        let configuration = Configuration { folder, ..Configuration::on(system) };
+        run(script, configuration).and_then(|outcome| outcome.matches(&reference)).context(configuration)?;
     }
     Ok(())
 }

@@ -38,7 +38,7 @@ impl Requests {
         for word in source.lines().filter_map(|line| line.strip_prefix("// also:")).flat_map(str::split_whitespace) {
             match word {
                 "tmp" => {
-                    requests.folders.push(Folder::PrivateTmp);
+                    requests.folders.extend([Folder::PrivateTmp, Folder::Volume]);
                     requests.systems.push(System::Brokered(&[]));
                 }
                 "net" => requests.systems.extend([System::Cloister(&["--net"]), System::Brokered(&["--net"])]),
@@ -66,11 +66,10 @@ fn compare(source: &Path) -> Result<()> {
     for (binary, linking, user, reference) in references {
         for &folder in &requests.folders {
             for &system in &requests.systems {
-                // The mode makes no difference to files in memory.
-                if folder == Folder::PrivateTmp && matches!(system, System::Brokered(_)) {
+                let configuration = Configuration { system, user, folder };
+                if !configuration.is_worth_running() {
                     continue;
                 }
-                let configuration = Configuration { system, user, folder };
                 run(&binary, configuration)
                     .and_then(|outcome| passed(outcome)?.matches(&reference))
                     .with_context(|| describe(&binary, linking, configuration))?;

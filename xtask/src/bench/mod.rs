@@ -5,6 +5,7 @@ mod report;
 mod rows;
 mod scale;
 mod trusted;
+mod volumes;
 mod workbench;
 
 use anyhow::{Result, ensure};
@@ -29,9 +30,22 @@ pub struct Options {
     /// Count an enclave's exits for each request, the bytes that a fork copies, and the lines of trusted code
     #[arg(long, value_name = "PLATFORM", num_args = 0..=1, default_missing_value = "sgx-model")]
     enclave: Option<String>,
+    /// Measure large transfers and PostgreSQL on a volume, beside a plain folder and gocryptfs
+    #[arg(long, conflicts_with = "scaling")]
+    volumes: bool,
     /// Print JSON instead of a table
     #[arg(long)]
     json: bool,
+}
+
+impl Options {
+    /// The rows that the filter lets through. There is at least one.
+    fn select<'a, R>(&self, rows: &'a [R], name: impl Fn(&R) -> &str) -> Result<Vec<&'a R>> {
+        let filter = self.filter.as_deref().unwrap_or_default();
+        let rows: Vec<_> = rows.iter().filter(|row| name(row).contains(filter)).collect();
+        ensure!(!rows.is_empty(), "no row's name contains `{filter}`; run with no filter to see them all");
+        Ok(rows)
+    }
 }
 
 /// Prints the figures. A row that cannot be measured is an error, but a missed goal is not: the machine may be busy.
@@ -42,10 +56,10 @@ pub fn run(options: &Options) -> Result<()> {
     if options.scaling {
         return scale::run(options);
     }
-    let filter = options.filter.as_deref().unwrap_or_default();
-    let rows: Vec<_> = ROWS.iter().filter(|row| row.name.contains(filter)).collect();
-    ensure!(!rows.is_empty(), "no row's name contains `{filter}`; run with no filter to see them all");
-
+    if options.volumes {
+        return volumes::run(options);
+    }
+    let rows = options.select(ROWS, |row| row.name)?;
     let workbench = Workbench::build("micro")?;
     let lines: Vec<_> = rows.into_iter().map(|row| measure(&workbench, row, options.rounds)).collect();
     let machine = report::machine()?;

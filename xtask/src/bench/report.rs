@@ -45,7 +45,7 @@ pub fn median(values: &[f64]) -> f64 {
 }
 
 /// The median distance from the median, as a fraction of it.
-fn spread(values: &[f64]) -> f64 {
+pub fn spread(values: &[f64]) -> f64 {
     let middle = median(values);
     median(&values.iter().map(|value| (value - middle).abs()).collect::<Vec<_>>()) / middle
 }

@@ -74,10 +74,7 @@ struct Costs {
 type Line = (&'static Kind, [Costs; 2]);
 
 pub fn run(options: &Options) -> Result<()> {
-    let filter = options.filter.as_deref().unwrap_or_default();
-    let kinds: Vec<_> = KINDS.iter().filter(|kind| kind.name.contains(filter)).collect();
-    ensure!(!kinds.is_empty(), "no row's name contains `{filter}`; run with no filter to see them all");
-
+    let kinds = options.select(&KINDS, |kind| kind.name)?;
     let workbench = Workbench::build("scale")?;
     let lines = kinds.into_iter().map(|kind| measure(&workbench, kind, options.rounds)).collect::<Result<Vec<_>>>()?;
     let machine = report::machine()?;

@@ -38,6 +38,16 @@ impl Workbench {
         Ok(Self { cloister, folder })
     }
 
+    /// The path of the binary.
+    pub fn cloister(&self) -> &str {
+        &self.cloister
+    }
+
+    /// Puts a script from `bench` in the folder.
+    pub fn install(&self, script: &str) -> Result<()> {
+        execute(command(&format!("install bench/{script}")).arg(self.folder.path()))
+    }
+
     /// The nanoseconds that `work` takes once.
     pub fn time(&self, system: System, work: &Work) -> Result<f64> {
         match *work {
