@@ -75,6 +75,11 @@ impl Cache {
         self.dirty_blocks() * BLOCK > self.budget / parts
     }
 
+    /// Whether trimming has fallen far behind.
+    pub fn is_overfull(&self) -> bool {
+        self.used.load(Relaxed) > self.budget + self.budget / 4
+    }
+
     /// Keeps a file that has just got its first blocks.
     pub fn keep(&self, contents: Arc<Contents>) {
         self.used.fetch_add(FILE_COST, Relaxed);

@@ -21,9 +21,10 @@ impl Volumes {
     /// Opens them all. A failure comes with its reason.
     pub fn open(&self, kernel: &'static Kernel, boot: &Boot) -> Result<(), String> {
         boot.volumes.iter().enumerate().try_for_each(|(index, origin)| {
-            let system = open_engine(kernel, boot, index).and_then(|engine| System::start(kernel, origin, engine));
-            self.0.lock().push(system.map_err(|reason| format!("cannot open {}: {reason}", shown(&origin.name)))?);
-            Ok(())
+            let system = open_engine(kernel, boot, index).and_then(|engine| System::new(kernel, origin, engine));
+            let system = system.inspect(|&system| self.0.lock().push(system));
+            let started = system.and_then(|system| system.start_workers().map_err(no_thread));
+            started.map_err(|reason| format!("cannot open {}: {reason}", shown(&origin.name)))
         })
     }
 
@@ -53,26 +54,28 @@ impl Volumes {
     }
 }
 
+fn no_thread(error: Errno) -> String {
+    format!("no thread can start for it ({error}); check `ulimit -u`")
+}
+
 impl System {
-    fn start(
+    fn new(
         kernel: &'static Kernel,
         origin: &cloister_boot::volume::Volume,
         engine: Volume,
     ) -> Result<&'static Self, String> {
-        let no_thread = |error| format!("no thread can start for it ({error}); check `ulimit -u`");
-        let system: &Self = Box::leak(Box::new(Self {
+        Ok(Box::leak(Box::new(Self {
             kernel,
             origin: origin.clone(),
             device: kernel.vfs.new_device(),
             engine: Mutex::new(Some(Arc::new(engine))),
             cache: Cache::new(kernel.machine.memory),
+            spares: Default::default(),
             workers: Workers::new(kernel).map_err(no_thread)?,
             fifos: Mutex::default(),
             reported: Mutex::default(),
             closer: kernel.platform.reserve_thread().map_err(no_thread)?,
-        }));
-        system.start_workers().map_err(no_thread)?;
-        Ok(system)
+        })))
     }
 
     /// Closes the engine, which no new use can reach. `settled` says whether it was given all that the cache held.

@@ -7,9 +7,10 @@
 //!     `Paged::changes`
 //!       `Contents::lane`, or a fetch's gate
 //!         `Contents::state`
-//!           the tables of `Cache`, and `Workers::jobs` (no file is dropped under one)
+//!           the tables of `Cache`, `Spares` and `Workers::jobs` (no file is dropped under one)
 //!             `System::engine`, and the engine's own
 
+mod buffers;
 mod cache;
 mod contents;
 mod disk;
@@ -49,6 +50,7 @@ struct System {
     /// Each use takes a reference, so that the last one wipes the keys. There is none once the volume is closed.
     engine: Mutex<Option<Arc<Volume>>>,
     cache: Cache,
+    spares: buffers::Spares,
     workers: Workers,
     fifos: Mutex<BTreeMap<u64, Weak<Fifo>>>,
     /// The kinds of fault that the user has been told of.

@@ -136,6 +136,26 @@ fn the_cache_serves_what_fits_and_holds_no_more() {
 }
 
 #[test]
+fn a_few_dirty_blocks_do_not_keep_a_whole_file_in_the_cache() {
+    const RUN: usize = MIB / 8;
+    let outcome = Setup::new(&image_with(&[("file", &[1; 6 * MIB])]), 16 * MIB).run(|guest, setup| {
+        let fd = open(guest, "file", O_RDWR);
+        let misses = || {
+            setup.application.host.take_calls();
+            for offset in (RUN..6 * MIB).step_by(RUN).rev() {
+                assert_eq!(
+                    (read_at(guest, fd, offset, RUN).unwrap().len(), write_at(guest, fd, offset, &[2])),
+                    (RUN, Ok(1))
+                );
+            }
+            setup.application.host.take_calls().get("read").copied().unwrap_or(0)
+        };
+        assert!(misses() >= 47 && misses() >= 24);
+    });
+    assert_eq!(outcome, Ok(0));
+}
+
+#[test]
 fn a_file_with_no_name_is_freed_at_its_last_close_and_never_written() {
     let setup = Setup::new(&image_with(&[]), 16 * MIB);
     let outcome = setup.run(|guest, setup| {

@@ -67,7 +67,7 @@ impl Destination for Mapped {
     fn store(&self, offset: u64, bytes: &[u8]) -> Result<()> {
         let mut source = Source::kernel(bytes);
         while source.remaining() > 0 {
-            self.contents.absorb(Piece::new(offset + source.done() as u64, &mut source)?);
+            self.contents.absorb(Piece::new(&self.contents.system.spares, offset + source.done() as u64, &mut source)?);
         }
         Ok(())
     }

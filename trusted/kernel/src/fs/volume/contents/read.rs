@@ -5,8 +5,9 @@ use core::ops::Range;
 use cloister_volume::Error;
 
 use super::super::BLOCK;
+use super::super::buffers::RUN;
 use super::super::workers::Job;
-use super::runs::{Bytes, RUN, length_of};
+use super::runs::Bytes;
 use super::{Contents, Locked, State, blocks_of, overlap};
 use crate::file::Sink;
 use crate::fs::regular::progress;
@@ -165,12 +166,14 @@ impl Contents {
         let _closed = gate.lock();
         state.fetches.push(Fetch { blocks: blocks.clone(), gate: gate.clone() });
         drop(state);
-        let read = |length| {
-            let mut bytes = vec![0; length];
-            self.system.ask(|engine| engine.read(self.inode, blocks.start * BLOCK, &mut bytes)).map(|_| bytes)
+        let read = |count| {
+            let mut bytes = self.system.spares.take(count);
+            let length = self.system.ask(|engine| engine.read(self.inode, blocks.start * BLOCK, &mut bytes))?;
+            bytes[length..].fill(0);
+            Ok(bytes)
         };
-        let result = match read(length_of(&blocks)) {
-            Err(_) if need == Need::Now && blocks.end - blocks.start > 1 => read(BLOCK.widen()),
+        let result: Result<_, Error> = match read(blocks.end - blocks.start) {
+            Err(_) if need == Need::Now && blocks.end - blocks.start > 1 => read(1),
             result => result,
         };
         let mut state = self.lock();

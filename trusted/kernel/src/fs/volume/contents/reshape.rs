@@ -6,7 +6,7 @@ use cloister_hostcall::files::Extent;
 use cloister_volume::{Error, Times, Update, Volume};
 
 use super::super::BLOCK;
-use super::runs::RUN;
+use super::super::buffers::RUN;
 use super::{Contents, State, blocks_of};
 use crate::prelude::*;
 

@@ -3,17 +3,16 @@
 use core::ops::Range;
 
 use super::super::BLOCK;
+use super::super::buffers::Buffer;
 use crate::prelude::*;
 
-/// The most blocks in a run: 128 KiB, which stays in the processor's cache between the host's copy and the cipher.
-pub const RUN: u64 = 32;
 /// About what a run costs besides its bytes.
 const RUN_COST: u64 = 160;
 /// How many runs one call of [`Runs::evict`] looks at.
 const SWEEP: usize = 32;
 
-/// Whole blocks. A reader takes a reference and lets go of the lock, and a writer who finds one makes a copy.
-pub type Bytes = Arc<Vec<u8>>;
+/// A reader takes a reference and lets go of the lock, and a writer who finds one makes a copy.
+pub type Bytes = Arc<Buffer>;
 
 struct Run {
     bytes: Bytes,
@@ -61,7 +60,7 @@ impl Runs {
     }
 
     /// Fills a gap.
-    pub fn insert(&mut self, first: u64, bytes: Vec<u8>) {
+    pub fn insert(&mut self, first: u64, bytes: Buffer) {
         self.cost += bytes.len() as u64 + RUN_COST;
         self.runs.insert(first, Run { bytes: Arc::new(bytes), is_recent: true });
     }
@@ -73,7 +72,7 @@ impl Runs {
     }
 
     /// Stores the part `written` of `bytes`, which are whole blocks from `first`. A block that is not here is stored whole.
-    pub fn write(&mut self, first: u64, bytes: Vec<u8>, written: Range<usize>) {
+    pub fn write(&mut self, first: u64, bytes: Buffer, written: Range<usize>) {
         let (mut block, end) = (first, first + bytes.len() as u64 / BLOCK);
         let place = |block| length_of(&(first..block));
         while block < end {
@@ -88,7 +87,7 @@ impl Runs {
             if gap == (first..end) {
                 return self.insert(first, bytes);
             }
-            self.insert(block, bytes[place(block)..place(gap.end)].to_vec());
+            self.insert(block, bytes.part(place(block)..place(gap.end)));
             block = gap.end;
         }
     }

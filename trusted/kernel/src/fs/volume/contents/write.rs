@@ -5,7 +5,8 @@ use core::ops::Range;
 use cloister_volume::Error;
 
 use super::super::BLOCK;
-use super::runs::{RUN, length_of};
+use super::super::buffers::{Buffer, RUN, Spares};
+use super::runs::length_of;
 use super::{Contents, Locked, State, blocks_of};
 use crate::file::{Source, Transfer};
 use crate::fs::regular::{limit_write, progress};
@@ -14,18 +15,21 @@ use crate::prelude::*;
 /// Bytes to write, in their place among whole blocks that are otherwise zero.
 pub(super) struct Piece {
     bytes: Range<u64>,
-    blocks: Vec<u8>,
+    blocks: Buffer,
 }
 
 impl Piece {
     /// Takes as much of `source` as fits in a run and comes before a fault.
-    pub(super) fn new(offset: u64, source: &mut Source<'_>) -> Result<Self> {
+    pub(super) fn new(spares: &'static Spares, offset: u64, source: &mut Source<'_>) -> Result<Self> {
         let start = (offset % BLOCK).widen();
         let end = (start + source.remaining()).min(length_of(&(0..RUN)));
-        let mut blocks = vec![0; end.next_multiple_of(BLOCK.widen())];
+        let mut blocks = spares.take((end as u64).div_ceil(BLOCK));
         let count = source.read(&mut blocks[start..end])?;
-        blocks.truncate(start + count);
-        blocks.resize((start + count).next_multiple_of(BLOCK.widen()), 0);
+        blocks[..start].fill(0);
+        blocks[start + count..].fill(0);
+        if start + count < end {
+            blocks = blocks.part(0..(start + count).next_multiple_of(BLOCK.widen()));
+        }
         Ok(Self { bytes: offset..offset + count as u64, blocks })
     }
 
@@ -77,7 +81,7 @@ impl Contents {
 
     fn write_piece(&self, offset: u64, mut source: Source<'_>) -> Result<usize> {
         self.make_room()?;
-        let piece = Piece::new(offset, &mut source)?;
+        let piece = Piece::new(&self.system.spares, offset, &mut source)?;
         let written = piece.written();
         let accept = |piece: Piece| {
             let mut state = self.admit(&piece)?;

@@ -5,8 +5,9 @@ use core::ops::Range;
 use cloister_volume::{Error, Times, Volume};
 
 use super::super::BLOCK;
+use super::super::buffers::RUN;
 use super::super::workers::Job;
-use super::runs::{RUN, length_of};
+use super::runs::length_of;
 use super::{Contents, Locked, State};
 use crate::prelude::*;
 
@@ -121,6 +122,10 @@ impl Contents {
         let cache = &self.system.cache;
         if self.state.lock().is_streaming_past(MAX_STREAM) {
             self.write_behind()?;
+        }
+        // One dirty block keeps its whole run here, so a few can fill the cache.
+        if cache.is_overfull() {
+            let _ = cache.each_dirty(|contents| contents.write_back());
         }
         if cache.is_dirtier_than(MAX_PARTS) {
             let result = cache.each_dirty(|contents| {
