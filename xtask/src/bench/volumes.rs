@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
-use std::process::Stdio;
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use rustix::fs::{Advice, fadvise};
@@ -67,6 +67,13 @@ impl Store {
     }
 }
 
+/// What a command prints. Its other words are shown only if it fails.
+fn output_of(command: &mut Command) -> Result<String> {
+    let output = command.output()?;
+    ensure!(output.status.success(), "{}: {}", output.status, String::from_utf8_lossy(&output.stderr).trim());
+    Ok(String::from_utf8_lossy(&output.stdout).into())
+}
+
 /// A new store. The program finds it at `data`, and what the host has of it lies under `kept`.
 struct Site<'a> {
     workbench: &'a Workbench,
@@ -81,7 +88,7 @@ impl<'a> Site<'a> {
     fn new(workbench: &'a Workbench, store: Store) -> Result<Self> {
         let folder = tempfile::Builder::new().permissions(Permissions::from_mode(0o755)).tempdir_in(PARENT)?;
         let [data, hidden, key] = ["data", "hidden", "key"].map(|name| format!("{}/{name}", folder.path().display()));
-        let cloister = |words: &[&str]| execute(command(workbench.cloister()).args(words).stdout(Stdio::null()));
+        let cloister = |words: &[&str]| output_of(command(workbench.cloister()).args(words)).map(drop);
         fs::create_dir(&data)?;
         cloister(&["key", "new", "--volume", &key])?;
         match store {
@@ -106,9 +113,7 @@ impl<'a> Site<'a> {
             Store::Granted => &[cloister, "run", "--rw", &self.data, "--"],
             Store::Volume => &[cloister, "run", "--volume", &volume, "--key-file", &self.key, "--"],
         };
-        let output = self.workbench.command(&TIME_LIMIT, System::Linux, &[prefix, words].concat()).output()?;
-        ensure!(output.status.success(), "{}: {}", output.status, String::from_utf8_lossy(&output.stderr).trim());
-        let text = String::from_utf8_lossy(&output.stdout);
+        let text = output_of(&mut self.workbench.command(&TIME_LIMIT, System::Linux, &[prefix, words].concat()))?;
         text.trim().parse().with_context(|| format!("it printed {text:?} instead of a rate"))
     }
 
