@@ -3,6 +3,9 @@
 //! It is only a guess: the kernel asks for whatever is missing, and does all the checking.
 
 use alloc::collections::BTreeSet;
+use core::ops::Range;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
 
 use cloister_abi::PAGE_SIZE;
 use cloister_abi::syscalls::{self, Argument, Direction, Length, Signature};
@@ -20,9 +23,29 @@ const MOST_PIECES: usize = 64;
 type Iovec = [usize; 2];
 type MessageHeader = [usize; 7];
 
+/// Some pages that a copy has found absent. The kernel reads such a page from its backing and leaves it absent, so a
+/// constant in a library would otherwise cost a fault at every call.
+#[derive(Default)]
+pub struct Gaps([AtomicUsize; 32]);
+
+impl Gaps {
+    fn slot(&self, page: usize) -> &AtomicUsize {
+        &self.0[page / PAGE_SIZE % self.0.len()]
+    }
+
+    /// Notes that pages have been added.
+    pub fn fill(&self, range: &Range<usize>) {
+        self.0.iter().filter(|gap| range.contains(&gap.load(Relaxed))).for_each(|gap| gap.store(0, Relaxed));
+    }
+}
+
+fn page_of(address: usize) -> usize {
+    address - address % PAGE_SIZE
+}
+
 /// Copies the inputs of the system call in `registers`, up to [`CHUNK`] bytes.
-pub fn gather(pages: &dyn Pages, registers: &Registers) -> Snapshot {
-    let mut gatherer = Gatherer { pages, snapshot: Snapshot::default() };
+pub fn gather(pages: &dyn Pages, gaps: &Gaps, registers: &Registers) -> Snapshot {
+    let mut gatherer = Gatherer { pages, gaps, snapshot: Snapshot::default() };
     let Some(call) = syscalls::lookup(registers.rax) else { return gatherer.snapshot };
     let values = registers.arguments();
     for (argument, address) in call.resolve(&values).zip(values) {
@@ -42,6 +65,7 @@ pub fn gather(pages: &dyn Pages, registers: &Registers) -> Snapshot {
 
 struct Gatherer<'a> {
     pages: &'a dyn Pages,
+    gaps: &'a Gaps,
     snapshot: Snapshot,
 }
 
@@ -65,7 +89,7 @@ impl Gatherer<'_> {
     fn strings(&mut self, list: usize) {
         let list = self.copy(list, PAGE_SIZE - list % PAGE_SIZE).to_vec();
         let pointers = list.chunks(size_of::<usize>()).flat_map(usize::read_from_bytes);
-        let pages = pointers.take_while(|&pointer| pointer != 0).map(|pointer| pointer - pointer % PAGE_SIZE);
+        let pages = pointers.take_while(|&pointer| pointer != 0).map(page_of);
         for page in BTreeSet::from_iter(pages) {
             self.copy(page, PAGE_SIZE);
         }
@@ -96,9 +120,14 @@ impl Gatherer<'_> {
         let (pieces, bytes) = self.snapshot.size();
         let length = length.min(CHUNK - bytes);
         // A null pointer usually means that there is no such argument, and a fault is slow.
-        if address == 0 || length == 0 || pieces == MOST_PIECES {
+        let page = page_of(address);
+        if page == 0 || self.gaps.slot(page).load(Relaxed) == page || length == 0 || pieces == MOST_PIECES {
             return &[];
         }
-        self.snapshot.add(address, length, |buffer| self.pages.read(address, buffer))
+        let bytes = self.snapshot.add(address, length, |buffer| self.pages.read(address, buffer));
+        if bytes.is_empty() {
+            self.gaps.slot(page).store(page, Relaxed);
+        }
+        bytes
     }
 }

@@ -1,4 +1,4 @@
-//! All that runs in a process enclave, besides the program. It keeps no tables and makes no decisions: it carries out
+//! All that runs in a process enclave, besides the program. It keeps no page tables and makes no decisions: it carries out
 //! the orders of the one enclave that it attested.
 
 use alloc::boxed::Box;
@@ -11,13 +11,14 @@ use cloister_abi::Errno;
 use cloister_channel::{Broken, Channel, Mailbox, Secret, Side};
 use cloister_platform::{Cpu, Exit, Protection, Registers, ThreadId};
 
+use crate::Runtime;
+use crate::inputs::{self, Gaps};
 use crate::snapshot::Snapshot;
 use crate::wire::{MAILBOX_SIZE, Request, Stop, put, take};
-use crate::{Runtime, inputs};
 
 /// Answers the offer at the address `mailbox`, and serves that channel. Returns when the enclave should end.
 pub fn run<R: Runtime>(runtime: &'static R, mailbox: usize) {
-    let stub = Arc::new(Stub { runtime, batches: AtomicU64::new(0) });
+    let stub = Arc::new(Stub { runtime, batches: AtomicU64::new(0), gaps: Gaps::default() });
     let served = cloister_channel::answer(runtime, stub.mailbox(mailbox)).and_then(|channel| stub.serve(channel, None));
     served.unwrap_or_else(|reason| runtime.fail(reason));
 }
@@ -26,6 +27,7 @@ struct Stub<R: 'static> {
     runtime: &'static R,
     /// How many batches have been carried out.
     batches: AtomicU64,
+    gaps: Gaps,
 }
 
 impl<R: Runtime> Stub<R> {
@@ -71,7 +73,10 @@ impl<R: Runtime> Stub<R> {
     ) -> Result<(), Broken> {
         let (pages, protection) = (self.runtime.pages(), Protection::from_bits_truncate);
         match request {
-            Request::Add { range, protection: bits, bytes } => pages.add(range, protection(bits), bytes),
+            Request::Add { range, protection: bits, bytes } => {
+                pages.add(range.clone(), protection(bits), bytes);
+                self.gaps.fill(&range);
+            }
             Request::Remove(ranges) => pages.remove(&ranges),
             Request::Protect { range, from, to } => pages.protect(range, protection(from), protection(to)),
             Request::Recall { range, from, keep } => {
@@ -113,7 +118,8 @@ impl<R: Runtime> Stub<R> {
     fn run_guest(&self, cpu: &mut dyn Cpu, mut registers: Registers) -> Stop {
         let exit = cpu.run(&mut registers);
         let is_call = matches!(exit, Exit::Syscall | Exit::TrappedSyscall);
-        let inputs = if is_call { inputs::gather(self.runtime.pages(), &registers) } else { Snapshot::default() };
+        let inputs =
+            if is_call { inputs::gather(self.runtime.pages(), &self.gaps, &registers) } else { Snapshot::default() };
         Stop { exit, registers, segments: cpu.segments(), inputs }
     }
 

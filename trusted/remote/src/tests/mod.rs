@@ -191,6 +191,26 @@ fn inputs_travel_with_their_system_call() {
 }
 
 #[test]
+fn an_absent_page_is_not_tried_again_until_it_is_added() {
+    Rig::new().in_company(|rig, cpu| {
+        let page = BASE..BASE + PAGE_SIZE;
+        let mut trips = || {
+            rig.round_trips(|| {
+                call(cpu, linux::__NR_write, BASE, 1);
+                rig.read(BASE, 1);
+            })
+        };
+        assert_eq!(trips(), 2);
+        // The stub does not hear of this, so only another try would find it.
+        rig.child().add(page.clone(), READ_WRITE, None);
+        assert_eq!(trips(), 2);
+        rig.pages.remove(std::slice::from_ref(&page));
+        rig.pages.add(page, READ_WRITE, None);
+        assert_eq!(trips(), 1);
+    });
+}
+
+#[test]
 fn a_page_is_never_saved_from_a_copy_of_inputs() {
     Rig::with_page().in_company(|rig, cpu| {
         call(cpu, linux::__NR_write, BASE, PAGE_SIZE);
