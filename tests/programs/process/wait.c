@@ -100,6 +100,17 @@ CASE(usage_includes_reaped_descendants) {
     FAILS(getrusage(RUSAGE_SELF, BAD), EFAULT);
 }
 
+CASE(a_waiting_parent_is_not_charged_for_its_childs_system_calls) {
+    struct rusage child, before, after;
+    struct baton go = baton_new();
+    pid_t busy = SPAWN(baton_take(go); while (clock() < CLOCKS_PER_SEC / 5) {});
+    MUST(getrusage(RUSAGE_SELF, &before));
+    baton_pass(go);
+    MUST(wait4(busy, NULL, 0, &child));
+    MUST(getrusage(RUSAGE_SELF, &after));
+    CHECK(microseconds(after) - microseconds(before) < microseconds(child) / 4);
+}
+
 CASE(sigchld_says_what_happened) {
     BLOCK(SIGCHLD);
     pid_t child = SPAWN(raise(SIGSTOP); pause_forever());
