@@ -131,6 +131,7 @@ impl Process {
 
     /// Starts a host thread for the enclave's thread with this number.
     pub fn start_thread(self: &Arc<Self>, number: usize, tcs: usize) -> Result<(), Errno> {
+        self.enclave.prepare(tcs)?;
         let (process, area) = (self.clone(), Area::new()?);
         self.wait_until(Duration::MAX, |threads| !threads.contains_key(&number) && threads.insert(number, 0).is_none());
         let entry = Entry::Thread { area: area.address() };

@@ -103,6 +103,10 @@ impl Model {
         self.process[0].link()
     }
 
+    fn lane_of(&self, tcs: usize) -> Option<&Lane> {
+        self.link().started_lanes().iter().find(|lane| lane.tcs.load(Relaxed) == tcs as u64)
+    }
+
     fn borrow_lane(&self, tcs: u64, seat: &Seat) -> Result<(&Lane, &Mailbox<Visit>), Errno> {
         let link = self.link();
         loop {
@@ -258,9 +262,12 @@ impl Device for Model {
         }
     }
 
+    fn prepare(&self, tcs: usize) -> Result<(), Errno> {
+        self.lane_of(tcs).map_or_else(|| self.ask(Control::StartLane(tcs as u64))?.0, |_| Ok(()))
+    }
+
     fn time_elsewhere(&self, tcs: usize) -> Duration {
-        let lane = self.link().started_lanes().iter().find(|lane| lane.tcs.load(Relaxed) == tcs as u64);
-        let answer = lane.and_then(|lane| self.ask(Control::Time(lane.thread.load(Acquire))).ok());
+        let answer = self.lane_of(tcs).and_then(|lane| self.ask(Control::Time(lane.thread.load(Acquire))).ok());
         Duration::from_nanos(answer.and_then(|(_, time)| time.first_chunk().copied()).map_or(0, u64::from_le_bytes))
     }
 }

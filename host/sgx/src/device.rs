@@ -64,6 +64,11 @@ pub trait Device: Send + Sync {
     /// The caller is a signal handler, on the thread whose seat it is.
     unsafe fn interrupt(&self, seat: &Seat, context: &mut Registers);
 
+    /// Gets whatever an entry at a TCS needs of the machine, while a lack of it can still be an error. Hardware needs nothing.
+    fn prepare(&self, _tcs: usize) -> Result<(), Errno> {
+        Ok(())
+    }
+
     /// The processor time that a TCS has had which Linux did not charge to the thread that entered it.
     fn time_elsewhere(&self, _tcs: usize) -> Duration {
         Duration::ZERO

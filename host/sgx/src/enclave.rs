@@ -49,6 +49,7 @@ impl Enclave {
             }
         }
         enclave.map(&blueprint.parts).map_err(Step::Map.failed())?;
+        enclave.prepare(blueprint.tcs).map_err(Step::Prepare.failed())?;
         Ok(enclave)
     }
 
@@ -105,6 +106,11 @@ impl Enclave {
     /// Removes pages whose marking the enclave has accepted.
     pub fn remove(&self, range: Range<usize>) -> Result<(), Errno> {
         self.repeat(range, |offset, length| RemovePages { offset, length, count: 0 }, |done| done.count)
+    }
+
+    /// See [`Device::prepare`].
+    pub fn prepare(&self, tcs: usize) -> Result<(), Errno> {
+        self.device.prepare(tcs)
     }
 
     /// See [`Device::time_elsewhere`].

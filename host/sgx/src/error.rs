@@ -56,6 +56,9 @@ pub enum Step {
     /// Mapping the device.
     #[error("map the enclave")]
     Map,
+    /// [`Device::prepare`](crate::Device::prepare), for the first thread.
+    #[error("start the enclave's first thread")]
+    Prepare,
 }
 
 impl Step {

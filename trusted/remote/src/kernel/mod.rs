@@ -60,7 +60,7 @@ impl<R: Runtime> Remotes<R> {
         Ok(Arc::new(RemotePages(Arc::new(enclave))))
     }
 
-    /// Has another thread get the next enclave ready, since measuring it is most of a fork. It may fail unheard.
+    /// Has another thread get the next enclave ready, since building it is the largest cost of a fork. It may fail unheard.
     fn prepare_spare(&'static self) {
         let Ok(thread) = self.runtime.reserve_thread() else { return };
         let prepare = move |_| {
