@@ -30,8 +30,10 @@ const SERVERS: [Server; 3] = [
     Server("Redis", "/usr/bin/redis-server --port PORT --loglevel warning", load_redis),
 ];
 
-const NGINX: &str = "daemon off; master_process MASTER; user root; pid /dev/null; events {}
-    http { access_log off; keepalive_requests 1000000; server { listen 127.0.0.1:PORT; root .; } }";
+/// All that it writes is in `run`. It removes its pid file as it ends.
+const NGINX: &str = "daemon off; master_process MASTER; user root; pid run/pid; events {}
+    http { access_log off; keepalive_requests 1000000; client_body_temp_path run; proxy_temp_path run;
+    fastcgi_temp_path run; uwsgi_temp_path run; scgi_temp_path run; server { listen 127.0.0.1:PORT; root .; } }";
 
 /// Perl programs that each make one child.
 const FORKS: [(&str, &str); 3] = [
@@ -50,6 +52,7 @@ struct Bench<'a> {
 pub fn run(options: &Options, platform: &str) -> Result<()> {
     packages::install(PACKAGES)?;
     let bench = Bench { cloister: build_release()?, platform, folder: tempfile::tempdir()? };
+    fs::create_dir(bench.folder.path().join("run"))?;
     fs::write(bench.folder.path().join("index.html"), [b'x'; 1024])?;
     let servers = SERVERS.iter().map(|server| bench.measure(server, options.rounds)).collect::<Result<Vec<_>>>()?;
     let fork = |(name, program): (&str, &str)| -> Result<Value> {
@@ -96,9 +99,7 @@ impl Bench<'_> {
     fn command(&self, in_enclave: bool, flags: &[&str]) -> Command {
         let mut command = Command::new(if in_enclave { &self.cloister } else { "/usr/bin/env" });
         if in_enclave {
-            command
-                .args(["run", "--platform", self.platform, "--statistics", "counts", "--tmpfs", "/var/lib/nginx"])
-                .args(flags);
+            command.args(["run", "--platform", self.platform, "--statistics", "counts", "--tmpfs", "run"]).args(flags);
         }
         command.arg("--").current_dir(&self.folder).stdout(Stdio::null());
         command
