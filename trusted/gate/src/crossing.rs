@@ -10,7 +10,7 @@ use cloister_platform::Registers;
 
 use crate::block::Block;
 
-/// How the gate enters a guest that has unusual flags, or a GS of its own.
+/// How the gate enters a guest that is being stepped, or has a GS of its own.
 #[derive(Clone, Copy)]
 pub enum Detour {
     /// With `iretq`, which an enclave may not run.
@@ -35,6 +35,8 @@ pub enum Cause {
 pub const PLAIN_FLAGS: usize = 0x202;
 /// CF, PF, AF, ZF, SF and OF.
 const ARITHMETIC_FLAGS: usize = 0x8d5;
+/// TF and RF, which must take effect at the guest's first instruction and no sooner.
+const STEPPING_FLAGS: usize = 0x1_0100;
 /// The selector of a 64-bit process's code.
 pub const CODE_SELECTOR: u16 = 0x33;
 /// That of its stack.
@@ -74,24 +76,31 @@ global_asm!(
     "    .endr",
     "    mov rcx, rsi",
     "    mov rdx, [rcx + {rflags}]",
+    "    mov rax, [rcx + {rip}]",
+    "    mov [rdi + {resume}], rax",
     "    mov rax, rdx",
     "    and rax, ~{ARITHMETIC_FLAGS}",
     "    xor rax, {PLAIN_FLAGS}",
     "    or rax, [rdi + {guest_gs}]",
     "    jnz 2f",
-    "    mov rax, [rcx + {rip}]",
-    "    mov [rdi + {resume}], rax",
     // The addition overflows if OF was set, and `sahf` sets the other five. That is much faster than `popfq`.
     "    bt edx, 11",
     "    setc al",
     "    add al, 127",
     "    mov ah, dl",
     "    sahf",
-    "    mov rsp, [rcx + {rsp}]",
+    "4:  mov rsp, [rcx + {rsp}]",
     "    load_registers",
     "    jmp qword ptr gs:[{resume}]",
     // Unusual flags, or a GS of the guest's own.
-    "2:  jmp [rdi + {detour}]",
+    "2:  mov eax, edx",
+    "    and eax, {STEPPING_FLAGS}",
+    "    or rax, [rdi + {guest_gs}]",
+    "    jnz 5f",
+    "    push rdx",
+    "    popfq",
+    "    jmp 4b",
+    "5:  jmp [rdi + {detour}]",
     "gate_by_trap:",
     "    ud2",
     "gate_by_return:",
@@ -157,6 +166,7 @@ global_asm!(
     INTERRUPTED = const Cause::Interrupted as u32,
     PLAIN_FLAGS = const PLAIN_FLAGS,
     ARITHMETIC_FLAGS = const ARITHMETIC_FLAGS,
+    STEPPING_FLAGS = const STEPPING_FLAGS,
     CODE_SELECTOR = const CODE_SELECTOR,
     STACK_SELECTOR = const STACK_SELECTOR,
 );
