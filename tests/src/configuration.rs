@@ -23,6 +23,11 @@ const MODEL: &str = "CLOISTER_MODEL_";
 const VARIABLES: [(&str, &str); 5] =
     [("PATH", "/usr/bin:/bin"), ("HOME", "/nonexistent"), ("LANG", "C.UTF-8"), ("TERM", "dumb"), ("TZ", "UTC")];
 
+/// Whether the platform under test runs programs in enclaves.
+pub fn uses_enclaves() -> bool {
+    std::env::var(PLATFORM).is_ok_and(|platform| platform.starts_with("sgx"))
+}
+
 fn passed_on() -> impl Iterator<Item = (OsString, OsString)> {
     let is_passed = |name: &str| name == CONFINEMENT || name == PLATFORM || name.starts_with(MODEL);
     std::env::vars_os().filter(move |(name, _)| name.to_str().is_some_and(is_passed))

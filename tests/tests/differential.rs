@@ -6,10 +6,10 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use cloister_tests::compile::{Linking, PROGRAMS, compile, differential_programs};
-use cloister_tests::configuration::{Configuration, Folder, System, User};
+use cloister_tests::configuration::{Configuration, Folder, System, User, uses_enclaves};
 use cloister_tests::run::{Outcome, Run};
 use cloister_tests::scratch::Scratch;
-use cloister_tests::suite;
+use cloister_tests::suite::{self, Skip};
 
 fn main() -> Result<ExitCode> {
     let mut tests = Vec::new();
@@ -55,7 +55,11 @@ impl Requests {
 }
 
 fn compare(source: &Path) -> Result<()> {
-    let requests = Requests::parse(&fs::read_to_string(source)?)?;
+    let text = fs::read_to_string(source)?;
+    if let Some(reason) = text.lines().find_map(|line| line.strip_prefix("// not in an enclave: ")) {
+        ensure!(!uses_enclaves(), Skip(reason.to_owned().leak()));
+    }
+    let requests = Requests::parse(&text)?;
     let mut references = Vec::new();
     for (linking, user) in requests.variants {
         let binary = compile(source, linking, env!("CARGO_TARGET_TMPDIR"))?;

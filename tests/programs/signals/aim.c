@@ -44,9 +44,11 @@ static void count_sample(UNUSED int number, UNUSED siginfo_t *info, UNUSED void 
 
 static void *spin_under_profiler(UNUSED void *unused) {
     await_state(getpid(), getpid(), 'S');
-    MUST(setitimer(ITIMER_PROF, &(struct itimerval){{0, 2000}, {0, 2000}}, NULL));
-    while (samples < 10) {}
-    MUST(setitimer(ITIMER_PROF, &(struct itimerval){0}, NULL));
+    // One at a time, since a sample that came during the handler would rightly go to the leader.
+    for (int sent = 0; sent < 10; sent++) {
+        MUST(setitimer(ITIMER_PROF, &(struct itimerval){.it_value.tv_usec = 2000}, NULL));
+        while (samples == sent) {}
+    }
     return NULL;
 }
 

@@ -2,7 +2,6 @@
 // also: static
 #include "test.h"
 
-#define TRAP_FLAG 0x100
 #define REGISTERS(context) (((ucontext_t *)(context))->uc_mcontext.gregs)
 
 static siginfo_t fault;
@@ -13,7 +12,6 @@ static void skip(UNUSED int number, siginfo_t *info, void *context) {
     fault = *info;
     memcpy(at_fault, REGISTERS(context), sizeof at_fault);
     REGISTERS(context)[REG_RIP] = (greg_t)resume;
-    REGISTERS(context)[REG_EFL] &= ~TRAP_FLAG;
 }
 
 // Runs instructions with `value` in rax, and gets past the fault that they raise. Label 1 is `start`.
@@ -53,6 +51,25 @@ CASE(protection_faults) {
     CHECK(was(SIGSEGV, SI_KERNEL, NULL));
 }
 
+CASE(interrupts_and_ports_are_forbidden) {
+    TRY("1: int $0x21", 0);
+    CHECK(was(SIGSEGV, SI_KERNEL, NULL) && at_fault[REG_RIP] == (greg_t)start && at_fault[REG_TRAPNO] == 13);
+    TRY("1: in $0x80, %%al", 0);
+    CHECK(was(SIGSEGV, SI_KERNEL, NULL) && at_fault[REG_RIP] == (greg_t)start);
+}
+
+CASE(wild_pointers) {
+    TRY("1: jmp *%%rax", 0x7ffffffff000);
+    CHECK(was(SIGSEGV, SEGV_MAPERR, (void *)0x7ffffffff000));
+    TRY("xchg %%rax, %%rbp; 1: mov (%%rbp), %%edx; 2: xchg %%rax, %%rbp", 0x4141414141414141);
+    CHECK(was(SIGBUS, SI_KERNEL, NULL) && at_fault[REG_RIP] == (greg_t)start && at_fault[REG_TRAPNO] == 12);
+}
+
+CASE(a_wild_frame_or_a_checked_misalignment_is_a_bus_error) {
+    KILLED(SPAWN(asm volatile("mov $0x4141414141414141, %rbp; leave")), SIGBUS);
+    KILLED(SPAWN(asm volatile("pushf; orl $0x40000, (%rsp); popf; mov 1(%rsp), %eax")), SIGBUS);
+}
+
 CASE(bad_instructions_and_arithmetic) {
     TRY("1: ud2", 0);
     CHECK(was(SIGILL, ILL_ILLOPN, start) && at_fault[REG_TRAPNO] == 6);
@@ -61,13 +78,18 @@ CASE(bad_instructions_and_arithmetic) {
     __builtin_ia32_ldmxcsr(0x1f80 & ~0x200);
     TRY("cvtsi2sd %%eax, %%xmm0; xorps %%xmm1, %%xmm1; 1: divsd %%xmm1, %%xmm0", 1);
     CHECK(was(SIGFPE, FPE_FLTDIV, start));
+    static const uint16_t invalid_unmasked = 0x37e;
+    TRY("fldcw (%%rax); fldz; fldz; fdivp; 1: fwait; 2: fninit", &invalid_unmasked);
+    CHECK(was(SIGFPE, FPE_FLTINV, start) && at_fault[REG_TRAPNO] == 16);
 }
 
 CASE(traps_report_the_next_instruction) {
     TRY("int3; 1: nop", 0);
     CHECK(was(SIGTRAP, SI_KERNEL, NULL) && at_fault[REG_RIP] == (greg_t)start);
-    TRY("pushf; orl $0x100, (%%rsp); popf; nop; 1: nop", 0);
-    CHECK(was(SIGTRAP, TRAP_TRACE, start) && at_fault[REG_EFL] & TRAP_FLAG);
+    TRY(".byte 0xcd, 3; 1: nop", 0);
+    CHECK(was(SIGTRAP, SI_KERNEL, NULL) && at_fault[REG_RIP] == (greg_t)start);
+    TRY("int $4; 1: nop", 0);
+    CHECK(was(SIGSEGV, SI_KERNEL, NULL) && at_fault[REG_RIP] == (greg_t)start && at_fault[REG_TRAPNO] == 4);
 }
 
 static void fault_again(UNUSED int number, UNUSED siginfo_t *info, UNUSED void *context) { *(volatile char *)BAD = 0; }
