@@ -76,9 +76,15 @@ impl<'a> Thread<'a> {
 
     /// Runs the enclave until its next exit, unless it has ended.
     pub fn call(&self, entry: Entry) -> Option<Exit> {
+        let on_event = |vector| {
+            counters::add(Counter::Events);
+            #[cfg(debug_assertions)]
+            let vector = crate::mischief::claim(vector);
+            vector
+        };
         // SAFETY: a `Thread` cannot be shared, and the seat is its own. The carrier is at its enclaves' mercy, which is why
         // it is confined.
-        match unsafe { self.process.enclave.call(&self.seat, entry, || counters::add(Counter::Events)) } {
+        match unsafe { self.process.enclave.call(&self.seat, entry, on_event) } {
             Ok(exit) => {
                 counters::add(Counter::Exits);
                 Some(exit)

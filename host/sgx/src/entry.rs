@@ -40,16 +40,22 @@ impl Seat {
 }
 
 impl Enclave {
-    /// Runs a thread of the enclave until it asks for something. `on_event` hears of each asynchronous exit on the way.
+    /// Runs a thread of the enclave until it asks for something. `on_event` hears of each asynchronous exit on the way,
+    /// with its exception, and gives the one to report.
     ///
     /// # Safety
     /// The seat is the calling thread's. The enclave can write to all of the process's memory.
-    pub unsafe fn call(&self, seat: &Seat, entry: Entry, on_event: impl Fn()) -> Result<Exit, Error> {
+    pub unsafe fn call(
+        &self,
+        seat: &Seat,
+        entry: Entry,
+        on_event: impl Fn(Option<u8>) -> Option<u8>,
+    ) -> Result<Exit, Error> {
         // The enclave looks for interrupts that came while the thread was outside.
         seat.interrupted.store(false, SeqCst);
         let (mut leaf, mut passed, mut stage) = (Leaf::EEnter, entry.encode(), Stage::Thread);
         let event = |vector| {
-            on_event();
+            let vector = on_event(vector);
             // SAFETY: every x86-64 processor has the instruction.
             let counter = usize::try_from(unsafe { _rdtsc() }).unwrap_or_default();
             (Leaf::EEnter, Entry::Event { vector, counter }.encode(), Stage::Event)

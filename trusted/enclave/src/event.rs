@@ -71,6 +71,9 @@ pub fn handle<A: Application>(claim: Option<u8>, counter: Untrusted<u64>) -> ! {
     }
     let is_handled = exception.is_some_and(|exception| mend(block, registers, exception))
         || A::event(registers, Event { exception, claims_stack_fault, counter });
+    if claims_stack_fault && !is_handled {
+        disbelieve(vector::STACK);
+    }
     // With no claim, the thread tries the instruction again.
     if let (false, Some(vector)) = (is_handled, claim) {
         fail(format_args!(

@@ -3,6 +3,7 @@
 //! `CLOISTER_MISCHIEF` names one trick. Each must end in a clean stop, or do no harm.
 
 mod channels;
+mod entries;
 mod pages;
 
 use alloc::string::String;
@@ -13,6 +14,7 @@ use cloister_boot::enclave::Launch;
 use cloister_cell::fail;
 use cloister_enclave_abi::{Entry, Exit, XFRM_ALLOWED};
 use cloister_platform::sync::Once;
+use cloister_sgx_abi::vector;
 use cloister_sgx_driver::Blueprint;
 
 use self::channels::{KERNEL, STUB};
@@ -24,8 +26,13 @@ use crate::thread::Thread;
 type Trick = fn(&Thread<'_>, Entry) -> Option<Exit>;
 
 const TRICKS: &[(&str, Trick)] = &[
-    ("start-twice", start_twice),
-    ("invent-exception", invent_exception),
+    ("start-twice", entries::start_twice),
+    ("return-to-new-thread", entries::return_to_new_thread),
+    ("restart-ended-thread", entries::restart_ended_thread),
+    ("boot-inside", entries::boot_inside),
+    ("queue-inside", entries::queue_inside),
+    ("invent-page-fault", entries::invent::<{ vector::PAGE }>),
+    ("invent-stack-fault", entries::invent::<{ vector::STACK }>),
     ("alter-to-kernel", channels::alter::<KERNEL>),
     ("alter-to-stub", channels::alter::<STUB>),
     ("replay-to-kernel", channels::replay::<KERNEL>),
@@ -74,18 +81,13 @@ pub fn call(thread: &Thread<'_>, entry: Entry) -> Option<Exit> {
     CHOSEN.get().map_or_else(|| thread.call(entry), |trick| trick(thread, entry))
 }
 
+/// What to report of an asynchronous exit.
+pub fn claim(vector: Option<u8>) -> Option<u8> {
+    vector.or(entries::INVENTION.get().copied())
+}
+
 /// Is true once in the life of the application.
 fn is_first_time() -> bool {
     static DONE: AtomicBool = AtomicBool::new(false);
     !DONE.swap(true, SeqCst)
-}
-
-fn start_twice(thread: &Thread<'_>, entry: Entry) -> Option<Exit> {
-    thread.call(entry)?;
-    thread.call(entry)
-}
-
-fn invent_exception(thread: &Thread<'_>, entry: Entry) -> Option<Exit> {
-    let is_time = matches!(entry, Entry::Return { .. }) && is_first_time();
-    thread.call(if is_time { Entry::Event { vector: Some(cloister_sgx_abi::vector::PAGE), counter: 0 } } else { entry })
 }

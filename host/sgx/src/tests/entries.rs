@@ -21,7 +21,7 @@ fn call(endings: &[Ending], prepare: fn(&Enclave, &Seat)) -> (Result<Exit, Error
     actor.script().endings.extend(endings);
     prepare(&enclave, &seat);
     // SAFETY: the seat is ours, and there is no enclave.
-    let result = unsafe { enclave.call(&seat, Entry::Return { result: 7 }, || ()) };
+    let result = unsafe { enclave.call(&seat, Entry::Return { result: 7 }, |vector| vector) };
     assert!(actor.script().depths.array_windows().all(|[one, next]| one == next), "ERESUME needs the stack of EENTER");
     (result, actor.take_deeds())
 }
