@@ -1,6 +1,7 @@
 //! A processor that deals with the page faults that a program should not notice.
 
 use alloc::boxed::Box;
+use alloc::collections::BTreeSet;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
@@ -12,6 +13,7 @@ use crate::commit::Miss;
 use crate::crew::Berth;
 use crate::frame::page_down;
 use crate::hold::Hold;
+use crate::regions::Region;
 
 /// A page fault's vector, and the bits of its error code.
 pub const PAGE_FAULT: usize = 14;
@@ -26,6 +28,13 @@ const MOST_TOUCHES: usize = 8;
 /// How many naps a hold lasts. It doubles each time that a thread loses a page before it has used it.
 const SHORTEST_HOLD: u32 = 2;
 const MOST_DOUBLINGS: u32 = 4;
+/// Each further fault lengthens a hold by about what it cost, so a thread that needs many pages has time to use them.
+const NAPS_PER_FAULT: u32 = 8;
+const LONGEST_HOLD: u32 = 256;
+
+/// How far a store may lie after a load, for the two to be taken as one update.
+const UPDATE_REACH: usize = 128;
+const MOST_UPDATES: usize = 64;
 
 /// Held by the one thread that may keep some pages while it waits for others.
 static GATHERING: Mutex<()> = Mutex::new(());
@@ -56,59 +65,124 @@ impl Stall {
     }
 }
 
+/// The loads that a store to the same word soon follows, as in taking a lock. Asking at once to write saves a fault.
+#[derive(Default)]
+struct Updates {
+    loads: BTreeSet<usize>,
+    /// The instruction and the address of the last fault, if that was a load.
+    last_load: Option<(usize, usize)>,
+}
+
+impl Updates {
+    /// Learns from a fault, and says whether it is such a load.
+    fn note(&mut self, rip: usize, address: usize, access: Protection) -> bool {
+        let last_load = core::mem::replace(&mut self.last_load, (access == Protection::READ).then_some((rip, address)));
+        if let Some((load, _)) = last_load.filter(|&(load, loaded)| {
+            access == Protection::WRITE && loaded == address && (1..=UPDATE_REACH).contains(&rip.wrapping_sub(load))
+        }) {
+            if self.loads.len() == MOST_UPDATES {
+                self.loads.clear();
+            }
+            self.loads.insert(load);
+        }
+        access == Protection::READ && self.loads.contains(&rip)
+    }
+}
+
 pub struct PagedCpu {
     raw: Box<dyn Cpu>,
     berth: Arc<Berth>,
     stall: Stall,
+    updates: Updates,
+    hold: Hold,
+    /// How long the hold is, in naps.
+    naps: u32,
 }
 
 impl PagedCpu {
     pub fn new(raw: Box<dyn Cpu>, berth: Arc<Berth>) -> Self {
-        Self { raw, berth, stall: Stall::default() }
+        Self {
+            raw,
+            berth,
+            stall: Stall::default(),
+            updates: Updates::default(),
+            hold: Hold::new(),
+            naps: SHORTEST_HOLD,
+        }
     }
 
-    fn obtain(&self, (page, access): (usize, Protection), hold: &Hold) -> Result<(), Miss> {
-        let space = &self.berth.space;
+    /// Lets go of every page, and begins a new hold.
+    fn renew_hold(&mut self) {
+        core::mem::replace(&mut self.hold, Hold::new()).end();
+        self.naps = SHORTEST_HOLD;
+    }
+
+    /// Gets one page. If it has to wait, it does so with no claim on any other.
+    fn obtain(&mut self, (page, access): (usize, Protection), is_update: bool) -> Result<(), Miss> {
         loop {
-            let result = space.table.lock().touch(page, access, hold);
+            let mut table = self.berth.space.table.lock();
+            let writes = is_update && table.allowing(page, Protection::WRITE).is_ok_and(Region::is_shared);
+            let result = table.touch(page, if writes { Protection::WRITE } else { access }, &self.hold);
+            drop(table);
             match result {
-                Err(Miss::Held(other)) => other.outlast(space.machine),
+                Err(Miss::Held(other)) => {
+                    self.renew_hold();
+                    other.outlast(self.berth.space.machine);
+                }
+                // It was an earlier instruction that needed the other address.
+                Err(Miss::Aliased(_)) => self.renew_hold(),
                 result => return result,
             }
         }
     }
 
-    /// Gets the page that faulted. If the instruction has been losing pages to others, it gets all of them at once.
-    fn resolve(&mut self, touch: (usize, Protection), hold: &Hold) -> Result<(), Miss> {
-        if self.stall.setbacks == 0 || self.stall.touches.len() == 1 {
-            return self.obtain(touch, hold);
-        }
+    /// Gets all the pages that the instruction has asked for, keeping each while it waits for the next.
+    fn gather(&mut self, touch: (usize, Protection)) -> Result<(), Miss> {
+        self.renew_hold();
         self.stall.touches.sort_by_key(|&(_, access)| access == Protection::WRITE);
-        let _turn = GATHERING.lock();
-        self.stall.touches.iter().try_for_each(|&wanted| match self.obtain(wanted, hold) {
-            // If an earlier page has been unmapped since, the instruction will say so itself.
-            Err(miss) if wanted == touch || matches!(miss, Miss::Aliased(_)) => Err(miss),
-            _ => Ok(()),
-        })
+        let (space, _turn) = (&self.berth.space, GATHERING.lock());
+        for &(page, access) in &self.stall.touches {
+            loop {
+                let result = space.table.lock().touch(page, access, &self.hold);
+                match result {
+                    Err(Miss::Held(other)) => other.outlast(space.machine),
+                    Err(miss) if (page, access) == touch || matches!(miss, Miss::Aliased(_)) => return Err(miss),
+                    // If an earlier page has been unmapped since, the instruction will say so itself.
+                    _ => break,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn run_guest(&mut self, registers: &mut Registers) -> Exit {
+        self.hold.runs(self.naps);
+        self.berth.run(|| self.raw.run(registers))
     }
 
     /// Gets past a page fault, and gives the next exit.
-    fn go_on(&mut self, registers: &mut Registers, touch: (usize, Protection)) -> Result<Exit, Miss> {
+    fn go_on(&mut self, registers: &mut Registers, fault: &CpuFault) -> Result<Exit, Miss> {
+        let touch = (page_down(fault.address), access_of(fault));
         self.stall.note(registers, touch);
-        let hold = Hold::new();
-        let exit = self.resolve(touch, &hold).map(|()| {
-            hold.start(SHORTEST_HOLD << self.stall.setbacks);
-            self.berth.run(|| self.raw.run(registers))
-        });
-        hold.end();
+        let is_update = self.updates.note(registers.rip, fault.address, touch.1);
+        if self.hold.faults() {
+            self.naps = LONGEST_HOLD.min(self.naps + NAPS_PER_FAULT);
+        } else {
+            self.renew_hold();
+        }
+        let is_losing_pages = self.stall.setbacks > 0 && self.stall.touches.len() > 1;
+        let result = if is_losing_pages { self.gather(touch) } else { self.obtain(touch, is_update) };
+        self.naps = self.naps.max(SHORTEST_HOLD << self.stall.setbacks);
+        let exit = result.map(|()| self.run_guest(registers));
         let Err(Miss::Aliased(page)) = exit else { return exit };
 
+        self.hold.end();
         let (space, mut code) = (&self.berth.space, [0; LONGEST_INSTRUCTION]);
         let count = space.copy_in(registers.rip, &mut code);
         let length = cloister_patcher::movable_length(&code[..count]).ok_or(Miss::Aliased(page))?;
         let (code, others) = ((&code[..length], space.bounds().end), self.stall.touches.iter().map(|touch| touch.0));
         let exit = space.while_paused(|table| table.step((&mut *self.raw, registers), code, page, others))?;
-        Ok(exit.unwrap_or_else(|| self.berth.run(|| self.raw.run(registers))))
+        Ok(exit.unwrap_or_else(|| self.run_guest(registers)))
     }
 }
 
@@ -133,9 +207,9 @@ fn report(fault: CpuFault, miss: &Miss) -> CpuFault {
 
 impl Cpu for PagedCpu {
     fn run(&mut self, registers: &mut Registers) -> Exit {
-        let mut exit = self.berth.run(|| self.raw.run(registers));
+        let mut exit = self.run_guest(registers);
         while let Exit::Fault(fault @ CpuFault { vector: PAGE_FAULT, .. }) = exit {
-            match self.go_on(registers, (page_down(fault.address), access_of(&fault))) {
+            match self.go_on(registers, &fault) {
                 Ok(next) => exit = next,
                 Err(miss) => {
                     exit = Exit::Fault(report(fault, &miss));
@@ -143,6 +217,7 @@ impl Cpu for PagedCpu {
                 }
             }
         }
+        self.hold.leaves();
         if exit != Exit::Interrupted {
             self.stall.touches.clear();
         }

@@ -74,7 +74,7 @@ impl Space {
         let running: Vec<_> = running.inspect(|member| self.machine.interrupt(member.thread)).collect();
         running.iter().for_each(|member| drop(member.running.lock()));
         while self.crew.writes.load(SeqCst) != 0 {
-            self.machine.nap();
+            self.machine.nap(1);
         }
         let result = work(&mut table);
         self.crew.is_paused.store(false, SeqCst);

@@ -86,8 +86,8 @@ pub trait Machine: Sync {
     /// Does what [`Platform::interrupt`](cloister_platform::Platform::interrupt) does.
     fn interrupt(&self, thread: ThreadId);
 
-    /// Sleeps for about 50 microseconds. It is not a park, and must not use up a wake-up that is meant for one.
-    fn nap(&self);
+    /// Sleeps for `count` times 50 microseconds. It is not a park, and must not use up a wake-up that is meant for one.
+    fn nap(&self, count: u32);
 
     /// Hears that a fork copied this many bytes out of its parent.
     fn count_fork(&self, bytes: usize);

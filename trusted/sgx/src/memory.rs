@@ -19,6 +19,7 @@ use crate::{remote, statistics, thread};
 
 /// The usual `mmap_min_addr`.
 const LOWEST: usize = 0x1_0000;
+const NAP: Duration = Duration::from_micros(50);
 
 static CAPACITY: AtomicU64 = AtomicU64::new(0);
 
@@ -28,7 +29,7 @@ pub fn set_capacity(bytes: u64) {
 }
 
 pub fn nap() {
-    cloister_enclave::nap(Duration::from_micros(50));
+    cloister_enclave::nap(NAP);
 }
 
 impl Machine for Sgx {
@@ -49,8 +50,8 @@ impl Machine for Sgx {
         Platform::interrupt(self, thread);
     }
 
-    fn nap(&self) {
-        nap();
+    fn nap(&self, count: u32) {
+        cloister_enclave::nap(NAP * count);
     }
 
     fn count_fork(&self, bytes: usize) {

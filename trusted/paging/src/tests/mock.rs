@@ -82,8 +82,8 @@ impl Machine for Handle {
         self.0.interrupted.lock().unwrap().insert(thread.0);
     }
 
-    fn nap(&self) {
-        thread::sleep(Duration::from_micros(50));
+    fn nap(&self, count: u32) {
+        thread::sleep(Duration::from_micros(50) * count);
     }
 
     fn count_fork(&self, bytes: usize) {
