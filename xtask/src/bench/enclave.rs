@@ -27,7 +27,7 @@ struct Server(&'static str, &'static str, fn(u16) -> Result<f64>);
 const SERVERS: [Server; 3] = [
     Server("nginx, in one process", "/usr/sbin/nginx -e stderr -p . -c alone.conf", load_web),
     Server("nginx, in a forked worker", "/usr/sbin/nginx -e stderr -p . -c forked.conf", load_web),
-    Server("Redis", "/usr/bin/redis-server --port PORT --loglevel warning", load_redis),
+    Server("Redis", "/usr/bin/redis-server --port PORT --dir run --loglevel warning", load_redis),
 ];
 
 /// All that it writes is in `run`. It removes its pid file as it ends.
