@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use cloister_abi::{FileKind, FsStat, Metadata};
 
 use super::entry::Link;
-use super::{At, Caching, Entry, FileSystem, Found, Hold, Tables, Vfs};
+use super::{At, Caching, Entry, FileSystem, Found, Hold, Tables, Vfs, host, tmp, trusted};
 use crate::file::OpenFile;
 use crate::prelude::*;
 
@@ -35,6 +35,11 @@ impl Mount {
     ) -> &'static Self {
         let (caching, top) = (system.caching(), Entry::new(top, Link::default()));
         Box::leak(Box::new(Self { id, system, point, writable, caching, tables, top }))
+    }
+
+    /// Whether the host knows all that it shows. The read-only folders in memory are those that lead to other mounts.
+    pub(super) fn is_public(&self) -> bool {
+        matches!((self.system.name(), self.writable), (host::NAME | trusted::NAME, _) | (tmp::NAME, false))
     }
 
     /// The folder or file at the top.

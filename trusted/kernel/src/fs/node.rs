@@ -251,6 +251,11 @@ pub trait Node: Any + Send + Sync {
         Err(Errno::EINVAL)
     }
 
+    /// Whether the host chooses what it holds.
+    fn is_the_hosts(&self) -> bool {
+        false
+    }
+
     /// Where a symbolic link leads.
     fn follow(&self, at: At<'_>) -> Result<Jump> {
         self.read_link(at).map(Jump::Path)

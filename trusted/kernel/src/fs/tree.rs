@@ -99,6 +99,7 @@ pub(super) fn add(task: &Task, entry: &cloister_boot::Entry, part: Option<Part>)
     // Otherwise a host could replace a folder on the way with one of its own, and the path would miss the mount. In a
     // layer a program could, for every later run.
     let is_guarded = matches!(entry.content, Content::Trusted { .. } | Content::Volume { .. })
+        || (matches!(entry.content, Content::Memory) && task.kernel.is_private)
         || point.clone().uncovered().mount.is_layer();
     let above = |here: &Location| here.above(&task.kernel.vfs.root).map(|(folder, _)| folder);
     let folders = core::iter::successors(above(&point), above);

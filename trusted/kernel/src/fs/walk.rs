@@ -183,6 +183,7 @@ impl<'a> Path<'a> {
             limits: self.limits,
             root,
             links: 0,
+            is_led_by_host: false,
             epoch: None,
             trusting: true,
             trusted: false,
@@ -203,7 +204,7 @@ impl<'a> Path<'a> {
                     return result;
                 }
             }
-            (walk.links, walk.trusting, walk.trusted) = (0, false, false);
+            (walk.links, walk.is_led_by_host, walk.trusting, walk.trusted) = (0, false, false, false);
         }
         Err(Errno::ESTALE)
     }
@@ -246,6 +247,9 @@ pub(super) struct Walk<'a> {
     limits: Resolve,
     root: Option<Location>,
     links: u32,
+    /// Whether a private application has followed a link of the host's. It must then stay in public mounts, or the host
+    /// could have it read out or overwrite its secrets.
+    is_led_by_host: bool,
     epoch: Option<u64>,
     /// Whether to believe recent lookups of names that others can change, and whether one was believed.
     trusting: bool,
@@ -266,6 +270,7 @@ impl Walk<'_> {
     /// Moves from one place to another, if the limits allow it.
     fn cross(&self, from: &Location, to: Location) -> Result<Location> {
         require(!self.limits.contains(Resolve::NO_XDEV) || from.shares_mount(&to), Errno::EXDEV)?;
+        require(!self.is_led_by_host || to.mount.is_public(), Errno::EACCES)?;
         Ok(to)
     }
 
@@ -342,6 +347,9 @@ impl Walk<'_> {
     pub fn jump(&mut self, link: &Location) -> Result<Jump> {
         self.links += 1;
         require(self.links <= MAX_LINKS && !self.limits.contains(Resolve::NO_SYMLINKS), Errno::ELOOP)?;
+        self.is_led_by_host |= self.task.kernel.is_private && link.entry.node.is_the_hosts();
+        // A layer keeps its own files beside the host's.
+        require(!self.is_led_by_host || link.mount.is_public(), Errno::EACCES)?;
         let jump = link.entry.node.follow(link.at(self.task))?;
         if let Jump::To(target) = &jump {
             require(!self.limits.contains(Resolve::NO_MAGICLINKS), Errno::ELOOP)?;

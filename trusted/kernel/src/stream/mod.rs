@@ -18,6 +18,7 @@ pub use host::{HostStream, host_stream};
 pub use pipe::{MAX_CAPACITY as MAX_PIPE_CAPACITY, PipeEnd, new_pipe};
 pub use splice::{Side, splice, tee};
 
+use crate::device::Plain;
 use crate::file::OpenFile;
 use crate::prelude::*;
 
@@ -28,7 +29,13 @@ pub fn open_stdio(task: &Task, boot: &Boot) -> Result<()> {
         terminals.adopt_host_terminal(task, host.own(terminal))?;
     }
     for (index, handle) in boot.stdio.into_iter().enumerate() {
-        let Some(handle) = handle.map(|handle| host.own(handle)) else { continue };
+        let Some(handle) = handle.map(|handle| host.own(handle)) else {
+            // Otherwise the program's next file would get the number, and be taken for its input or output.
+            if boot.is_private {
+                task.files().replace(index, OpenFile::boxed(None, Box::new(Plain::Null), linux::O_RDWR), false);
+            }
+            continue;
+        };
         let kept = linux::O_ACCMODE | linux::O_APPEND | linux::O_NONBLOCK | linux::O_LARGEFILE;
         let flags = host.control_number::<u32>(handle.get(), Request::Flags)? & kept;
         let file = host_stream(task, handle, flags)?;

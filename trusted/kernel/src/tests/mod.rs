@@ -14,6 +14,7 @@ mod host_calls;
 mod lies;
 mod memory;
 mod network;
+mod private;
 mod processes;
 mod regions;
 mod signals;

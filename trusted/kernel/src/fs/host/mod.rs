@@ -21,6 +21,9 @@ use super::{At, Caching, FileSystem, Found};
 use crate::host::OwnedHandle;
 use crate::prelude::*;
 
+/// The name of the type.
+pub const NAME: &str = "hostfs";
+
 /// One grant.
 struct Grant {
     handles: Arc<Handles>,
@@ -41,7 +44,7 @@ pub fn new(handles: &Arc<Handles>, folder: OwnedHandle, file: Option<&[u8]>) -> 
 
 impl FileSystem for &'static Grant {
     fn name(&self) -> &'static str {
-        "hostfs"
+        NAME
     }
 
     fn caching(&self) -> Caching {

@@ -305,6 +305,10 @@ impl Node for HostNode {
         })
     }
 
+    fn is_the_hosts(&self) -> bool {
+        true
+    }
+
     fn read_link(&self, at: At<'_>) -> Result<Arc<[u8]>> {
         if let Some(target) = &self.known.lock().target {
             return Ok(target.clone());

@@ -231,6 +231,10 @@ impl Node for LayerNode {
         self.move_name(at.task, request, &file, other.as_deref())
     }
 
+    fn is_the_hosts(&self) -> bool {
+        self.current().ok().is_none_or(|(file, _)| file.entry.node.is_the_hosts())
+    }
+
     fn read_link(&self, at: At<'_>) -> Result<Arc<[u8]>> {
         self.current()?.0.read_link(at.task)
     }

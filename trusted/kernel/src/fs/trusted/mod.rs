@@ -20,6 +20,8 @@ use super::{At, Caching, FileSystem, Found};
 use crate::log::shown;
 use crate::prelude::*;
 
+/// The name of the type.
+pub const NAME: &str = "trustedfs";
 /// What `statfs` gives as the type: "Clst".
 const MAGIC: u64 = 0x7473_6c43;
 
@@ -87,7 +89,7 @@ impl Heap for Signed {
 
 impl FileSystem for &'static Signed {
     fn name(&self) -> &'static str {
-        "trustedfs"
+        NAME
     }
 
     fn caching(&self) -> Caching {
