@@ -1,6 +1,6 @@
 //! What the launcher and the kernel tell each other.
 //!
-//! Both sides come from one build, so nothing here is a stored format.
+//! A signed file carries its own kernel for SGX, so a change to [`Boot`] needs a new version of the enclave's interface.
 
 #![no_std]
 #![forbid(unsafe_code)]

@@ -82,7 +82,7 @@ pub fn hash(boot: &Boot, leeway: &Leeway) -> Result<[Hash; Part::ALL.len()], Ref
             .any(|name| assignment.strip_prefix(&name[..]).is_some_and(|rest| rest.starts_with(b"=")))
     };
     let environment: Vec<_> = environment.iter().filter(|assignment| !is_passed(assignment)).collect();
-    let tree: Vec<_> = tree.iter().filter_map(|entry| Some((&entry.path, shape(entry, tree, leeway)?))).collect();
+    let tree: Vec<_> = tree.iter().filter_map(|entry| Some((&entry.path, shape(entry, boot, leeway)?))).collect();
     let volumes: Vec<_> =
         volumes.iter().enumerate().map(|(index, it)| terms(it, leeway.roots.contains(&index), *is_private)).collect();
     let connect: Vec<_> = connect.iter().filter(|grant| !leeway.ports.contains(&grant.port)).collect();
@@ -132,16 +132,17 @@ enum Shape<'a> {
     Fixed(&'a Content),
 }
 
-/// Nothing is measured of a library's entries, of a folder that they make needless, or of the empty file with which the
-/// launcher covers a key or a volume in a host folder.
-fn shape<'a>(entry: &'a Entry, tree: &[Entry], leeway: &Leeway) -> Option<Shape<'a>> {
+/// Nothing is measured of a library's entries, of a working folder that they may make needless, or of the empty file with
+/// which the launcher covers a key or a volume in a host folder.
+fn shape<'a>(entry: &'a Entry, boot: &Boot, leeway: &Leeway) -> Option<Shape<'a>> {
+    let is_in_library = || leeway.libraries.iter().any(|library| library.holds(&entry.path));
     Some(match &entry.content {
         Content::Host { folder: _, file: _, writable } => Shape::Host { writable: *writable },
         Content::Trusted { signed, .. } if (1..=leeway.libraries.len()).contains(signed) => return None,
         Content::Trusted { signed: _, node } => Shape::Trusted(node),
-        Content::Folder if leeway.libraries.iter().any(|library| library.holds(&entry.path)) => return None,
+        Content::Folder if entry.path == boot.program.folder && is_in_library() => return None,
         Content::Text(_) if leeway.hosts.as_ref() == Some(&entry.path) => Shape::Answers,
-        Content::Text(text) if text.is_empty() && is_the_hosts(&entry.path, tree) => return None,
+        Content::Text(text) if text.is_empty() && is_the_hosts(&entry.path, &boot.tree) => return None,
         content @ (Content::Volume { .. }
         | Content::Memory
         | Content::Devices

@@ -126,8 +126,24 @@ fn handles_and_what_the_host_hides_of_its_own_are_not_measured() {
 }
 
 #[test]
+fn a_library_may_supply_the_working_folder() {
+    let mut boot = honest();
+    boot.program.folder = "/opt/sample/work".into();
+    let message = boot.encode().unwrap();
+    boot.tree.insert(4, entry("/opt/sample/work", Content::Folder));
+    assert!(admit(&measure(&boot, leeway()).unwrap(), &message).is_ok());
+}
+
+/// A signed file keeps its image and its measured bytes, and later launchers must still speak to it.
+#[test]
+fn the_encodings_change_only_with_the_version_of_the_enclaves_interface() {
+    let both = [honest().encode().unwrap(), measure(&honest(), leeway()).unwrap()].concat();
+    assert_eq!(Sha256::digest(both).first_chunk().copied().map(u64::from_be_bytes), Some(9_133_342_688_113_101_190));
+}
+
+#[test]
 fn any_other_change_is_refused_by_name() {
-    let changes: [(Change, Part); 21] = [
+    let changes: [(Change, Part); 22] = [
         (|boot| boot.program.path = "/bin/sh".into(), Part::Command),
         (|boot| boot.program.arguments[1] = "dump".into(), Part::Command),
         (|boot| boot.program.arguments.truncate(1), Part::Command),
@@ -139,6 +155,7 @@ fn any_other_change_is_refused_by_name() {
         (|boot| boot.tree[4].content = host(true), Part::Files),
         (|boot| boot.tree.insert(1, entry("/app/rules", Content::Text(vec![]))), Part::Files),
         (|boot| boot.tree.insert(4, entry("/opt/sample/text", Content::Text(vec![]))), Part::Files),
+        (|boot| boot.tree.insert(4, entry("/opt/sample/folder", Content::Folder)), Part::Files),
         (|boot| boot.volumes[0].key = KeySource::Pipe(Handle(8)), Part::Volumes),
         (|boot| boot.volumes[0].key = sealed(SealedTo::Signer, None), Part::Volumes),
         (|boot| boot.volumes[0].key = sealed(SealedTo::Enclave, Some(Handle(8))), Part::Volumes),
