@@ -116,6 +116,9 @@ fn read_image(image: &[u8]) -> Result<(Vec<Pages<'_>>, usize), &'static str> {
     if !segments.is_sorted_by(|earlier, later| earlier.range.end <= later.range.start) {
         return Err("two of its segments share a page");
     }
+    if segments.last().is_some_and(|last| last.range.end > crate::MAX_IMAGE) {
+        return Err("it takes more than 64 MiB");
+    }
     let is_code = |entry: &usize| segments.iter().any(|it| it.range.contains(entry) && it.info.flags == PageFlags::RX);
     let entry = header.e_entry(Le).try_into().ok().filter(is_code).ok_or("its entry point is not in its code")?;
     Ok((segments, entry))

@@ -28,6 +28,9 @@ pub const HANDSHAKE_LABEL: [u8; 32] = *b"Cloister handshake of enclaves 1";
 /// The usual size of an enclave's range of addresses.
 pub const DEFAULT_SIZE: usize = 1 << 46;
 
+/// The most bytes that an image has, in its file or in memory. A signed file's is read and measured before it is trusted.
+pub const MAX_IMAGE: usize = 64 << 20;
+
 /// The most threads that an enclave of any size has.
 pub const MAX_THREADS: usize = 1 << 15;
 

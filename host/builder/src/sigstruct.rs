@@ -25,6 +25,11 @@ impl Identity {
         Self { product_id: sigstruct.isv_prod_id, security_version: sigstruct.isv_svn, is_debug }
     }
 
+    /// Whether `sigstruct` starts this enclave and no other. One with looser masks could also start it for debugging.
+    pub fn is_all_of(self, sigstruct: &SigStruct, measurement: Measurement) -> bool {
+        message(sigstruct) == message(&self.vouch_for(measurement))
+    }
+
     /// A SIGSTRUCT that lacks its signature. It has no date, so that signing can be reproduced.
     pub fn vouch_for(self, measurement: Measurement) -> SigStruct {
         let mut flags = AttributeFlags::MODE64BIT;

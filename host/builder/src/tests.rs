@@ -71,3 +71,12 @@ fn a_signature_of_other_bytes_is_refused() {
     assert_eq!(finish(identity.vouch_for([2; 32])), None);
     assert_eq!(finish(Identity { is_debug: false, ..identity }.vouch_for([1; 32])), None);
 }
+
+#[test]
+fn a_sigstruct_that_leaves_debugging_to_the_host_is_not_a_private_enclaves() {
+    let identity = Identity { product_id: 1, security_version: 2, is_debug: false };
+    let mut sigstruct = identity.vouch_for([1; 32]);
+    assert!(identity.is_all_of(&sigstruct, [1; 32]) && !identity.is_all_of(&sigstruct, [2; 32]));
+    sigstruct.attribute_mask.flags.remove(cloister_sgx_abi::AttributeFlags::DEBUG);
+    assert!(Identity::of(&sigstruct) == identity && !identity.is_all_of(&sigstruct, [1; 32]));
+}

@@ -37,13 +37,13 @@ pub fn run(options: &Options) -> Result<(), Box<dyn Error>> {
     Ok(writeln!(io::stdout(), "{text}").map_err(|error| format!("cannot write the measurement: {error}"))?)
 }
 
-/// It is computed afresh from the manifest, so a signer cannot show one application and have another measured.
+/// It is computed afresh from the manifest, so a signer cannot show one manifest and have another measured.
 fn of_signed(options: &Options) -> Result<Value, Box<dyn Error>> {
     let signed = Signed::open(&options.file, options.signer.as_ref())?;
     let enclave = signed.load_enclave()?;
     let contents = Contents { image: enclave.contents.image, ..contents(&signed.manifest, &signed.mounts)? };
     let (measurement, identity) = (contents.measurement()?, Identity::of(&enclave.sigstruct));
-    if measurement != enclave.sigstruct.enclave_hash || Ok(identity) != self::identity(&signed.manifest) {
+    if !identity.is_all_of(&enclave.sigstruct, measurement) || Ok(identity) != self::identity(&signed.manifest) {
         let file = options.file.display();
         return Err(format!("the enclave in {file} is not the one that its manifest describes; sign it again").into());
     }

@@ -66,6 +66,9 @@ pub(crate) fn unsigned(terms: &cloister_signed::Enclave) -> Result<SigStruct, Fa
 
 /// Where the image is.
 pub(crate) fn image_in(envelope: &Envelope, terms: &cloister_signed::Enclave) -> Result<FileHeap, Fault> {
+    if terms.image_length as usize > cloister_enclave_abi::MAX_IMAGE {
+        return Err(Fault::Malformed);
+    }
     let (file, start) = (envelope.heap.file.try_clone()?, envelope.heap.end() + SIGNATURE as u64);
     Ok(FileHeap { file, start, length: terms.image_length.into() })
 }

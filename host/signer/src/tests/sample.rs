@@ -8,6 +8,8 @@ use cloister_signed::{HEADER, Kind, MAGIC, Time, Tree};
 use tempfile::NamedTempFile;
 
 use super::{fault, sample};
+use crate::enclave::image_in;
+use crate::envelope::Envelope;
 use crate::{Fault, Signed};
 
 #[test]
@@ -73,6 +75,21 @@ fn version_2_is_read() {
     assert_eq!((&contents.measured[..], contents.size), (&b"measured"[..], 1 << 36));
     // The layout of an enclave's pages is part of the format.
     assert_eq!(contents.measurement().unwrap(), sigstruct.enclave_hash);
+}
+
+#[test]
+fn an_image_that_claims_gigabytes_is_neither_read_nor_measured() {
+    let path = sample("version-2.signed");
+    let envelope = Envelope::read(&path).unwrap();
+    let terms = cloister_signed::Enclave { image_length: u32::MAX, ..envelope.statement.enclave.clone().unwrap() };
+    assert!(matches!(image_in(&envelope, &terms), Err(Fault::Malformed)));
+
+    let mut contents = Signed::open(&path, None).unwrap().load_enclave().unwrap().contents;
+    // This adds 256 MiB to `p_memsz` in the last program header.
+    let image = contents.image.to_mut();
+    let at = usize::from(image[32]) + 56 * usize::from(image[56] - 1) + 43;
+    image[at] = 0x10;
+    assert!(contents.measurement().unwrap_err().to_string().ends_with("more than 64 MiB"));
 }
 
 #[test]
