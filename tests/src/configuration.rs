@@ -49,9 +49,16 @@ impl System {
     pub const DEFAULT: Self = Self::Cloister(&[]);
     /// The same, in enclaves on the model.
     pub const MODEL: Self = Self::Cloister(&["--platform", "sgx-model"]);
-    /// Everything that must behave as Linux does. A new platform is one more entry.
+    /// Everything that must behave as Linux does.
     pub const UNDER_TEST: &[Self] =
         &[Self::DEFAULT, Self::Cloister(&["--no-patch"]), Self::Cloister(&["--patch-at-once"])];
+
+    /// The lists of systems that a comparison with Linux has a test for, each with the start of that test's name.
+    /// The model has tests of its own, unless `CLOISTER_PLATFORM` has chosen the platform for all.
+    pub fn groups() -> Vec<(&'static str, &'static [Self])> {
+        let model = std::env::var_os(PLATFORM).is_none().then_some(("sgx-model/", &[Self::MODEL][..]));
+        [("", Self::UNDER_TEST)].into_iter().chain(model).collect()
+    }
 
     /// Runs a test on Linux, which shows that the test is right, and then on each system under test.
     pub fn each(test: impl Fn(Configuration) -> Result<()>) -> Result<()> {

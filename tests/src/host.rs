@@ -59,7 +59,7 @@ fn parent_and_child(name: &str) -> Option<(Pid, Pid)> {
 }
 
 /// The host's resources that a family of processes holds.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Footprint {
     /// Threads, where a process that is not yet reaped counts as one.
     pub threads: usize,
@@ -72,7 +72,25 @@ pub struct Footprint {
 }
 
 impl Footprint {
-    /// Measures `root` and its descendants.
+    /// Measures `root` and its descendants once they have finished what they do in the background, such as building a
+    /// spare enclave.
+    pub fn at_rest(root: Pid) -> Result<Self> {
+        let is_asleep = |thread: fs::DirEntry| {
+            fs::read_to_string(thread.path().join("status")).is_ok_and(|status| status.contains("\nState:\tS"))
+        };
+        let mut last = None;
+        eventually(|| {
+            let mut threads =
+                family(root)?.into_iter().flat_map(|it| fs::read_dir(format!("/proc/{it}/task"))).flatten();
+            let now = threads.all(|thread| thread.is_ok_and(is_asleep)).then(|| Self::of(root)).transpose()?;
+            (std::mem::replace(&mut last, now) == now && now.is_some())
+                .then_some(())
+                .context("it does not come to rest")
+        })?;
+        last.context("it was never measured")
+    }
+
+    /// Measures them at once.
     pub fn of(root: Pid) -> Result<Self> {
         let mut total = Self::default();
         let mut shared = HashMap::new();

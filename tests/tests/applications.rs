@@ -18,17 +18,20 @@ fn main() -> Result<ExitCode> {
     let mut tests = Vec::new();
     for script in scripts {
         let name = script.strip_prefix(SCRIPTS)?.with_extension("").display().to_string();
-        tests.push(suite::test(name, move || compare(&script)));
+        for (group, systems) in System::groups() {
+            let script = script.clone();
+            tests.push(suite::test(format!("{group}{name}"), move || compare(&script, systems)));
+        }
     }
     Ok(suite::run(tests))
 }
 
-fn compare(script: &Path) -> Result<()> {
+fn compare(script: &Path, systems: &[System]) -> Result<()> {
     let reference = run(script, Configuration::on(System::Linux)).and_then(Outcome::success).context("Linux")?;
     ensure!(reference.stdout.ends_with("\ndone\n"), "the script must end by printing \"done\": {reference}");
-    let each_system = |folder| System::UNDER_TEST.iter().map(move |&system| (system, folder));
+    let each_system = |folder| systems.iter().map(move |&system| (system, folder));
     let places = [Folder::Host, Folder::PrivateTmp].into_iter().flat_map(each_system);
-    for (system, folder) in places.chain([(System::DEFAULT, Folder::Volume)]) {
+    for (system, folder) in places.chain([(systems[0], Folder::Volume)]) {
         let configuration = Configuration { folder, ..Configuration::on(system) };
         run(script, configuration).and_then(|outcome| outcome.matches(&reference)).context(configuration)?;
     }

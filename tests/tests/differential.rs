@@ -15,7 +15,10 @@ fn main() -> Result<ExitCode> {
     let mut tests = Vec::new();
     for source in differential_programs()? {
         let name = source.strip_prefix(PROGRAMS)?.with_extension("").display().to_string();
-        tests.push(suite::test(name, move || compare(&source)));
+        for (group, systems) in System::groups() {
+            let source = source.clone();
+            tests.push(suite::test(format!("{group}{name}"), move || compare(&source, systems)));
+        }
     }
     Ok(suite::run(tests))
 }
@@ -29,14 +32,17 @@ struct Requests {
 }
 
 impl Requests {
-    fn parse(source: &str) -> Result<Self> {
+    fn parse(source: &str, systems: &[System]) -> Result<Self> {
         let mut requests = Self {
             variants: vec![(Linking::Pie, User::Current)],
             folders: vec![Folder::Host],
-            systems: System::UNDER_TEST.into(),
+            systems: systems.into(),
         };
+        let is_model = systems == [System::MODEL];
         for word in source.lines().filter_map(|line| line.strip_prefix("// also:")).flat_map(str::split_whitespace) {
             match word {
+                "tmp" if is_model => requests.folders.push(Folder::PrivateTmp),
+                "net" if is_model => requests.systems.push(System::Cloister(&["--platform", "sgx-model", "--net"])),
                 "tmp" => {
                     requests.folders.extend([Folder::PrivateTmp, Folder::Volume]);
                     requests.systems.push(System::Brokered(&[]));
@@ -54,12 +60,12 @@ impl Requests {
     }
 }
 
-fn compare(source: &Path) -> Result<()> {
+fn compare(source: &Path, systems: &[System]) -> Result<()> {
     let text = fs::read_to_string(source)?;
     if let Some(reason) = text.lines().find_map(|line| line.strip_prefix("// not in an enclave: ")) {
-        ensure!(!uses_enclaves(), Skip(reason.to_owned().leak()));
+        ensure!(!uses_enclaves() && systems != [System::MODEL], Skip(reason.to_owned().leak()));
     }
-    let requests = Requests::parse(&text)?;
+    let requests = Requests::parse(&text, systems)?;
     let mut references = Vec::new();
     for (linking, user) in requests.variants {
         let binary = compile(source, linking, env!("CARGO_TARGET_TMPDIR"))?;

@@ -159,7 +159,8 @@ fn measure(
     // Enough rounds to fill the caches and have libc patched, which happens once.
     running.send(&format!("{}\n", rounds / 5))?;
     running.expect("ready\n")?;
-    let before = Footprint::of(running.pid())?;
+    let measure = if configuration == MODEL { Footprint::at_rest } else { Footprint::of };
+    let before = measure(running.pid())?;
     running.send(&format!("{rounds}\n"))?;
     running.expect("ready\n")?;
     eventually(|| judge(before, Footprint::of(running.pid())?))?;

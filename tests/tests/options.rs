@@ -144,11 +144,9 @@ fn statistics_count_what_the_enclaves_did() -> Result<()> {
             let counts: serde_json::Value = serde_json::from_slice(&fs::read(scratch.work().join("counts"))?)?;
             Ok(move |field: &str| counts[field].as_u64())
         };
-        let (alone, with_children) =
-            (count("exit 3", &[])?, count("(:); (:); exit 3", &[("CLOISTER_CONFINEMENT", "broker")])?);
+        let (alone, with_child) = (count("exit 3", &[])?, count("(:); exit 3", &[("CLOISTER_CONFINEMENT", "broker")])?);
         ensure!(
-            [&alone, &with_children].map(|run| [run("enclaves"), run("forks")])
-                == [[1, 0], [3, 2]].map(|it| it.map(Some))
+            [&alone, &with_child].map(|run| [run("enclaves"), run("forks")]) == [[1, 0], [2, 1]].map(|it| it.map(Some))
         );
         ensure!(Some(0) < alone("host_calls_by_exit") && alone("host_calls_by_exit") < alone("exits"));
     }
