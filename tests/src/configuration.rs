@@ -151,7 +151,9 @@ impl Configuration {
             // The mode makes no difference to files in memory.
             Folder::PrivateTmp => !matches!(self.system, System::Brokered(_)),
             // Nor do these to a volume. Code that is patched at once is read from it in another way.
-            Folder::Volume => !matches!(self.system, System::Brokered(_) | System::Cloister(["--no-patch" | "--net"])),
+            Folder::Volume => {
+                !matches!(self.system, System::Brokered(_) | System::Cloister([.., "--no-patch" | "--net"]))
+            }
         }
     }
 

@@ -2,6 +2,8 @@
 
 use core::arch::naked_asm;
 use core::ops::Range;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::Relaxed;
 
 use cloister_abi::Errno;
 use cloister_abi::linux::general as linux;
@@ -31,6 +33,8 @@ pub struct Context {
     pub vector: usize,
 }
 
+static HANDLER: AtomicUsize = AtomicUsize::new(0);
+
 fn bit(signal: u32) -> u64 {
     1 << (signal - 1)
 }
@@ -38,7 +42,8 @@ fn bit(signal: u32) -> u64 {
 /// Has `handler` take these signals on the slot's signal stack, and blocks every other: the launcher passes those on.
 pub fn install(handled: &[u32], handler: extern "C" fn(u32, &Info, &mut Context)) -> Result<(), Errno> {
     let flags = (linux::SA_SIGINFO | linux::SA_ONSTACK | linux::SA_RESTORER | linux::SA_RESTART) as usize;
-    let action = [handler as *const () as usize, flags, restorer as *const () as usize, usize::MAX];
+    HANDLER.store(handler as usize, Relaxed);
+    let action = [entry as *const () as usize, flags, restorer as *const () as usize, usize::MAX];
     for &signal in handled {
         // SAFETY: Linux reads a `struct sigaction`, whose handler and restorer keep to its conventions.
         unsafe {
@@ -72,6 +77,12 @@ pub(crate) fn use_stack(stack: Range<usize>) -> Result<(), Errno> {
     let description = [stack.start, 0, stack.len()];
     // SAFETY: Linux reads a `stack_t`. The memory that it names is set aside for this thread's handler.
     unsafe { raw::syscall(linux::__NR_sigaltstack, [description.as_ptr() as usize]) }.map(drop)
+}
+
+/// Linux leaves the alignment check on if the program had set it.
+#[unsafe(naked)]
+extern "C" fn entry() {
+    naked_asm!("push 0", "popfq", "jmp [rip + {}]", sym HANDLER)
 }
 
 #[unsafe(naked)]

@@ -4,8 +4,9 @@
 //! asynchronous exit lands. To get the thread out, the handler makes the address of the TCS misaligned. ERESUME then
 //! raises #GP before it has done anything, and the vDSO returns as it does for any exception.
 
-use core::arch::asm;
+use core::arch::{asm, naked_asm};
 use core::ffi::c_void;
+use core::mem::offset_of;
 use core::ops::Range;
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicU32, AtomicU64};
@@ -46,14 +47,29 @@ fn shared_fields(seat: &Seat) -> (&AtomicU64, &AtomicU32) {
     unsafe { (AtomicU64::from_ptr(&raw mut (*run).tcs), AtomicU32::from_ptr(&raw mut (*run).function)) }
 }
 
-/// Keeps the registers that the enclave left with, and has the vDSO return.
+/// Keeps the registers that the enclave left with, and has the vDSO return. It also turns off the alignment check, which an
+/// asynchronous exit leaves as the program had it.
 ///
 /// # Safety
 /// The run's `user_data` is the address of five words that may be written.
-unsafe extern "C" fn keep_registers(rdi: u64, rsi: u64, rdx: u64, _: u64, r8: u64, r9: u64, run: *mut Run) -> i32 {
-    // SAFETY: the caller's promise.
-    unsafe { ((*run).user_data as *mut [u64; 5]).write([rdi, rsi, rdx, r8, r9]) };
-    0
+#[unsafe(naked)]
+unsafe extern "C" fn keep_registers(rdi: u64, rsi: u64, rdx: u64, rsp: u64, r8: u64, r9: u64, run: *mut Run) -> i32 {
+    naked_asm!(
+        "mov rax, [rsp + 8]",
+        "mov rax, [rax + {user_data}]",
+        "mov [rax], rdi",
+        "mov [rax + 8], rsi",
+        "mov [rax + 16], rdx",
+        "mov [rax + 24], r8",
+        "mov [rax + 32], r9",
+        "pushfq",
+        "and qword ptr [rsp], ~{ALIGNMENT}",
+        "popfq",
+        "xor eax, eax",
+        "ret",
+        user_data = const offset_of!(Run, user_data),
+        ALIGNMENT = const Registers::ALIGNMENT_FLAG,
+    )
 }
 
 impl Device for Hardware {

@@ -3,15 +3,13 @@
 //! The handler runs no kernel code. It saves the guest's registers and returns into the gate, as if patched code had
 //! jumped there. So `rt_sigreturn` puts the guest's extended state back in the processor, where the kernel expects it.
 
-use core::arch::naked_asm;
-
 use cloister_abi::linux::general as linux;
 use cloister_abi::{Errno, signal_name};
 use cloister_bare::{bytes, image};
 use cloister_cell::fail;
 use cloister_cell::signals::{self, Context, Info};
 use cloister_cell::slot::Slot;
-use cloister_gate::{CODE_SELECTOR, Cause, PLAIN_FLAGS, STACK_SELECTOR};
+use cloister_gate::{CODE_SELECTOR, Cause, STACK_SELECTOR};
 use cloister_linux::WAKE_SIGNAL;
 use cloister_platform::CpuFault;
 
@@ -24,13 +22,7 @@ const NATIVE_CALL: u32 = 0xc000_003e;
 
 /// Installs the handler, and blocks every other signal: the launcher passes those on.
 pub fn install() -> Result<(), Errno> {
-    signals::install(&HANDLED, entry)
-}
-
-/// Linux leaves the alignment check on if the guest had set it.
-#[unsafe(naked)]
-extern "C" fn entry(signal: u32, info: &Info, context: &mut Context) {
-    naked_asm!("push {}", "popfq", "jmp {}", const PLAIN_FLAGS, sym handle)
+    signals::install(&HANDLED, handle)
 }
 
 extern "C" fn handle(signal: u32, info: &Info, context: &mut Context) {

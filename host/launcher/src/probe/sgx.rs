@@ -3,13 +3,16 @@
 use std::arch::x86_64::{__cpuid_count, CpuidResult};
 use std::fs::File;
 use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
 use std::path::Path;
 
+use cloister_sgx_abi::linux::{RemovePages, Request};
 use cloister_sgx_abi::{MiscSelect, PAGE_SIZE};
 use cloister_sgx_driver::{CPUID_LEAF, DEVICE_PATH, Function};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
 use super::{Feature, Finding};
+use crate::sys::checked;
 use crate::{Error, Platform};
 
 const fn feature(key: &'static str, name: &'static str, probe: fn() -> Finding) -> Feature {
@@ -95,12 +98,25 @@ pub(crate) fn require_enclave_size(size: usize) -> Result<(), Error> {
     })
 }
 
+fn open(device: &Path) -> io::Result<File> {
+    File::options().read(true).write(true).open(device)
+}
+
+/// Whether the driver is there and, if this user may ask it, knows the requests of SGX2.
 fn driver(device: &Path) -> Finding {
-    match device.metadata() {
-        Err(error) if error.kind() == ErrorKind::NotFound => lacks(format!(
-            "there is no {}; it needs Linux 6.0 with CONFIG_X86_SGX, unlocked launch control, and in a container the device",
-            device.display()
-        )),
+    let file = match open(device) {
+        Ok(file) => file,
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            let needs = "CONFIG_X86_SGX and unlocked launch control, and a container must be given it";
+            return lacks(format!("there is no {}; Linux needs {needs}", device.display()));
+        }
+        Err(_) => return Ok(None),
+    };
+    // SAFETY: The argument is this request's. With no enclave yet, a driver that knows it refuses it with `EINVAL`.
+    let result = unsafe { libc::ioctl(file.as_raw_fd(), RemovePages::NUMBER.into(), &mut RemovePages::default()) };
+    match checked(result).map_err(|error| error.raw_os_error()) {
+        Err(Some(libc::ENOTTY)) => lacks("the driver is too old for SGX2, which Linux has from 6.0 on"),
+        Err(Some(libc::ENODEV)) => lacks("Linux does not use this processor's SGX2"),
         _ => Ok(None),
     }
 }
@@ -108,7 +124,7 @@ fn driver(device: &Path) -> Finding {
 /// The user must be able to open the device, and to map it for execution.
 fn access(device: &Path) -> Finding {
     let name = device.display();
-    let file = File::options().read(true).write(true).open(device).or_else(|error| match error.kind() {
+    let file = open(device).or_else(|error| match error.kind() {
         ErrorKind::PermissionDenied => lacks(format!("{name}: {error}; join the group that owns it, usually `sgx`")),
         _ => lacks(format!("{name}: {error}")),
     })?;
@@ -170,9 +186,11 @@ mod tests {
     }
 
     #[test]
-    fn a_missing_device_and_an_unusable_one_are_told_apart() {
+    fn a_missing_device_an_old_one_and_an_unusable_one_are_told_apart() {
         let folder = tempfile::tempdir().unwrap();
         assert!(driver(&folder.path().join("none")).unwrap_err().to_string().contains("CONFIG_X86_SGX"));
+        std::fs::write(folder.path().join("old"), "").unwrap();
+        assert!(driver(&folder.path().join("old")).unwrap_err().to_string().contains("too old"));
         assert!(driver(folder.path()).is_ok());
         assert!(access(folder.path()).unwrap_err().to_string().contains("directory"));
     }

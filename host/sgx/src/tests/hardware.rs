@@ -1,7 +1,7 @@
 //! The real device's way in, through a function that keeps the vDSO's contract. Its ENCLU is `ud2`, whose signal handler
 //! plays both the processor and Linux.
 
-use std::arch::{asm, global_asm};
+use std::arch::{asm, global_asm, naked_asm};
 use std::cell::Cell;
 use std::mem::offset_of;
 
@@ -61,6 +61,12 @@ struct Trial<'a> {
 
 std::thread_local!(static TRIAL: Cell<usize> = const { Cell::new(0) });
 
+/// Linux leaves the alignment check on.
+#[unsafe(naked)]
+extern "C" fn entry() {
+    naked_asm!("push 0", "popfq", "jmp {}", sym handle)
+}
+
 extern "C" fn handle(signal: i32, _: *mut libc::siginfo_t, context: &mut libc::ucontext_t) {
     // SAFETY: only a trial raises these signals, and `Registers` is the start of the context's registers.
     let (trial, registers) = unsafe {
@@ -72,7 +78,7 @@ extern "C" fn handle(signal: i32, _: *mut libc::siginfo_t, context: &mut libc::u
         trial.has_entered.set(true);
         let Registers { rdi, rsi, rdx, r8, r9, rsp, rbp, rflags, .. } = *registers;
         let [rdi, rsi, rdx, r8, r9] = [rdi, rsi, rdx, r8, r9].map(|value| value + 10);
-        let rip = &raw const like_vdso_exited as usize;
+        let (rip, rflags) = (&raw const like_vdso_exited as usize, rflags | Registers::ALIGNMENT_FLAG);
         *registers = Registers { rdi, rsi, rdx, r8, r9, rsp, rbp, rip, rflags, ..Registers::default() };
     } else if trial.steps.replace(trial.steps.get().wrapping_sub(1)) == 0 {
         registers.rflags &= !Registers::TRAP_FLAG;
@@ -92,7 +98,7 @@ fn interrupt_everywhere(leaf: Leaf, tells_device: bool) -> (usize, usize) {
         // SAFETY: zeros are a valid action, and the handler takes what `SA_SIGINFO` gives.
         unsafe {
             let action = libc::sigaction {
-                sa_sigaction: handle as *const () as usize,
+                sa_sigaction: entry as *const () as usize,
                 sa_flags: libc::SA_SIGINFO,
                 ..std::mem::zeroed()
             };
@@ -116,12 +122,14 @@ fn interrupt_everywhere(leaf: Leaf, tells_device: bool) -> (usize, usize) {
         TRIAL.set(&raw const trial as usize);
         seat.interrupted.store(false, SeqCst);
         // SAFETY: the trap flag only raises the signal that `handle` takes, and the seat is ours.
-        let last = unsafe {
+        let (last, flags) = unsafe {
+            let flags: usize;
             asm!("pushfq", "or qword ptr [rsp], {}", "popfq", const Registers::TRAP_FLAG);
             let result = device.enter(leaf as u32, &mut passed, seat);
-            asm!("pushfq", "and qword ptr [rsp], ~{}", "popfq", const Registers::TRAP_FLAG);
-            result.map(|()| Leaf::from_raw((*seat.run.get()).function))
+            asm!("pushfq", "mov {}, [rsp]", "and qword ptr [rsp], ~{}", "popfq", out(reg) flags, const Registers::TRAP_FLAG);
+            (result.map(|()| Leaf::from_raw((*seat.run.get()).function)), flags)
         };
+        assert_eq!(flags & Registers::ALIGNMENT_FLAG, 0);
         if trial.has_entered.get() {
             assert_eq!((last, passed), (Ok(Some(Leaf::EExit)), [11, 12, 13, 14, 15]));
         } else {
