@@ -5,11 +5,12 @@ use std::fmt;
 use std::os::unix::fs::chown;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 
 use crate::product;
-use crate::run::Run;
+use crate::run::{Run, TIME_LIMIT};
 use crate::scratch::Scratch;
 
 /// The user and group id of [`User::Ordinary`].
@@ -22,11 +23,6 @@ const MODEL: &str = "CLOISTER_MODEL_";
 
 const VARIABLES: [(&str, &str); 5] =
     [("PATH", "/usr/bin:/bin"), ("HOME", "/nonexistent"), ("LANG", "C.UTF-8"), ("TERM", "dumb"), ("TZ", "UTC")];
-
-/// Whether the platform under test runs programs in enclaves.
-pub fn uses_enclaves() -> bool {
-    std::env::var(PLATFORM).is_ok_and(|platform| platform.starts_with("sgx"))
-}
 
 fn passed_on() -> impl Iterator<Item = (OsString, OsString)> {
     let is_passed = |name: &str| name == CONFINEMENT || name == PLATFORM || name.starts_with(MODEL);
@@ -58,6 +54,17 @@ impl System {
     pub fn groups() -> Vec<(&'static str, &'static [Self])> {
         let model = std::env::var_os(PLATFORM).is_none().then_some(("sgx-model/", &[Self::MODEL][..]));
         [("", Self::UNDER_TEST)].into_iter().chain(model).collect()
+    }
+
+    /// Whether it runs programs in enclaves.
+    pub fn uses_enclaves(self) -> bool {
+        let (Self::Cloister(options) | Self::Brokered(options)) = self else { return false };
+        options.contains(&"sgx-model") || std::env::var(PLATFORM).is_ok_and(|platform| platform.starts_with("sgx"))
+    }
+
+    /// How long a run may take. On the model each exit waits twice for the host's scheduler, which a busy machine makes slow.
+    pub fn time_limit(self) -> Duration {
+        if self.uses_enclaves() { 5 * TIME_LIMIT } else { TIME_LIMIT }
     }
 
     /// Runs a test on Linux, which shows that the test is right, and then on each system under test.

@@ -98,7 +98,11 @@ pub trait Run {
     /// Starts it with a pipe for standard input.
     fn start(&mut self) -> Result<Running>;
     /// Runs it to its end with no input.
-    fn run(&mut self) -> Result<Outcome>;
+    fn run(&mut self) -> Result<Outcome> {
+        self.run_within(TIME_LIMIT)
+    }
+    /// The same, with a limit of the caller's.
+    fn run_within(&mut self, limit: Duration) -> Result<Outcome>;
 }
 
 impl Run for Command {
@@ -106,8 +110,10 @@ impl Run for Command {
         Running::piped(self.stdin(Stdio::piped()))
     }
 
-    fn run(&mut self) -> Result<Outcome> {
-        Running::piped(self.stdin(Stdio::null()))?.finish()
+    fn run_within(&mut self, limit: Duration) -> Result<Outcome> {
+        let mut running = Running::piped(self.stdin(Stdio::null()))?;
+        running.allow(limit);
+        running.finish()
     }
 }
 

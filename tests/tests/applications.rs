@@ -42,5 +42,5 @@ fn run(script: &Path, configuration: Configuration) -> Result<Outcome> {
     let scratch = Scratch::new()?;
     let mut command = configuration.command(&scratch, "sh")?;
     command.args(["-ec", r#"umask 022; cd "$TEST_FOLDER"; mkdir job; cd job; exec "$0""#]);
-    with_default_signals(command.arg(scratch.install(script, "script")?)).run()
+    with_default_signals(command.arg(scratch.install(script, "script")?)).run_within(configuration.system.time_limit())
 }

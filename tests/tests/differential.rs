@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 use cloister_tests::compile::{Linking, PROGRAMS, compile, differential_programs};
-use cloister_tests::configuration::{Configuration, Folder, System, User, uses_enclaves};
+use cloister_tests::configuration::{Configuration, Folder, System, User};
 use cloister_tests::run::{Outcome, Run};
 use cloister_tests::scratch::Scratch;
 use cloister_tests::suite::{self, Skip};
@@ -63,7 +63,7 @@ impl Requests {
 fn compare(source: &Path, systems: &[System]) -> Result<()> {
     let text = fs::read_to_string(source)?;
     if let Some(reason) = text.lines().find_map(|line| line.strip_prefix("// not in an enclave: ")) {
-        ensure!(!uses_enclaves() && systems != [System::MODEL], Skip(reason.to_owned().leak()));
+        ensure!(!systems[0].uses_enclaves(), Skip(reason.to_owned().leak()));
     }
     let requests = Requests::parse(&text, systems)?;
     let mut references = Vec::new();
@@ -91,7 +91,7 @@ fn compare(source: &Path, systems: &[System]) -> Result<()> {
 
 fn run(binary: &Path, configuration: Configuration) -> Result<Outcome> {
     let scratch = Scratch::new()?;
-    configuration.command(&scratch, scratch.install(binary, "program")?)?.run()
+    configuration.command(&scratch, scratch.install(binary, "program")?)?.run_within(configuration.system.time_limit())
 }
 
 /// Requires that every check passed, even one in a process whose status nobody saw.
