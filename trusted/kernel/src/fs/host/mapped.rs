@@ -91,7 +91,11 @@ impl MappedFiles {
         if !self.is_used.load(SeqCst) {
             return Ok(());
         }
-        let id = FileId::from(&host.stat(handle.get().into())?);
+        self.collect_file(FileId::from(&host.stat(handle.get().into())?))
+    }
+
+    /// The same, for the file with this identity.
+    pub fn collect_file(&self, id: FileId) -> Result<()> {
         let pages = self.files.lock().get(&id).and_then(|Known(pages, _)| pages.upgrade());
         pages.map_or(Ok(()), |pages| pages.collect())
     }

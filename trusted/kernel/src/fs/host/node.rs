@@ -229,6 +229,10 @@ impl Node for HostNode {
     }
 
     fn update(&self, at: At<'_>, update: Update) -> Result<()> {
+        if matches!(update, Update::Times(..)) {
+            // Earlier stores would overwrite the times if they reached the host afterwards.
+            at.task.kernel.vfs.mapped_files.collect_file(at.entry.id)?;
+        }
         self.with_place(at.entry, |place| self.host().change(place, update.into()))
     }
 
