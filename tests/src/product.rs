@@ -60,8 +60,18 @@ impl Image {
     }
 }
 
+/// Cargo, without the variables that describe the running test. With those it would build `ring` again, and all that needs it.
+fn cargo() -> Command {
+    let mut cargo = Command::new(env!("CARGO"));
+    let is_ours = |name: &[u8]| name.starts_with(b"CARGO_PKG_") || name.starts_with(b"CARGO_MANIFEST_");
+    for (name, _) in env::vars_os().filter(|(name, _)| is_ours(name.as_encoded_bytes())) {
+        cargo.env_remove(name);
+    }
+    cargo
+}
+
 fn build() -> Result<PathBuf> {
-    let output = Command::new(env!("CARGO"))
+    let output = cargo()
         .args(["build", "--quiet", "--package", "cloister", "--message-format", "json-render-diagnostics"])
         .current_dir(env!("CARGO_MANIFEST_DIR"))
         .output()

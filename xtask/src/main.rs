@@ -49,7 +49,15 @@ fn command(line: &str) -> Command {
     let mut words = line.split_whitespace();
     let mut command = Command::new(words.next().unwrap_or_default());
     command.args(words);
+    // These describe xtask. A Cargo that inherited them would build `ring` again, and all that needs it.
+    for (name, _) in std::env::vars_os().filter(|(name, _)| is_about_a_package(name.as_encoded_bytes())) {
+        command.env_remove(name);
+    }
     command
+}
+
+fn is_about_a_package(variable: &[u8]) -> bool {
+    variable.starts_with(b"CARGO_PKG_") || variable.starts_with(b"CARGO_MANIFEST_")
 }
 
 /// Runs a command to its end, and fails if it does.

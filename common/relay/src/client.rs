@@ -50,7 +50,7 @@ const UNPARKED: u8 = 1;
 const PARKED: u8 = 2;
 
 /// While workers are awake, a thread looks this many times for what it waits for before it leaves the enclave to sleep.
-const LOOKS: usize = 64;
+const LOOKS: usize = 256;
 const PAUSES_BETWEEN_LOOKS: usize = 16;
 /// The longest sleep of a thread that watches more handles than one call carries.
 const PARTIAL_SLEEP: Duration = Duration::from_millis(10);

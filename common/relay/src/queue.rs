@@ -23,16 +23,18 @@ const DONE: u64 = 4;
 const STATE: u64 = 7;
 
 const SLOTS: usize = 16;
-/// How long a caller waits for a worker to take its call, and then to finish it, in pauses. The first is about what an
-/// exit costs.
-const PATIENCE: [usize; 2] = [600, 4000];
+/// How long a caller waits for a worker to take its call, and then to finish it, in pauses. The first is a quarter of a
+/// millisecond or so, which outlasts the turn of a client that shares the worker's processor.
+const PATIENCE: [usize; 2] = [8000, 20_000];
+/// After this many such waits in vain, callers do not wait again until a worker has run.
+const DISAPPOINTMENTS: u64 = 8;
 /// This many calls that found no worker, each within [`NEAR`] of the last, wake one.
 const MISSES: u64 = 32;
 const NEAR: Duration = Duration::from_micros(300);
 /// A worker sleeps once it has had nothing to do for this long.
-const IDLE: Duration = Duration::from_micros(500);
+const IDLE: Duration = Duration::from_millis(2);
 /// It looks at the slots this many times between looks at the clock.
-const ROUNDS: usize = 256;
+const ROUNDS: usize = 32;
 
 /// What a worker needs from the host.
 pub trait Surroundings: Sleep {
@@ -66,6 +68,8 @@ struct Line(AtomicU64);
 pub struct Queue {
     /// How many workers are looking at the slots.
     awake: Line,
+    /// How many offers were taken back since one last did.
+    withdrawn: Line,
     /// Workers sleep on this, which is 1 when one of them is wanted.
     wanted: Line,
     /// The length of the latest run of misses, and the time of its last in microseconds.
@@ -84,7 +88,7 @@ fn spin(pauses: usize, is_over: impl Fn() -> bool) -> bool {
 
 impl Queue {
     pub(crate) fn has_workers(&self) -> bool {
-        self.awake.0.load(Relaxed) != 0
+        self.awake.0.load(Relaxed) != 0 && self.withdrawn.0.load(Relaxed) < DISAPPOINTMENTS
     }
 
     /// Has a worker carry out the call in the caller's buffer. If none takes it soon, the call has not been made.
@@ -94,6 +98,7 @@ impl Queue {
         let mut slots = self.slots.iter().take_while(|_| self.has_workers());
         let Some(slot) = slots.find(|slot| change(slot, EMPTY, offer)) else { return false };
         if !spin(PATIENCE[0], || slot.load(SeqCst) != offer) && change(slot, offer, EMPTY) {
+            self.withdrawn.0.fetch_add(1, Relaxed);
             return false;
         }
         if !spin(PATIENCE[1], || slot.load(SeqCst) == DONE) && change(slot, TAKEN, AWAITED.into()) {
@@ -124,6 +129,9 @@ impl Queue {
         self.awake.0.fetch_add(1, SeqCst);
         let mut last_call = host.now();
         while host.now().saturating_sub(last_call) < IDLE {
+            if self.withdrawn.0.load(Relaxed) != 0 {
+                self.withdrawn.0.store(0, Relaxed);
+            }
             if (0..ROUNDS).fold(false, |busy, _| self.take_calls(host) | busy) {
                 last_call = host.now();
             } else {
