@@ -44,7 +44,7 @@ fn a_build_that_fails_names_its_step() {
 fn a_change_goes_on_from_a_page_that_linux_was_writing_out() {
     let actor = Actor::default();
     let (enclave, range) = (actor.build().unwrap(), || 0x3_0000..0x3_4000);
-    let changes: [(u32, &dyn Fn() -> Result<(), Errno>); 3] = [
+    let changes: [(u32, &dyn Fn() -> _); 3] = [
         (RestrictPermissions::NUMBER, &|| enclave.restrict(range(), 1)),
         (ModifyTypes::NUMBER, &|| enclave.retype(range(), PageType::Trim)),
         (RemovePages::NUMBER, &|| enclave.remove(range())),
