@@ -179,9 +179,12 @@ impl Node for VolumeNode {
             linux::RENAME_EXCHANGE => Rename::Exchange,
             _ => Rename::Replace,
         };
-        let folder = Self::of(folder)?.inode;
+        let folder = Self::of(folder)?;
         self.system.cache.write_before_naming(self.child(name)?)?;
-        self.system.call(|engine| engine.rename((self.inode, name), (folder, new_name), how))
+        if flags == linux::RENAME_EXCHANGE {
+            self.system.cache.write_before_naming(folder.child(new_name)?)?;
+        }
+        self.system.call(|engine| engine.rename((self.inode, name), (folder.inode, new_name), how))
     }
 
     fn read_link(&self, _: At<'_>) -> Result<Arc<[u8]>> {
