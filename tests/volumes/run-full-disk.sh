@@ -27,3 +27,12 @@ volume get /reserved - | cmp - <(head -c 5000000 large)
 run sh -c 'rm /data/large /data/again && cp medium /data/second'
 run sh -c 'cmp medium /data/medium && cmp medium /data/second'
 fails 0 'no damage' volume check
+
+# An enclave keeps the pages of a mapped host file, so the host can refuse them only later. That never passes for success.
+truncate -s 4096 ../disk/sparse
+# shellcheck disable=SC2016
+store='open F, "+<", "/disk/sparse" and open R, "<", "large" or die;
+    $page = syscall 9, 0, 4096, 3, 1, fileno F, 0; syscall 0, fileno R, $page, 4096; syscall 11, $page, 4096;'
+enclave() { cloister run --platform sgx-model --rw ../disk:/disk perl -e "$store $1"; }
+fails 1 'fsync: No space left' enclave 'syscall(74, fileno F) == 0 or print "fsync: $!" and exit 1'
+fails 125 'cannot save what was stored' enclave ''

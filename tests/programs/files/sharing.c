@@ -1,5 +1,5 @@
 // Several processes use one file at once, through transfers and mappings.
-// also: tmp
+// also: tmp layer
 #include "test.h"
 
 enum { WORKERS = 3, ROUNDS = 300 };
@@ -62,6 +62,31 @@ CASE(a_mapping_moves_and_grows_with_its_file) {
     }
     MUST(munmap(start, length));
     for (size_t end = PAGE; end < length; end *= 2) CHECK(pread(fd, &byte, 1, end - 1) == 1 && byte == 'x');
+}
+
+CASE(a_store_past_the_end_looks_the_same_to_all_once_the_file_grows) {
+    int fd = MUST(open("file", O_CREAT | O_RDWR, 0600));
+    EXPECT(write(fd, "text", 4), 4);
+    char *reader = MUST(mmap(NULL, PAGE, PROT_READ, MAP_SHARED, fd, 0)), byte;
+    char *writer = MUST(mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0));
+    writer[10] = 'x';
+    MUST(munmap(writer, PAGE));
+    MUST(ftruncate(fd, 20));
+    CHECK(pread(fd, &byte, 1, 10) == 1 && byte == reader[10]);
+}
+
+CASE(a_mapping_has_all_that_the_size_announces) {
+    enum { RECORD = 5000, SIZE = 400 * RECORD };
+    static char record[RECORD];
+    int fd = MUST(open("file", O_CREAT | O_RDWR, 0600));
+    volatile char *start = MUST(mmap(NULL, SIZE, PROT_READ, MAP_SHARED, fd, 0));
+    pid_t writer = SPAWN(memset(record, 'x', RECORD);
+                         for (int done = 0; done < SIZE; done += RECORD) REQUIRE(write(fd, record, RECORD) == RECORD));
+    for (struct stat status = {0}; status.st_size < SIZE; sched_yield()) {
+        MUST(fstat(fd, &status));
+        REQUIRE(!status.st_size || start[status.st_size - 1] == 'x');
+    }
+    EXITS(writer, 0);
 }
 
 CASE(a_time_that_was_set_outlasts_earlier_writes) {

@@ -52,7 +52,9 @@ impl File for HostFile {
             Some(pages) => pages.read_with_stores(offset + done as u64, buffer),
             None => task.kernel.host.read(self.0.get(), Position::At(offset + done as u64), buffer),
         };
-        regular::reading(transfer.file, || sink.fill(task, read))
+        let result = regular::reading(transfer.file, || sink.fill(task, read));
+        task.kernel.vfs.mapped_files.of(transfer.file).inspect(|pages| pages.await_change());
+        result
     }
 
     fn write(&self, transfer: &mut Transfer<'_>, source: &mut Source<'_>) -> Result<usize> {
@@ -81,7 +83,8 @@ impl File for HostFile {
 
     fn seek(&self, task: &Task, current: u64, offset: i64, whence: u32) -> Result<u64> {
         let find = |extent, from| task.kernel.host.find(self.0.get(), extent, from);
-        regular::seek((current, offset, whence), || Ok(self.stat(task)?.size), find)
+        let stat = || self.stat(task).inspect(|file| task.kernel.vfs.mapped_files.await_change(file));
+        regular::seek((current, offset, whence), || Ok(stat()?.size), find)
     }
 
     fn ioctl(&self, task: &Task, file: &OpenFile, request: u32, argument: usize) -> SysResult {

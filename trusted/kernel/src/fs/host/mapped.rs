@@ -23,6 +23,8 @@ pub struct MappedFiles {
     /// Whether there has been one. It spares other platforms the lock.
     is_used: AtomicBool,
     files: Mutex<BTreeMap<FileId, Known>>,
+    /// Why files have lost stores, until a sync of each has said so.
+    losses: Mutex<BTreeMap<FileId, Errno>>,
 }
 
 struct Known(Weak<Paged>, Weak<Handles>);
@@ -35,7 +37,8 @@ impl Known {
 
 /// A file as its pages see it.
 struct Handles {
-    host: Host,
+    kernel: &'static Kernel,
+    id: FileId,
     reader: Arc<OwnedHandle>,
     /// That of the first mapping that could store.
     writer: Once<Arc<OwnedHandle>>,
@@ -56,7 +59,8 @@ impl MappedFiles {
         let (pages, handles) = match known {
             Some(known) => known,
             None => {
-                let handles = Arc::new(Handles { host: kernel.host, reader: handle.clone(), writer: Once::new() });
+                let handles =
+                    Arc::new(Handles { kernel, id: file.into(), reader: handle.clone(), writer: Once::new() });
                 let pages = Paged::of(kernel, file.into(), file.size, handles.clone())?;
                 files.retain(|_, Known(pages, _)| pages.strong_count() > 0);
                 files.insert(file.into(), Known(Arc::downgrade(&pages), Arc::downgrade(&handles)));
@@ -76,6 +80,15 @@ impl MappedFiles {
         self.files.lock().get(&id).and_then(Known::get)
     }
 
+    fn by_id(&self, id: FileId) -> Option<Arc<Paged>> {
+        self.is_used.load(SeqCst).then(|| self.files.lock().get(&id)?.0.upgrade())?
+    }
+
+    /// A change reaches the host before the mappings. So this comes between asking the host and telling a program.
+    pub fn await_change(&self, file: &Metadata) {
+        self.by_id(file.into()).inspect(|pages| pages.await_change());
+    }
+
     /// The pages of `file`, if it is mapped.
     pub fn of(&self, file: &OpenFile) -> Option<Arc<Paged>> {
         self.find(file).map(|(pages, _)| pages)
@@ -86,24 +99,26 @@ impl MappedFiles {
         self.find(file).filter(|(_, handles)| handles.writer.get().is_some()).map(|(pages, _)| pages)
     }
 
-    /// Gives the host what has been stored to the file that `handle` has open.
+    /// Gives the host what has been stored to the file that `handle` has open. It also fails, once, after a loss.
     pub fn collect_one(&self, host: Host, handle: &OwnedHandle) -> Result<()> {
         if !self.is_used.load(SeqCst) {
             return Ok(());
         }
-        self.collect_file(FileId::from(&host.stat(handle.get().into())?))
+        let id = FileId::from(&host.stat(handle.get().into())?);
+        self.collect_file(id)?;
+        self.losses.lock().remove(&id).map_or(Ok(()), Err)
     }
 
-    /// The same, for the file with this identity.
+    /// Gives the host what has been stored to the file with this identity.
     pub fn collect_file(&self, id: FileId) -> Result<()> {
-        let pages = self.files.lock().get(&id).and_then(|Known(pages, _)| pages.upgrade());
-        pages.map_or(Ok(()), |pages| pages.collect())
+        self.by_id(id).map_or(Ok(()), |pages| pages.collect())
     }
 
-    /// Gives the host all that has been stored.
+    /// Gives the host all that has been stored. It also fails if no program has heard of some loss.
     pub fn collect(&self) -> Result<()> {
         let all: Vec<_> = self.files.lock().values().filter_map(|Known(pages, _)| pages.upgrade()).collect();
-        all.iter().map(|pages| pages.collect()).fold(Ok(()), Result::and)
+        all.iter().map(|pages| pages.collect()).fold(Ok(()), Result::and)?;
+        self.losses.lock().values().next().map_or(Ok(()), |&error| Err(error))
     }
 
     /// Changes the length or the extents of `file`, which `handle` has open.
@@ -124,7 +139,7 @@ impl MappedFiles {
 impl Origin for Handles {
     fn read(&self, offset: u64, buffer: &mut [u8], _: Need) -> Result<()> {
         // The host may have cut the file short.
-        let count = self.host.read_all(self.reader.get(), offset, buffer)?;
+        let count = self.kernel.host.read_all(self.reader.get(), offset, buffer)?;
         buffer[count..].fill(0);
         Ok(())
     }
@@ -145,6 +160,10 @@ impl Destination for Handles {
     fn touch(&self) {}
 
     fn store(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        self.host.write_all(self.writer.get().ok_or(Errno::EBADF)?.get(), offset, bytes)
+        self.kernel.host.write_all(self.writer.get().ok_or(Errno::EBADF)?.get(), offset, bytes)
+    }
+
+    fn note_loss(&self, error: Errno) {
+        self.kernel.vfs.mapped_files.losses.lock().insert(self.id, error);
     }
 }

@@ -67,6 +67,7 @@ impl File for VolumeFile {
     fn seek(&self, _: &Task, current: u64, offset: i64, whence: u32) -> Result<u64> {
         let contents = &self.contents;
         regular::seek((current, offset, whence), || Ok(contents.size()), |extent, from| contents.find(extent, from))
+            .inspect(|_| contents.await_mappings())
     }
 
     fn ioctl(&self, task: &Task, file: &OpenFile, request: u32, argument: usize) -> SysResult {

@@ -113,10 +113,14 @@ impl Paged {
         start..self.size().clamp(start, blocks.end * self.block_size)
     }
 
+    fn is_full(&self, block: u64) -> bool {
+        self.blocks.lock().get(&block).is_some_and(|block| block.is_full)
+    }
+
     /// Fills a block that the caller holds. If the file never changes, several threads may do so at once.
     fn fill(&self, block: u64, need: Need) -> Result<()> {
         let changes = self.is_changeable().then(|| self.changes.lock());
-        if changes.is_some() && self.blocks.lock().get(&block).is_some_and(|block| block.is_full) {
+        if changes.is_some() && self.is_full(block) {
             return Ok(());
         }
         let bytes = self.bytes_in(block..block + 1);
@@ -130,8 +134,9 @@ impl Paged {
         let mut blocks = self.blocks.lock();
         let block = blocks.entry(block).or_default();
         if !core::mem::replace(&mut block.is_full, true) {
-            block.counted = length;
-            self.kernel.pages.count(length);
+            // Writes can lengthen a short block without its being filled again.
+            block.counted = if changes.is_some() { self.block_size } else { length };
+            self.kernel.pages.count(block.counted);
         }
         Ok(())
     }

@@ -23,6 +23,9 @@ pub trait Destination {
 
     /// Takes whole pages, of which the last may end with the file.
     fn store(&self, offset: u64, bytes: &[u8]) -> Result<()>;
+
+    /// Says that some stores were refused as their last mapping went, so that no sync can find them again.
+    fn note_loss(&self, _error: Errno) {}
 }
 
 /// The blocks that can be stored to, by index.
@@ -69,6 +72,7 @@ impl Paged {
         if writers.count == 0 {
             if let Err(error) = self.collect_block(index, writers) {
                 self.kernel.log(format_args!("lost what was stored to a mapping of a file: {error}"));
+                destination.note_loss(error);
             }
             storable.remove(&index);
             destination.release(self.block_size);
@@ -134,10 +138,10 @@ impl Paged {
 
     /// The same, for a `write` that says afterwards where it put how many of them. Returns that count.
     pub fn write_with(&self, bytes: &[u8], write: impl FnOnce() -> Result<(u64, usize)>) -> Result<usize> {
-        let storable = self.changes.lock();
+        let _changes = self.changes.lock();
         let (offset, count) = write()?;
         let end = offset + count as u64;
-        self.set_size(&storable, self.size().max(end))?;
+        self.set_size(self.size().max(end))?;
         let blocks = self.blocks.lock();
         for (_, part) in self.parts(offset..end).filter(|(index, _)| blocks.get(index).is_some_and(|it| it.is_full)) {
             self.object.write(part.start, &bytes[(part.start - offset).widen()..(part.end - offset).widen()])?;
@@ -152,9 +156,9 @@ impl Paged {
 
     /// The same, for a `change` that says afterwards what it zeroed and what the size is.
     pub fn reshape_with(&self, change: impl FnOnce() -> Result<(Range<u64>, u64)>) -> Result<()> {
-        let storable = self.changes.lock();
+        let _changes = self.changes.lock();
         let (zeroed, size) = change()?;
-        self.set_size(&storable, size)?;
+        self.set_size(size)?;
         if zeroed.start < zeroed.end.min(size) {
             self.object.discard(zeroed.start..zeroed.end.min(size))
         } else {
@@ -162,19 +166,21 @@ impl Paged {
         }
     }
 
-    fn set_size(&self, storable: &Storable, size: u64) -> Result<()> {
+    /// Waits until the mappings show any change that is under way.
+    pub fn await_change(&self) {
+        drop(self.changes.lock());
+    }
+
+    /// The caller holds `changes`.
+    fn set_size(&self, size: u64) -> Result<()> {
         let old = self.size();
         if size != old {
             self.object.resize(size)?;
             self.size.store(size, Relaxed);
             self.peak_size.fetch_max(size, Relaxed);
         }
-        // A store past the end of the last page is no part of the file, and must not become one.
+        // A store past the end of the last page is no part of the file, and must not become one. It outlasts its writer.
         let tail = old..size.min(old.next_multiple_of(PAGE_SIZE as u64));
-        if tail.is_empty() || !storable.contains_key(&(old / self.block_size)) {
-            Ok(())
-        } else {
-            self.object.discard(tail)
-        }
+        if tail.is_empty() || !self.is_full(old / self.block_size) { Ok(()) } else { self.object.discard(tail) }
     }
 }

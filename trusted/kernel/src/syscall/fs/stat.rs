@@ -103,7 +103,8 @@ fn stat_at(task: &Task, folder: Fd, path: PathPtr, flags: u32) -> Result<(Metada
     require(flags & !STAT_FLAGS == 0, Errno::EINVAL)?;
     let omitted = path.non_null().is_none() && flags & linux::AT_EMPTY_PATH != 0;
     let text = if omitted { Vec::new() } else { task.memory.read_path(path)? };
-    Path::at(folder, &text, flags).stat(task, Follow::from_flags(flags))
+    let found = Path::at(folder, &text, flags).stat(task, Follow::from_flags(flags));
+    found.inspect(|(file, _)| task.kernel.vfs.mapped_files.await_change(file))
 }
 
 pub fn sys_newfstatat(task: &Task, folder: Fd, path: PathPtr, out: UserPtr<Stat>, flags: u32) -> SysResult {

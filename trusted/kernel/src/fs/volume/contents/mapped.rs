@@ -31,6 +31,12 @@ impl Contents {
         self.state.lock().pages.upgrade()
     }
 
+    /// A change reaches the cache before the mappings. So this comes between looking at the cache and telling a program,
+    /// which may go straight to a mapping for what it has heard of.
+    pub fn await_mappings(&self) {
+        self.mapped_pages().inspect(|pages| pages.await_change());
+    }
+
     /// The pages, if they may hold stores that the cache lacks.
     pub(super) fn storable_pages(&self) -> Option<Arc<Paged>> {
         let state = self.state.lock();

@@ -151,6 +151,7 @@ impl Contents {
         let state = self.state.lock();
         let (size, times, unsaved) = (state.size, state.times, state.unsaved_blocks() + state.storable);
         drop(state);
+        self.await_mappings();
         let mut file = self.system.stored_metadata(self.inode)?;
         times.apply([&mut file.accessed, &mut file.modified, &mut file.changed]);
         // Some of the unsaved blocks may replace stored ones. Copying tools skip what a low count calls holes.

@@ -82,6 +82,7 @@ impl Contents {
         }
         let before = sink.done();
         let result = self.copy_out(offset, streamed, sink, Need::Now);
+        self.await_mappings();
         progress(sink.done() - before, result)
     }
 
