@@ -108,8 +108,8 @@ impl User {
         Ok(command)
     }
 
-    /// Makes an empty volume that no run is granted, and gives the options that show it at `path`.
-    fn new_volume(self, scratch: &Scratch, path: &str) -> Result<[String; 4]> {
+    /// Makes an empty volume that no run is granted, and gives the options that show it: `flag FILE` with `suffix`, and a key.
+    fn new_volume(self, scratch: &Scratch, flag: &str, suffix: &str) -> Result<[String; 4]> {
         let (folder, binary) = (scratch.path().join("volume"), self.cloister_run(scratch)?.get_program().to_owned());
         std::fs::create_dir(&folder)?;
         if self == Self::Ordinary {
@@ -119,7 +119,7 @@ impl User {
         for words in [&["key", "new", "--volume", &key][..], &["volume", "create", &file, "--key-file", &key]] {
             self.command(scratch, &binary)?.args(words).run()?.success()?;
         }
-        Ok(["--volume".into(), format!("{file}:{path}"), "--key-file".into(), key])
+        Ok([flag.into(), file + suffix, "--key-file".into(), key])
     }
 
     /// A user who is not root: the current one if possible.
@@ -137,6 +137,8 @@ pub enum Folder {
     PrivateTmp,
     /// The top of a new volume. Linux uses the host folder for this too.
     Volume,
+    /// [`Scratch::work`], read-only under a new layer. Linux uses the host folder for this too.
+    Layer,
 }
 
 /// One way to run a program.
@@ -161,6 +163,7 @@ impl Configuration {
             Folder::Volume => {
                 !matches!(self.system, System::Brokered(_) | System::Cloister([.., "--no-patch" | "--net"]))
             }
+            Folder::Layer => self.system == System::DEFAULT,
         }
     }
 
@@ -187,7 +190,13 @@ impl Configuration {
         match self.folder {
             Folder::Host => command.env("TEST_FOLDER", scratch.work()),
             Folder::PrivateTmp => command.env("TEST_FOLDER", "/tmp"),
-            Folder::Volume => command.env("TEST_FOLDER", "/volume").args(self.user.new_volume(scratch, "/volume")?),
+            Folder::Volume => {
+                command.env("TEST_FOLDER", "/volume").args(self.user.new_volume(scratch, "--volume", ":/volume")?)
+            }
+            Folder::Layer => {
+                command.arg("--ro").arg(format!("{}:/lower", scratch.work().display()));
+                command.env("TEST_FOLDER", "/lower").args(self.user.new_volume(scratch, "--layer", "")?)
+            }
         };
         command.args(["--env", "TEST_FOLDER", "--"]).arg(program);
         Ok(command)
@@ -209,6 +218,7 @@ impl fmt::Display for Configuration {
             Folder::Host => {}
             Folder::PrivateTmp => formatter.write_str(", in the private /tmp")?,
             Folder::Volume => formatter.write_str(", on a volume")?,
+            Folder::Layer => formatter.write_str(", on a layer")?,
         }
         if self.user == User::Ordinary {
             formatter.write_str(", as an ordinary user")?;

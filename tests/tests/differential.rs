@@ -47,13 +47,16 @@ impl Requests {
                     requests.folders.extend([Folder::PrivateTmp, Folder::Volume]);
                     requests.systems.push(System::Brokered(&[]));
                 }
+                "layer" => requests.folders.push(Folder::Layer),
                 "net" => requests.systems.extend([System::Cloister(&["--net"]), System::Brokered(&["--net"])]),
                 "non-pie" => requests.variants.push((Linking::NonPie, User::Current)),
                 "static" => requests.variants.push((Linking::Static, User::Current)),
                 "static-pie" => requests.variants.push((Linking::StaticPie, User::Current)),
                 "user" if User::unprivileged() == User::Current => {}
                 "user" => requests.variants.push((Linking::Pie, User::Ordinary)),
-                _ => bail!("unknown word {word:?} after \"also:\"; use tmp, net, user, non-pie, static or static-pie"),
+                _ => bail!(
+                    "unknown word {word:?} after \"also:\"; use tmp, layer, net, user, non-pie, static or static-pie"
+                ),
             }
         }
         Ok(requests)

@@ -1,5 +1,5 @@
 // The contents and length of regular files.
-// also: tmp
+// also: tmp layer
 #include "files.h"
 
 #include <sys/ioctl.h>

@@ -1,5 +1,5 @@
 // Reading folders.
-// also: tmp
+// also: tmp layer
 #include "files.h"
 
 enum { NAMES = 1500 };

@@ -1,5 +1,5 @@
 // Record locks and flock.
-// also: tmp
+// also: tmp layer
 #include "files.h"
 
 #include <sys/file.h>

@@ -1,5 +1,5 @@
 // Making, linking, removing and renaming.
-// also: tmp user
+// also: tmp user layer
 #include "files.h"
 
 CASE(making) {

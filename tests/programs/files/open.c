@@ -1,5 +1,5 @@
 // The flags of open.
-// also: tmp user
+// also: tmp user layer
 #include "files.h"
 
 CASE(creating) {
