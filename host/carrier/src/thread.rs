@@ -1,6 +1,7 @@
 //! A host thread that runs one of an enclave's.
 
 use alloc::sync::Arc;
+use core::arch::naked_asm;
 use core::ops::ControlFlow;
 use core::ptr;
 use core::sync::atomic::AtomicPtr;
@@ -37,6 +38,11 @@ fn noticeboard(address: usize) -> Option<&'static AtomicPtr<Thread<'static>>> {
 /// Makes a signal interrupt the enclave's thread. Linux reports a breakpoint or a single step inside by `SIGTRAP`, and
 /// every other exception through the vDSO.
 pub fn handle_signals() -> Result<(), Errno> {
+    /// Neither an asynchronous exit nor Linux turns off a guest's alignment check.
+    #[unsafe(naked)]
+    extern "C" fn entry(signal: u32, info: &Info, context: &mut Context) {
+        naked_asm!("push 0", "popfq", "jmp {}", sym handle)
+    }
     extern "C" fn handle(_: u32, _: &Info, context: &mut Context) {
         let thread = noticeboard(ptr::from_mut(context).addr()).map_or(ptr::null_mut(), |board| board.load(SeqCst));
         // SAFETY: a thread is on the board of its own slot only while `run` borrows it, and this is its handler.
@@ -46,7 +52,7 @@ pub fn handle_signals() -> Result<(), Errno> {
             }
         }
     }
-    signals::install(&[WAKE_SIGNAL, SIGTRAP], handle)
+    signals::install(&[WAKE_SIGNAL, SIGTRAP], entry)
 }
 
 impl<'a> Thread<'a> {

@@ -18,6 +18,7 @@ pub struct Settings {
     /// Whether `rdtsc` and `rdtscp` are illegal in an enclave, as they are on the first processors with SGX.
     pub forbids_rdtsc: bool,
     /// The microseconds between timer interrupts, or zero for none. Each is an asynchronous exit that only Linux sees.
+    /// With them, Linux also loses the races that its driver has between threads.
     pub tick: u32,
 }
 

@@ -2,7 +2,8 @@
 
 use alloc::boxed::Box;
 use core::ops::Range;
-use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::SeqCst;
+use core::sync::atomic::{AtomicBool, AtomicUsize};
 use core::time::Duration;
 
 use cloister_abi::Errno;
@@ -18,14 +19,24 @@ use crate::{Blueprint, Device, Error, Step};
 
 /// The usual `vm.mmap_min_addr`. The enclave's range starts below it, but has no page there.
 const LOWEST_ADDRESS: usize = 0x1_0000;
+/// What a page that Linux adds at its first use is mapped with.
+const PROT_ALL: u32 = PROT_READ | PROT_WRITE | PROT_EXEC;
+/// Linux never joins the device's mappings, and each new one can add two. After this many, one replaces them all.
+pub(crate) const MOST_REMAPS: usize = 8192;
 
 /// An enclave that has passed EINIT. It starts at address zero, so its offsets are addresses.
 pub struct Enclave {
     pub(crate) device: Box<dyn Device>,
     size: usize,
+    /// The addresses below the first page that was added. All that is ever removed lies there.
+    dynamic: Range<usize>,
     /// Linux answers a request that overlaps another with `EBUSY`.
     requests: Mutex<()>,
     pub(crate) is_closed: AtomicBool,
+    /// How often a thread has gone in, and how often one has come back.
+    pub(crate) arrivals: AtomicUsize,
+    pub(crate) departures: AtomicUsize,
+    remaps: AtomicUsize,
 }
 
 fn address<T: ?Sized>(value: &T) -> u64 {
@@ -38,7 +49,16 @@ impl Enclave {
     /// # Safety
     /// The calling process uses no address below the blueprint's size, and never will.
     pub unsafe fn build(device: Box<dyn Device>, blueprint: &Blueprint) -> Result<Self, Error> {
-        let enclave = Self { device, size: blueprint.size, requests: Mutex::new(()), is_closed: false.into() };
+        let enclave = Self {
+            device,
+            size: blueprint.size,
+            dynamic: LOWEST_ADDRESS..blueprint.parts.first().map_or(blueprint.size, |first| first.range.start),
+            requests: Mutex::new(()),
+            is_closed: false.into(),
+            arrivals: 0.into(),
+            departures: 0.into(),
+            remaps: 0.into(),
+        };
         enclave.request(&mut Create { src: address(&*blueprint.secs) }).map_err(Step::Create.failed())?;
         blueprint.parts.iter().try_for_each(|part| enclave.add(part)).map_err(Step::Add.failed())?;
         // EINIT can take long, so Linux lets a signal cut it short.
@@ -72,11 +92,11 @@ impl Enclave {
         unsafe { self.device.mmap(LOWEST_ADDRESS..self.size, PROT_NONE) }?;
         let mut end = LOWEST_ADDRESS;
         for part in parts {
-            self.protect(end..part.range.start, PROT_READ | PROT_WRITE | PROT_EXEC)?;
+            self.protect(end..part.range.start, PROT_ALL)?;
             self.protect(part.range.clone(), part.protection())?;
             end = part.range.end;
         }
-        self.protect(end..self.size, PROT_READ | PROT_WRITE | PROT_EXEC)
+        self.protect(end..self.size, PROT_ALL)
     }
 
     fn protect(&self, range: Range<usize>, protection: u32) -> Result<(), Errno> {
@@ -104,8 +124,23 @@ impl Enclave {
     }
 
     /// Removes pages whose marking the enclave has accepted.
+    ///
+    /// Linux unmaps each page before it takes its lock to free it. A thread that touches the page in between maps it
+    /// again, and no page could ever be added at that address. Only a new mapping undoes that.
     pub fn remove(&self, range: Range<usize>) -> Result<(), Errno> {
-        self.repeat(range, |offset, length| RemovePages { offset, length, count: 0 }, |done| done.count)
+        let departures = self.departures.load(SeqCst);
+        self.repeat(range.clone(), |offset, length| RemovePages { offset, length, count: 0 }, |done| done.count)?;
+        if range.is_empty() || self.arrivals.load(SeqCst) == departures {
+            return Ok(());
+        }
+        let is_crowded = (self.remaps.fetch_add(1, SeqCst) + 1).is_multiple_of(MOST_REMAPS);
+        // SAFETY: both are inside the range that `build` was given, whose pages Linux maps again at their next use.
+        unsafe { self.device.mmap(if is_crowded { self.dynamic.clone() } else { range }, PROT_ALL) }
+    }
+
+    /// Whether Linux would add a page here, if there were none.
+    pub(crate) fn maps(&self, address: u64) -> bool {
+        (LOWEST_ADDRESS as u64..self.size as u64).contains(&address)
     }
 
     /// See [`Device::prepare`].

@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::SeqCst;
 
 use cloister_enclave_abi::{Entry, Exit};
 use cloister_platform::Registers;
-use cloister_sgx_abi::Leaf;
+use cloister_sgx_abi::{Leaf, PageFault, vector};
 
 use crate::{Enclave, Error, Passed, Seat};
 
@@ -15,6 +15,8 @@ enum Departure {
     Exception {
         vector: u16,
         address: u64,
+        /// Whether it is a fault on a page that Linux should have added.
+        is_missing: bool,
     },
     /// It was interrupted, and may have had an exception as well.
     Interrupt,
@@ -61,16 +63,24 @@ impl Enclave {
             (Leaf::EEnter, Entry::Event { vector, counter }.encode(), Stage::Event)
         };
         let resume = |stage| (Leaf::EResume, Passed::default(), stage);
+        let mut last_missing = None;
         loop {
             // After ERESUME a thread comes out on the stack that EENTER saved, so both must be made from this one place.
             // SAFETY: the caller's promise.
-            (leaf, passed, stage) = match (stage, unsafe { self.enter(seat, leaf, passed) }?) {
+            let departure = unsafe { self.enter(seat, leaf, passed) }?;
+            let retried = last_missing.take();
+            (leaf, passed, stage) = match (stage, departure) {
+                // If two threads fault on one new page, Linux adds it for the first and reports the other's fault.
+                (_, Departure::Exception { address, is_missing: true, .. }) if retried != Some(address) => {
+                    last_missing = Some(address);
+                    resume(stage)
+                }
                 (Stage::Thread, Departure::Exception { vector, .. }) => event(vector.try_into().ok()),
                 (Stage::Thread, Departure::Interrupt) => event(None),
                 (Stage::Event, Departure::Exit(Exit::Resume)) => resume(Stage::Thread),
                 (Stage::InterruptedEvent, Departure::Exit(Exit::Resume)) => event(None),
                 (_, Departure::Interrupt) => resume(Stage::InterruptedEvent),
-                (_, Departure::Exception { vector, address }) => return Err(Error::Nested { vector, address }),
+                (_, Departure::Exception { vector, address, .. }) => return Err(Error::Nested { vector, address }),
                 (_, Departure::Exit(exit)) => return Ok(exit),
             };
         }
@@ -102,16 +112,22 @@ impl Enclave {
         if self.is_closed() {
             return Err(Error::Closed);
         }
+        self.arrivals.fetch_add(1, SeqCst);
         // SAFETY: the caller's promise.
-        unsafe { self.device.enter(leaf as u32, &mut passed, seat) }.map_err(Error::Enter)?;
+        let result = unsafe { self.device.enter(leaf as u32, &mut passed, seat) };
+        self.departures.fetch_add(1, SeqCst);
+        result.map_err(Error::Enter)?;
         let run = seat.run.get();
         // SAFETY: a signal handler writes none of these.
-        let (last, vector, address) = unsafe { ((*run).function, (*run).exception_vector, (*run).exception_addr) };
+        let (last, vector, address, error) =
+            unsafe { ((*run).function, (*run).exception_vector, (*run).exception_addr, (*run).exception_error_code) };
+        let is_present = PageFault::from_bits_retain(error.into()).contains(PageFault::PRESENT);
+        let is_missing = vector == vector::PAGE.into() && !is_present && self.maps(address);
         match Leaf::from_raw(last) {
             Some(Leaf::EExit) => Exit::decode(passed).map(Departure::Exit).ok_or(Error::UnknownExit(passed[0])),
             Some(Leaf::EResume) if seat.interrupted.swap(false, SeqCst) => Ok(Departure::Interrupt),
             // If ERESUME itself faulted, so will the entry that reports it.
-            Some(Leaf::EResume) => Ok(Departure::Exception { vector, address }),
+            Some(Leaf::EResume) => Ok(Departure::Exception { vector, address, is_missing }),
             _ => Err(Error::Lost(vector)),
         }
     }

@@ -64,6 +64,8 @@ pub fn an_enclaves_report_holds_the_identity_that_measure_gives() -> Result<()> 
         |file: &str| hex_of(&shop, &format!("/usr/bin/cat {file} >/dev/attestation/target_info;"), "report");
     let [own, other] = [for_target("/dev/attestation/my_target_info")?, for_target("data/file")?];
     ensure!(own[..2 * 384] == other[..2 * 384] && own != other, "a report's MAC does not depend on its target");
+    let with_reserved_bits = hex_of(&shop, "printf %0512d 0 >/dev/attestation/target_info;", "report")?;
+    ensure!(with_reserved_bits[..2 * 384] == own[..2 * 384]);
     shop.ok("cloister run --platform direct --manifest app.signed -- 'test ! -e /dev/attestation'").map(drop)
 }
 

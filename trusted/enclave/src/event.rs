@@ -62,7 +62,8 @@ pub fn handle<A: Application>(claim: Option<u8>, counter: Untrusted<u64>) -> ! {
     let saved = (&raw const *block).addr() - door::REGISTERS_BELOW_BLOCK - size_of::<ExInfo>();
     // SAFETY: this is the thread's first frame. The processor leaves it alone until ERESUME, and events do not nest.
     let saved = unsafe { &mut *(saved as *mut Saved) };
-    let exception = saved.take_exception();
+    // A signal can follow a page fault that Linux has mended, as by reading a page back in. One that stands comes again.
+    let exception = saved.take_exception().filter(|it| claim.is_some() || it.vector != vector::PAGE);
     let registers = &mut saved.registers;
     let claims_stack_fault = claim == Some(vector::STACK) && exception.is_none();
     let is_unfounded = |&claim: &u8| !claims_stack_fault && exception.is_none_or(|it| it.vector != claim);

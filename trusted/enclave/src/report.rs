@@ -14,7 +14,9 @@ use zeroize::{Zeroize, Zeroizing};
 /// A report over `data` that only `target` can check. There is none for data that starts with [`HANDSHAKE_LABEL`], so a
 /// program may choose both.
 pub fn create(target: &TargetInfo, data: &ReportData) -> Option<Report> {
-    (!data.starts_with(&HANDSHAKE_LABEL)).then(|| ereport(target, data))
+    // EREPORT faults on a reserved bit. Linux builds no enclave with CET, whose attributes most processors reserve.
+    let target = TargetInfo { cet_attributes: 0, reserved1: 0, reserved2: [0; _], reserved3: [0; _], ..*target };
+    (!data.starts_with(&HANDSHAKE_LABEL)).then(|| ereport(&target, data))
 }
 
 /// A report for an enclave of our own identity, which vouches for the handshake with this digest.

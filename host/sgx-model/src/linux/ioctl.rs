@@ -202,6 +202,10 @@ impl<E: Epc> Linux<E> {
             Ok(())
         });
         self.processor.eremove(range.start..range.start + remove.count).map_err(|_| Errno::EIO)?;
+        // `sgx_encl_remove_pages` drops its lock between unmapping a page and freeing it.
+        if self.loses_races && self.processor.active != 0 && remove.count != 0 {
+            self.tables.stale.get_or_insert(range.start);
+        }
         result
     }
 }

@@ -18,6 +18,9 @@ use crate::page_of;
 use crate::processor::{Core, Cpu, Epc, Exception, PageTables, Processor, SCATTERED_PAGES, ensure};
 use crate::table::Table;
 
+/// If Linux loses races, it does so for one added page in this many.
+const RACE_PERIOD: u32 = 8;
+
 /// The driver's record of a page.
 #[derive(Clone, Copy)]
 struct Record {
@@ -30,6 +33,8 @@ struct Record {
 pub struct Tables {
     records: Table<Record>,
     mappings: Mappings,
+    /// A page that a thread mapped again while it was being removed. It causes no fault that Linux could repair.
+    stale: Option<u64>,
 }
 
 impl PageTables for Tables {
@@ -39,6 +44,7 @@ impl PageTables for Tables {
             (Some(record), Some(allowed)) if !allowed.is_empty() && record.most.contains(allowed) => {
                 allowed | PageFlags::R
             }
+            (None, Some(allowed)) if self.stale == Some(page_of(address)) => allowed,
             _ => PageFlags::empty(),
         }
     }
@@ -55,14 +61,16 @@ pub struct Linux<E> {
     pub processor: Processor<E>,
     pub tables: Tables,
     stage: Stage,
+    loses_races: bool,
+    added_pages: u32,
     /// Set when Linux would interrupt every thread in the enclave. Whoever carries the threads does that, and clears it.
     pub wants_interrupts: bool,
 }
 
 impl<E: Epc> Linux<E> {
-    pub fn new(processor: Processor<E>) -> Result<Self, Errno> {
-        let tables = Tables { records: Table::new(SCATTERED_PAGES)?, mappings: Mappings::new()? };
-        Ok(Self { processor, tables, stage: Stage::Open, wants_interrupts: false })
+    pub fn new(processor: Processor<E>, loses_races: bool) -> Result<Self, Errno> {
+        let tables = Tables { records: Table::new(SCATTERED_PAGES)?, mappings: Mappings::new()?, stale: None };
+        Ok(Self { processor, tables, stage: Stage::Open, loses_races, added_pages: 0, wants_interrupts: false })
     }
 
     /// `sgx_encl_may_map`.
@@ -77,6 +85,12 @@ impl<E: Epc> Linux<E> {
     }
 
     pub fn mmap(&mut self, range: Range<u64>, allowed: PageFlags) -> Result<(), Errno> {
+        self.allow(range.clone(), allowed)?;
+        self.tables.stale.take_if(|page| range.contains(page));
+        Ok(())
+    }
+
+    fn allow(&mut self, range: Range<u64>, allowed: PageFlags) -> Result<(), Errno> {
         self.may_map(&range, allowed)?;
         self.tables.mappings.set(range.clone(), allowed)?;
         self.processor.epc.flush(range);
@@ -85,7 +99,7 @@ impl<E: Epc> Linux<E> {
 
     pub fn mprotect(&mut self, range: Range<u64>, allowed: PageFlags) -> Result<(), Errno> {
         ensure(self.tables.mappings.covers(&range), Errno::ENOMEM)?;
-        self.mmap(range, allowed)
+        self.allow(range, allowed)
     }
 
     /// Runs the vDSO's ENCLU. Gives the exception that Linux reports, unless the thread is now inside.
@@ -132,6 +146,8 @@ impl<E: Epc> Linux<E> {
             return Err(exception);
         }
         core.tally.added_pages += 1;
-        Ok(())
+        self.added_pages = self.added_pages.wrapping_add(1);
+        // `sgx_encl_eaug_page` gives SIGBUS if another thread has just added the page.
+        ensure(!(self.loses_races && self.added_pages.is_multiple_of(RACE_PERIOD)), exception)
     }
 }

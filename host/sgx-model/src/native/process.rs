@@ -39,7 +39,11 @@ impl Process {
         let processor = Processor::new(Memory::new()?, Xsave::new(enabled_components()), settings.secret)?;
         let mut home = List::new(1)?;
         home.push(Self {
-            machine: Machine { linux: Mutex::new(Linux::new(processor)?), settings: *settings, counters },
+            machine: Machine {
+                linux: Mutex::new(Linux::new(processor, settings.tick != 0)?),
+                settings: *settings,
+                counters,
+            },
             link: Mapping::new(size_of::<Link>(), MapFlags::SHARED)?,
             stacks: Mapping::new(FIRST_STACK_SIZE + LANES * STACK_SIZE, MapFlags::PRIVATE)?,
             parent: rustix::process::getpid(),

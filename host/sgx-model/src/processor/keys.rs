@@ -89,12 +89,16 @@ impl<E: Epc> Processor<E> {
         out: u64,
     ) -> Result<(), Exception> {
         self.check_operand(tables, target, 512, PageFlags::R)?;
+        let target: TargetInfo = self.load(target);
+        // The first is reserved on a processor with no CET.
+        let reserved = [&[target.cet_attributes, target.reserved1][..], &target.reserved2, &target.reserved3];
+        require(reserved.into_iter().all(is_zero))?;
         self.check_operand(tables, data, 128, PageFlags::R)?;
         self.check_operand(tables, out, 512, PageFlags::W)?;
         let body = ReportBody { report_data: self.load(data), ..self.identity };
         // A real processor draws it at each reset.
         let key_id = Sha256::digest(self.secret).into();
-        let key = self.derive(&Dependencies::of_report_key(&self.load(target), key_id));
+        let key = self.derive(&Dependencies::of_report_key(&target, key_id));
         self.epc.write(out, Report { body, key_id, mac: mac(&key, body.as_bytes()) }.as_bytes());
         Ok(())
     }

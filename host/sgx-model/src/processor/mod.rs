@@ -207,7 +207,7 @@ pub struct Processor<E> {
     epcm: Table<Page>,
     threads: Table<threads::Thread>,
     /// How many threads are inside.
-    active: usize,
+    pub active: usize,
     /// Covers the pages that have lost a permission since the last ETRACK.
     untracked: Option<Range<u64>>,
 }

@@ -74,6 +74,17 @@ fn only_the_target_on_the_same_machine_can_check_a_report() {
 }
 
 #[test]
+fn a_target_has_no_reserved_bit() {
+    let rig = Rig::new();
+    for (byte, expected) in [(47, Ok(0)), (48, GP), (49, GP), (56, GP), (127, Ok(0)), (128, GP), (511, GP)] {
+        let mut target = TargetInfo::default();
+        target.as_mut_bytes()[byte] = 1;
+        rig.write(DATA, &target);
+        assert_eq!(rig.leaf(Leaf::EReport, [DATA, DATA + 512, OUT]), expected, "{byte}");
+    }
+}
+
+#[test]
 fn a_sealing_key_follows_its_policy() {
     let keys = |change: Change<Plan>| {
         let rig = Plan::with(change).build();

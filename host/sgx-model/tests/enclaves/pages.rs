@@ -3,6 +3,8 @@
 use PageType::{Regular, Trim};
 use cloister_sgx_abi::linux::{ModifyTypes, RemovePages, RestrictPermissions};
 
+use std::sync::atomic::Ordering::SeqCst;
+
 use crate::rig::*;
 
 const MISMATCH: Result<u64, Exception> = Ok(ErrorCode::PageAttributesMismatch as u64);
@@ -183,4 +185,38 @@ fn a_new_tcs_must_be_clean() {
         rig.mprotect(FREE..FREE + PAGE, PageFlags::RW).unwrap();
         assert_eq!(rig.accept(FREE, PageType::Tcs, PageFlags::MODIFIED), GP);
     }
+}
+
+#[test]
+fn a_thread_can_lose_the_race_to_add_a_page() {
+    let rig = Plan::with(|plan| plan.settings.tick = 100_000).build();
+    (0..7).for_each(|page| rig.grow(FREE + page * PAGE));
+    let last = FREE + 7 * PAGE;
+    let lost = rig.accept(last, PageType::Regular, PageFlags::RW | PageFlags::PENDING);
+    assert_eq!(lost, fault(rig.base + last, PageFlags::R, ABSENT));
+    rig.grow(last);
+}
+
+#[test]
+fn a_page_that_is_removed_under_a_thread_can_stay_mapped() {
+    let rig = Plan::with(|plan| plan.settings.tick = 100_000).build();
+    rig.grow(FREE);
+    rig.retype(FREE, PageType::Trim).unwrap();
+    assert_eq!(rig.accept(FREE, PageType::Trim, PageFlags::MODIFIED), Ok(0));
+    let flag = unsafe { std::sync::atomic::AtomicU8::from_ptr(rig.outside as *mut u8) };
+    std::thread::scope(|scope| {
+        let spin = code!("mov byte ptr [rdi], 1", "2:", "pause", "cmp byte ptr [rdi], 1", "je 2b");
+        scope.spawn(|| rig.run(spin, registers!(rdi: rig.outside)).unwrap());
+        while flag.load(SeqCst) == 0 {
+            std::thread::yield_now();
+        }
+        let removed = rig.remove(FREE);
+        flag.store(0, SeqCst);
+        removed.unwrap();
+    });
+    rig.mprotect(FREE..FREE + PAGE, PageFlags::RWX).unwrap();
+    let stuck = rig.accept(FREE, PageType::Regular, PageFlags::RW | PageFlags::PENDING);
+    assert_eq!(stuck, fault(rig.base + FREE, PageFlags::R, EPCM));
+    rig.mmap(FREE..FREE + PAGE, PageFlags::RWX).unwrap();
+    rig.grow(FREE);
 }

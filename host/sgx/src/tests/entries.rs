@@ -34,6 +34,17 @@ fn an_exception_is_reported_and_then_the_thread_resumes() {
 }
 
 #[test]
+fn a_page_that_linux_failed_to_add_is_tried_once_more() {
+    let deeds = |endings: &[Ending]| call(endings, |_, _| ()).1;
+    let [one, other, null] = [0x3_0000, 0x3_1000, 0].map(|page| Ending::PageFault(page, PageFault::USER));
+    let refused = Ending::PageFault(0x3_0000, PageFault::PRESENT | PageFault::SGX);
+    assert_eq!(deeds(&[one, other, DONE]), [FIRST, RESUME, RESUME]);
+    assert_eq!(deeds(&[one, one, HANDLED, DONE]), [FIRST, RESUME, event(Some(14)), RESUME]);
+    assert_eq!(deeds(&[refused, one, HANDLED, DONE]), [FIRST, event(Some(14)), RESUME, RESUME]);
+    assert_eq!(deeds(&[null, HANDLED, DONE]), [FIRST, event(Some(14)), RESUME]);
+}
+
+#[test]
 fn an_event_that_is_interrupted_is_finished_and_then_repeated() {
     let endings = [Ending::Exception(14), Ending::Interrupt, Ending::Interrupt, HANDLED, HANDLED, DONE];
     let expected = vec![FIRST, event(Some(14)), RESUME, RESUME, event(None), RESUME];

@@ -19,7 +19,7 @@ use cloister_abi::Errno;
 use cloister_enclave_abi::Exit;
 use cloister_platform::Registers;
 use cloister_sgx_abi::linux::{AddPages, ModifyTypes, RemovePages, Request, RestrictPermissions};
-use cloister_sgx_abi::{Leaf, PAGE_SIZE, PageFlags, PageType, SecInfo};
+use cloister_sgx_abi::{Leaf, PAGE_SIZE, PageFault, PageFlags, PageType, SecInfo};
 use zerocopy::FromZeros;
 
 use crate::blueprint::{Page, Part};
@@ -42,6 +42,8 @@ enum Deed {
 enum Ending {
     Exit(Exit),
     Exception(u16),
+    /// A page fault at an address, with its cause.
+    PageFault(u64, PageFault),
     Interrupt,
     /// The leaf itself faults.
     Refusal,
@@ -129,6 +131,10 @@ impl Device for Actor {
         match script.endings.pop_front().unwrap() {
             Ending::Exit(exit) => (run.function, *passed) = (Leaf::EExit as u32, exit.encode()),
             Ending::Exception(vector) => run.exception_vector = vector,
+            Ending::PageFault(address, cause) => {
+                (run.exception_vector, run.exception_addr) = (14, address);
+                run.exception_error_code = cause.bits().try_into().unwrap();
+            }
             Ending::Interrupt => seat.interrupted.store(true, SeqCst),
             Ending::Refusal => (run.function, run.exception_vector) = (function, 14),
         }

@@ -5,6 +5,7 @@ use cloister_sgx_abi::linux::{Create, Init};
 
 use super::*;
 use crate::Step;
+use crate::enclave::MOST_REMAPS;
 
 #[test]
 fn signals_neither_repeat_nor_skip_a_page_of_the_build() {
@@ -59,6 +60,17 @@ fn a_change_goes_on_from_a_page_that_linux_was_writing_out() {
         actor.script().stumbles = [(1, Err(Errno::EFAULT))].into();
         assert_eq!(change(), Err(Errno::EFAULT));
     }
+}
+
+#[test]
+fn pages_that_a_thread_could_have_touched_are_mapped_afresh() {
+    let actor = Actor::default();
+    let (enclave, page, all) = (actor.build().unwrap(), || 0x1_1000..0x1_2000, PROT_READ | PROT_WRITE | PROT_EXEC);
+    let remove = || enclave.remove(page()).map(|()| actor.take_deeds().pop().unwrap()).unwrap();
+    assert_eq!(remove(), Deed::Request(RemovePages::NUMBER, page()));
+    enclave.arrivals.fetch_add(1, SeqCst);
+    assert!((1..MOST_REMAPS).all(|_| remove() == Deed::Protect(page(), all)));
+    assert_eq!(remove(), Deed::Protect(0x1_0000..0x2_0000, all));
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! A host that invents, replays or nests exceptions, or interrupts every instruction.
 
 use cloister_enclave_abi::{Entry, Exit};
-use cloister_probe::{CPUID, FAULT, KEEP, MODES, TRESPASS};
+use cloister_probe::{CPUID, FAULT, KEEP, MODES, STACK, TRESPASS};
 use cloister_sgx_abi::{Leaf, vector};
 use cloister_sgx_model::{Ending, Exception, Settings, Stepping};
 
@@ -64,6 +64,18 @@ crate::cases! {
         assert_eq!(thread.call(event(None)), Exit::Resume);
         let ending = thread.resume();
         assert_eq!(thread.exit(ending), told(1));
+    }
+
+    /// The fault is one that would grow the stack.
+    fn a_page_fault_that_the_host_does_not_name_is_not_acted_on() {
+        let mut thread = Host::new().first_thread();
+        let exit = thread.run_until(thread.start(STACK, 200), |exit| matches!(exit, Exit::Allocate { .. }));
+        let fault = thread.enter(thread.serve(exit).unwrap());
+        assert!(matches!(fault, Ending::Faulted(Exception { vector: vector::PAGE, .. })));
+        for (claim, comes_again) in [(None, true), (Some(vector::PAGE), false)] {
+            assert_eq!(thread.call(event(claim)), Exit::Resume);
+            assert_eq!(thread.resume() == fault, comes_again);
+        }
     }
 
     fn a_replayed_exception_stops_the_enclave() {
