@@ -187,7 +187,11 @@ fn the_measure_of_leaks_sees_each_kind() -> Result<()> {
 
 fn children_leak_nothing(configuration: Configuration, rounds: u32) -> Result<()> {
     measure(configuration, "fork_exec_wait", rounds, |before, after| {
-        ensure!(growth(before, after) == [false; 4], "grew from {before:?} to {after:?}");
+        // An enclave's heap grows by up to 1 MiB at a time and keeps its peak, as it does the slots of its threads. Over
+        // 200 rounds, a mapping or 18 KiB that each process left behind would still show.
+        let (memory, mappings) = if configuration == MODEL { (3072, 16) } else { (0, 0) };
+        let allowed = Footprint { memory: before.memory + memory, mappings: before.mappings + mappings, ..before };
+        ensure!(growth(allowed, after) == [false; 4], "grew from {before:?} to {after:?}");
         Ok(())
     })
     .context(configuration)

@@ -6,10 +6,10 @@ cloister volume create second --key-file key > /dev/null
 layered() { cloister run --layer vol --key-file key "$@"; }
 fails 2 'Read-only file system' cloister run sh -c 'echo new >> tree/changed'
 layered --volume second:/data --root-file root:/ \
-    sh -c 'echo new >> tree/changed && rm tree/removed && mkdir /made && touch /data/apart /tmp/lost'
+    sh -c 'echo new >> tree/changed && rm tree/removed && mkdir made && touch /data/apart /tmp/lost'
 same "$(describe tree)" "$before"
-same "$(layered --expect-root "$(cat root)" sh -c 'ls tree /made; cat tree/changed key; test ! -e /tmp/lost')" \
-    $'/made:\n\ntree:\nchanged\nold\nnew'
+same "$(layered --expect-root "$(cat root)" sh -c 'ls tree made; cat tree/changed key; test ! -e /tmp/lost')" \
+    $'made:\n\ntree:\nchanged\nold\nnew'
 same "$(cloister volume ls second --key-file key)" apart
 
 cloister init -o app.toml --layer vol --key-file key cat tree/changed > /dev/null 2>&1

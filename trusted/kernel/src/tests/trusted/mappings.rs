@@ -31,8 +31,8 @@ fn only_what_is_touched_is_read_and_only_once() {
         let pages = &host.application.kernel().pages;
         let before = pages.used();
         assert_eq!(guest.load_bytes(start + 5 * BLOCK, 9), large()[5 * BLOCK..][..9]);
-        // The rest is the program, which is a host file.
-        assert_eq!([before, pages.used()].map(|used| used / BLOCK as u64), [0, 1]);
+        // The first block is the program, which is a host file.
+        assert_eq!([before, pages.used()], [BLOCK as u64, 2 * BLOCK as u64]);
         assert!(guest.load_bytes(start, LARGE + 9) == [large(), vec![0; 9]].concat());
         assert_eq!(signal_for_load(guest, start + LARGE + PAGE_SIZE), SIGBUS);
         sys!(guest, munmap(start, LARGE + PAGE_SIZE)).unwrap();
