@@ -35,6 +35,11 @@ impl FileKind {
             .into_iter()
             .find(|&kind| kind as u32 == mode & linux::S_IFMT)
     }
+
+    /// Whether it is a FIFO or a character device, which has another end that sees it opened and closed.
+    pub fn is_stream(self) -> bool {
+        matches!(self, Self::Fifo | Self::CharDevice)
+    }
 }
 
 /// A device number.

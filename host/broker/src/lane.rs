@@ -94,6 +94,7 @@ impl Service {
                 files.release(ticket);
                 return Ok(None);
             }
+            Request::Barrier => DONE,
             Request::DatagramSocket(family) => {
                 Response { file: Some(self.network.datagram_socket(family)?.into()), ..DONE }
             }

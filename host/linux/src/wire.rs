@@ -53,6 +53,9 @@ pub enum Request<'a> {
     Change(Place<'a>, Change<'a>),
     /// Gives up a ticket. There is no reply.
     Release(Ticket),
+    /// Does nothing. The broker can close its copy of a descriptor only after it has sent it, and this reply shows
+    /// that it has.
+    Barrier,
     /// Gives a UDP socket, which hears only granted peers until it is bound.
     DatagramSocket(Family),
     /// Acts on the socket that comes with the request.

@@ -171,6 +171,16 @@ CASE(opening_a_fifo_waits_for_a_partner) {
     EXPECT(ready(MUST(open("fifo", O_RDONLY | O_NONBLOCK))), 0);
 }
 
+CASE(a_fifo_hangs_up_as_soon_as_its_writer_closes) {
+    MUST(mkfifo("fifo", 0600));
+    int fd = MUST(open("fifo", O_RDONLY | O_NONBLOCK)), late = 0;
+    for (int i = 0; i < 300; i++) {
+        close(MUST(open("fifo", O_WRONLY)));
+        late += ready(fd) != POLLHUP;
+    }
+    EXPECT(late, 0);
+}
+
 CASE(a_fifo_forgets_its_bytes_at_the_last_close) {
     MUST(mkfifo("fifo", 0600));
     int fd = MUST(open("fifo", O_RDWR));

@@ -147,8 +147,11 @@ impl Files {
             return Ok(Opened { file, metadata, ticket: None });
         }
         // The other end of a FIFO or a device must notice when the kernel closes it.
-        let is_stream = matches!(metadata.kind(), FileKind::Fifo | FileKind::CharDevice);
-        let ours = if is_stream { reopen(file.as_fd(), OFlags::PATH, 0, false)?.into() } else { file.clone() };
+        let ours = if metadata.kind().is_stream() {
+            reopen(file.as_fd(), OFlags::PATH, 0, false)?.into()
+        } else {
+            file.clone()
+        };
         let held = Held { file: ours, only: None, layout: site.layout(), ..*site.held };
         Ok(Opened { file, metadata, ticket: Some(self.issue(held)) })
     }

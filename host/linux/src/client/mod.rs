@@ -79,6 +79,14 @@ pub struct Response {
 }
 
 impl Response {
+    /// Whether it brings a FIFO, a device or a socket, whose last close others can see.
+    fn must_be_the_only_copy(&self) -> bool {
+        match self.answer {
+            Answer::Opened(metadata, _) => metadata.kind().is_stream(),
+            _ => self.file.is_some(),
+        }
+    }
+
     /// The descriptor that came with it. Linux drops one for which there is no room.
     pub fn handle(self) -> Result<Handle, Errno> {
         self.file.map(into_handle).ok_or(Errno::EMFILE)
@@ -153,15 +161,24 @@ impl Client {
         files: &[BorrowedFd<'_>],
         buffer: &mut [u8],
     ) -> Result<Response, Errno> {
-        let mut head = [0; REPLY_HEAD];
-        let wire::Packet { length, files: [file, _], .. } = self.lanes.with(|lane| {
+        self.lanes.with(|lane| {
             post(lane, request, payload, files)?;
-            wire::receive(lane, [&mut head, buffer]).map_err(errno)
-        })?;
-        let length = length.checked_sub(REPLY_HEAD).ok_or(Errno::EIO)?;
-        let outcome: Outcome = postcard::from_bytes(&head).map_err(|_| Errno::EIO)?;
-        Ok(Response { answer: outcome.map_err(Errno::from_raw)?, length, file })
+            let response = collect(lane, buffer)?;
+            if response.must_be_the_only_copy() {
+                post(lane, &Request::Barrier, &[], &[])?;
+                collect(lane, &mut [])?;
+            }
+            Ok(response)
+        })
     }
+}
+
+fn collect(lane: BorrowedFd<'_>, buffer: &mut [u8]) -> Result<Response, Errno> {
+    let mut head = [0; REPLY_HEAD];
+    let wire::Packet { length, files: [file, _], .. } = wire::receive(lane, [&mut head, buffer]).map_err(errno)?;
+    let length = length.checked_sub(REPLY_HEAD).ok_or(Errno::EIO)?;
+    let outcome: Outcome = postcard::from_bytes(&head).map_err(|_| Errno::EIO)?;
+    Ok(Response { answer: outcome.map_err(Errno::from_raw)?, length, file })
 }
 
 fn post(lane: BorrowedFd<'_>, request: &Request<'_>, payload: &[u8], files: &[BorrowedFd<'_>]) -> Result<(), Errno> {

@@ -206,7 +206,7 @@ impl Node for HostNode {
     }
 
     fn complete_open(&self, at: At<'_>, file: &OpenFile) -> Result<()> {
-        if !matches!(at.entry.kind, FileKind::Fifo | FileKind::CharDevice) {
+        if !at.entry.kind.is_stream() {
             return Ok(());
         }
         // The other end may have removed the name already.
@@ -250,7 +250,7 @@ impl Node for HostNode {
                 Ok(Some(self.opened(handle, metadata)))
             }
             // Closing it to start again would tell the other end that we had come and gone.
-            Ok((handle, metadata)) if matches!(metadata.kind(), FileKind::Fifo | FileKind::CharDevice) => {
+            Ok((handle, metadata)) if metadata.kind().is_stream() => {
                 Ok(Some((Found { node: Self::new(self.grant, None), metadata }, host_stream(at.task, handle, flags)?)))
             }
             Err(Errno::ENOENT) => Err(Errno::ENOENT),
