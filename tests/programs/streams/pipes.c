@@ -118,6 +118,40 @@ CASE(faults_lose_nothing) {
     EXPECT(unread(p.in), PAGE);
 }
 
+CASE(faults_among_whole_pages_lose_nothing) {
+    struct pipe p = pipe_new(O_NONBLOCK);
+    char *short_buffer = map_pages(3, PROT_READ | PROT_WRITE);
+    MUST(munmap(short_buffer + 2 * PAGE, PAGE));
+    for (int page = 0; page < 8; page++) memset(big + page * PAGE, 'a' + page, PAGE);
+    EXPECT(write(p.out, big, 8 * PAGE), 8 * PAGE);
+    FAILS(read(p.in, BAD, 4 * PAGE), EFAULT);
+    EXPECT(read(p.in, short_buffer, 4 * PAGE), 2 * PAGE);
+    EXPECT(write(p.out, short_buffer, 4 * PAGE), 2 * PAGE);
+    FAILS(write(p.out, BAD, 4 * PAGE), EFAULT);
+    EXPECT(read(p.in, big, sizeof big), 8 * PAGE);
+    for (int page = 0; page < 8; page++) CHECK(big[page * PAGE] == "cdefghab"[page]);
+}
+
+CASE(a_stream_of_mixed_sizes_arrives_in_order) {
+    static const int sizes[] = {65536, 1, 4096, 10000, 8192, 100, 200000, 16384, 4097};
+    const int count = sizeof sizes / sizeof *sizes;
+    struct pipe p = pipe_new(0);
+    for (size_t i = 0; i < sizeof big; i++) big[i] = i % 251;
+    size_t total = 0;
+    for (int i = 0; i < 20 * count; i++) total += sizes[i % count];
+    pid_t child = SPAWN({
+        size_t sent = 0;
+        for (int i = 0; sent < total; i++) sent += MUST(write(p.out, big + sent % 251, sizes[i % count]));
+    });
+    close(p.out);
+    static char got[200000];
+    size_t at = 0;
+    for (ssize_t i = 0, length; (length = MUST(read(p.in, got, sizes[i * 2 % count]))) > 0; i++, at += length)
+        REQUIRE(memcmp(got, big + at % 251, length) == 0);
+    CHECK(at == total);
+    EXITS(child, 0);
+}
+
 CASE(vectors_are_one_transfer) {
     struct pipe p = pipe_new(0);
     EXPECT(writev(p.out, (struct iovec[]){{"ab", 2}, {NULL, 0}, {"cde", 3}}, 3), 5);

@@ -32,6 +32,7 @@ mod quota;
 mod service;
 mod signal;
 mod socket;
+mod spin;
 mod stream;
 mod syscall;
 mod task;

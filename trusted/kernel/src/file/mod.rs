@@ -22,6 +22,7 @@ pub use waiting::{Patience, persist};
 
 use crate::memory::Pages;
 use crate::prelude::*;
+use crate::spin::Spinner;
 use crate::wait::WaitQueue;
 
 /// Where news of a file's readiness comes from.
@@ -76,6 +77,11 @@ pub trait File: Any + Send + Sync {
     /// Whether blocked readers, and blocked writers, [take turns](crate::wait::Subscriber::InTurn).
     fn serves_in_turn(&self) -> bool {
         false
+    }
+
+    /// What lets a wait for it spin first, if an attempt is cheap and the partner is likely to be running.
+    fn spinner(&self) -> Option<&Spinner> {
+        None
     }
 
     /// Whether a write that fails with `EPIPE` raises `SIGPIPE` too.

@@ -44,6 +44,10 @@ pub fn persist<T>(
         Err(Errno::EAGAIN) => patience.deadline()?,
         result => return result,
     };
+    let settled = || Some(attempt()).filter(|result| !matches!(result, Err(Errno::EAGAIN)));
+    if let Some(result) = file.spinner().and_then(|spinner| spinner.spin(settled)) {
+        return result;
+    }
     let mut places = Vec::new();
     file.notifiers(&mut |notifier| {
         places.extend(notifier.queue(task).map(|queue| queue.subscribe(interest, waiter(task.waker()))));

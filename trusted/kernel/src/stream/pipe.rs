@@ -1,4 +1,7 @@
 //! Pipes, which live wholly in the kernel.
+//!
+//! Whole pages are copied outside the lock, so that a reader and a writer work at the same time. Each call still takes
+//! or adds its bytes in one step, as on Linux.
 
 use cloister_abi::linux::ioctl;
 use cloister_abi::{FileKind, Metadata};
@@ -6,6 +9,7 @@ use cloister_abi::{FileKind, Metadata};
 use super::ring::Ring;
 use crate::file::{File, Notifier, OpenFile, Sink, Source, Transfer, pathless_metadata};
 use crate::prelude::*;
+use crate::spin::Spinner;
 use crate::wait::WaitQueue;
 
 /// The largest pipe that an ordinary user may ask for.
@@ -49,6 +53,10 @@ impl Pipe {
         Arc::new(Self { state: Mutex::default(), queue: WaitQueue::default(), metadata })
     }
 
+    fn lock_for_write(&self) -> Result<MutexGuard<'_, State>> {
+        Some(self.state.lock()).filter(|state| state.readers.open > 0).ok_or(Errno::EPIPE)
+    }
+
     /// Unlocks the pipe after a read, and wakes the writers if that made room for them.
     pub fn finish_read(&self, state: MutexGuard<'_, State>, was_full: bool) {
         let made_room = was_full && !state.ring.is_full();
@@ -66,6 +74,7 @@ pub struct PipeEnd {
     writes: bool,
     /// If there was no writer when it was opened, how many there had been. It reports a hang-up only after another.
     past_writers: Option<u64>,
+    spinner: Spinner,
 }
 
 /// Makes a pipe, and returns its reading and writing ends.
@@ -89,6 +98,7 @@ impl PipeEnd {
             reads,
             writes,
             past_writers: (state.writers.open == 0).then_some(state.writers.opened),
+            spinner: Spinner::default(),
         }
     }
 
@@ -119,8 +129,17 @@ impl File for PipeEnd {
             return Ok(0);
         }
         let was_full = state.ring.is_full();
-        let result = state.ring.read(sink);
+        let Some(mut taken) = state.ring.take_for_read(sink.remaining()) else {
+            let result = state.ring.read(sink);
+            self.pipe.finish_read(state, was_full);
+            return result;
+        };
         self.pipe.finish_read(state, was_full);
+        let result = taken.read(sink);
+        if !taken.is_empty() {
+            self.pipe.state.lock().ring.put_back(taken);
+            self.pipe.queue.wake(Events::READABLE);
+        }
         result
     }
 
@@ -128,9 +147,16 @@ impl File for PipeEnd {
         if source.remaining() == 0 {
             return Ok(0);
         }
-        let mut state = self.pipe.state.lock();
-        require(state.readers.open > 0, Errno::EPIPE)?;
-        let count = state.ring.write(source, transfer.file.flags() & linux::O_DIRECT != 0)?;
+        let packet = transfer.file.flags() & linux::O_DIRECT != 0;
+        let mut state = self.pipe.lock_for_write()?;
+        let count = if let Some(mut staged) = state.ring.stage_for_write(source.remaining()) {
+            drop(state);
+            staged.write(&mut source.clone(), packet)?;
+            state = self.pipe.lock_for_write()?;
+            state.ring.add_staged(staged).inspect(|&count| source.skip(count))?
+        } else {
+            state.ring.write(source, packet)?
+        };
         drop(state);
         self.pipe.queue.wake(Events::READABLE);
         Ok(count)
@@ -142,6 +168,10 @@ impl File for PipeEnd {
 
     fn serves_in_turn(&self) -> bool {
         true
+    }
+
+    fn spinner(&self) -> Option<&Spinner> {
+        Some(&self.spinner)
     }
 
     fn readiness(&self, _: &Task) -> Events {
