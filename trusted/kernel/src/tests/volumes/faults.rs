@@ -133,3 +133,19 @@ fn no_lie_yields_wrong_data() {
     }
     assert!(told.values().all(|&count| count > 0), "{told:?}");
 }
+
+#[test]
+fn a_truncation_that_fails_while_it_frees_blocks_has_still_happened() {
+    let setup = Setup::new(&image_with(&[("file", &noise(1, 16 * MIB))]), 32 * MIB);
+    let outcome = setup.run(|guest, setup| {
+        let (host, fd) = (setup.application.host, open(guest, "file", O_RDWR));
+        assert_eq!(read_at(guest, fd, 0, 4).unwrap().len(), 4);
+        host.lie("read", Lie::Error(Errno::EIO));
+        assert_eq!(sys!(guest, ftruncate(fd, 0)), Err(Errno::EIO));
+        host.confess();
+        assert_eq!(sys!(guest, lseek(fd, 0, linux::SEEK_END)), Ok(0));
+        assert_eq!(read_at(guest, fd, 0, 4).unwrap(), b"");
+    });
+    assert_eq!(outcome, Ok(0));
+    assert_eq!(stored(&inspect(setup.image()), "file").unwrap(), b"");
+}

@@ -51,7 +51,16 @@ impl Contents {
     pub fn resize(&self, size: u64) -> Result<()> {
         let _writer = self.writer.lock();
         let end = self.size().next_multiple_of(BLOCK);
-        self.reshape(size..if size < self.size() { end } else { size }, size, |engine| engine.resize(self.inode, size))
+        let mut late_error = None;
+        self.reshape(size..if size < self.size() { end } else { size }, size, |engine| {
+            match engine.resize(self.inode, size) {
+                // The engine sets the length before it frees the blocks, and the cache must follow it even if that fails.
+                Err(error) if engine.stat(self.inode).is_ok_and(|file| file.size == size) => late_error = Some(error),
+                result => result?,
+            }
+            Ok(())
+        })?;
+        late_error.map_or(Ok(()), |error| Err(self.system.report(error)))
     }
 
     /// Sets room aside for `bytes`, and makes the file at least `size` long.
