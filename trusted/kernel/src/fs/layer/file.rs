@@ -93,6 +93,11 @@ impl File for LayerFile {
     }
 
     fn sync(&self, task: &Task, data_only: bool) -> Result<()> {
-        if self.original().is_some() { Ok(()) } else { self.current(task)?.inner().sync(task, data_only) }
+        match (self.original(), self.node.upper.get()) {
+            (None, _) => self.current(task)?.inner().sync(task, data_only),
+            // It stays with the lower file, but a sync is of the file, whoever has written to it.
+            (Some(_), Some(upper)) => upper.open_unseen(task, linux::O_RDONLY)?.inner().sync(task, data_only),
+            (Some(_), None) => Ok(()),
+        }
     }
 }
