@@ -11,6 +11,9 @@ use crate::{Handle, Reply, Untrusted};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ThreadId(pub u32);
 
+/// Thread names are below this number.
+pub const MAX_THREADS: usize = 1 << 15;
+
 /// A handle that a parked thread watches.
 #[derive(Clone, Copy)]
 pub struct Watched {

@@ -13,7 +13,7 @@ use cloister_abi::{Errno, Events, FsStat, Metadata, Timespec};
 use cloister_hostcall::files::{Change, Detail, Extent, Files, Flush, Make, Place};
 use cloister_hostcall::sockets::{self, Adjustment, Attachment, Envelope, Fact, Family, Manner, Question, Received};
 use cloister_hostcall::streams::{Answer, Position, Request, Streams, Watch};
-use cloister_hostcall::system::{Account, Clock, System, ThreadId, Usage, Watched};
+use cloister_hostcall::system::{Account, Clock, MAX_THREADS, System, ThreadId, Usage, Watched};
 use cloister_hostcall::{Handle, MAX_TRANSFER, Reply, Untrusted};
 use serde::de::DeserializeOwned;
 use zerocopy::{FromZeros, IntoBytes};
@@ -43,8 +43,6 @@ pub trait Transport: Sync {
     fn wait(&self, word: &AtomicU64, expected: u32);
 }
 
-/// The most threads that the kernel names.
-const THREADS: usize = 1 << 15;
 const AWAKE: u8 = 0;
 const UNPARKED: u8 = 1;
 const PARKED: u8 = 2;
@@ -59,13 +57,13 @@ const PARTIAL_SLEEP: Duration = Duration::from_millis(10);
 pub struct Client<T> {
     transport: T,
     /// Each thread's state, so that waking one that is not asleep needs no call.
-    sleepers: [AtomicU8; THREADS],
+    sleepers: [AtomicU8; MAX_THREADS],
 }
 
 impl<T: Transport> Client<T> {
     /// A client that makes its calls through `transport`.
     pub const fn new(transport: T) -> Self {
-        Self { transport, sleepers: [const { AtomicU8::new(AWAKE) }; THREADS] }
+        Self { transport, sleepers: [const { AtomicU8::new(AWAKE) }; MAX_THREADS] }
     }
 
     /// Has the host carry out `call`, whose data is in place. A reply that cannot be read gives `None`.
@@ -123,7 +121,7 @@ impl<T: Transport> Client<T> {
     }
 
     fn sleeper(&self, thread: ThreadId) -> &AtomicU8 {
-        &self.sleepers[thread.0 as usize % THREADS]
+        &self.sleepers[thread.0 as usize % MAX_THREADS]
     }
 
     /// One `park` on the host, and whether it saw an event.

@@ -6,7 +6,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use cloister_abi::{Errno, PAGE_SIZE};
-use cloister_linux::MAX_THREADS;
+use cloister_hostcall::system::MAX_THREADS;
 use cloister_platform::ThreadId;
 use cloister_platform::sync::Mutex;
 

@@ -5,6 +5,7 @@ use core::arch::asm;
 
 use cloister_abi::Errno;
 use cloister_abi::linux::general as linux;
+use cloister_linux::raw;
 use cloister_platform::ThreadId;
 use rustix::mm::{MprotectFlags, mprotect};
 
@@ -33,42 +34,21 @@ struct Job {
 
 /// Starts `body` on the stack of `thread`'s slot.
 pub fn start(thread: ThreadId, kind: Kind, body: Body) -> Result<(), Errno> {
-    let flags = linux::CLONE_FILES
-        | linux::CLONE_FS
-        | match kind {
-            Kind::Thread => linux::CLONE_VM | linux::CLONE_SIGHAND | linux::CLONE_THREAD | linux::CLONE_SYSVSEM,
-            Kind::Child => linux::SIGCHLD,
-            Kind::Sibling => linux::SIGCHLD | linux::CLONE_PARENT,
-        };
+    let flags = match kind {
+        Kind::Thread => linux::CLONE_VM | linux::CLONE_SIGHAND | linux::CLONE_THREAD | linux::CLONE_SYSVSEM,
+        Kind::Child => linux::SIGCHLD,
+        Kind::Sibling => linux::SIGCHLD | linux::CLONE_PARENT,
+    };
     let job = Box::into_raw(Box::new(Job { thread, kind, body }));
-    let result: usize;
     // SAFETY: the slot is reserved and its stack unused. The child never comes back to this frame, and the heap is
     // shared, so even in another process it is the job's only owner.
-    unsafe {
-        asm!(
-            "syscall",
-            "test rax, rax",
-            "jnz 2f",
-            "mov rdi, r12",
-            "call {run}",
-            "2:",
-            run = sym run,
-            inlateout("rax") linux::__NR_clone as usize => result,
-            in("rdi") flags as usize,
-            in("rsi") Slot::of(thread).stack_top(),
-            in("r12") job,
-            lateout("rcx") _, lateout("r11") _,
-        );
-    }
-    Errno::from_register(result).map_or(Ok(()), |error| {
-        // SAFETY: no child took the job.
-        drop(unsafe { Box::from_raw(job) });
-        Err(error)
-    })
+    let started = unsafe { raw::clone(flags, Slot::of(thread).stack_top(), run, [job as usize, 0]) };
+    // SAFETY: no child took the job.
+    started.map(drop).inspect_err(|_| drop(unsafe { Box::from_raw(job) }))
 }
 
 /// A new thread's whole life.
-extern "C" fn run(job: Box<Job>) -> ! {
+extern "C" fn run(job: Box<Job>, _: usize) -> ! {
     // The box must be freed here, since this function never returns.
     let Job { thread, kind, body } = *{ job };
     let slot = Slot::of(thread);

@@ -21,7 +21,7 @@ pub mod wire;
 
 use cloister_abi::Errno;
 use cloister_hostcall::Handle;
-pub use park::{MAX_THREADS, WAKE_SIGNAL};
+pub use park::WAKE_SIGNAL;
 use rustix::fd::{BorrowedFd, IntoRawFd, OwnedFd};
 pub use sockets::datagram;
 

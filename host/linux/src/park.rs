@@ -8,14 +8,11 @@ use core::time::Duration;
 use cloister_abi::linux::general as linux;
 use cloister_abi::{Errno, Events, Timespec};
 use cloister_hostcall::Untrusted;
-use cloister_hostcall::system::{ThreadId, Watched};
+use cloister_hostcall::system::{MAX_THREADS, ThreadId, Watched};
 use rustix::thread::futex;
 
 use crate::wire::Request;
 use crate::{LinuxHost, client, raw};
-
-/// Thread names are below this number.
-pub const MAX_THREADS: usize = 1 << 15;
 
 /// What gets a thread out of `ppoll`. It must have a handler. By default it is ignored, so a stray one does no harm.
 pub const WAKE_SIGNAL: u32 = linux::SIGURG;

@@ -26,6 +26,37 @@ pub unsafe fn syscall<const COUNT: usize>(number: u32, arguments: [usize; COUNT]
     Errno::from_register(result).map_or(Ok(result), Err)
 }
 
+/// Starts a thread or a process that shares our descriptors and calls `run` with `arguments`, and gives its id.
+///
+/// # Safety
+/// Nothing else uses the stack that ends at `top`, and `run` is safe to call there with these arguments.
+pub unsafe fn clone<A>(
+    flags: u32,
+    top: usize,
+    run: extern "C" fn(A, usize) -> !,
+    arguments: [usize; 2],
+) -> Result<u32, Errno> {
+    let result: usize;
+    // SAFETY: the child never comes back to this frame.
+    unsafe {
+        asm!(
+            "syscall",
+            "test rax, rax",
+            "jnz 2f",
+            "mov rdi, r12",
+            "mov rsi, r13",
+            "call r14",
+            "2:",
+            inlateout("rax") linux::__NR_clone as usize => result,
+            in("rdi") (flags | linux::CLONE_FILES | linux::CLONE_FS) as usize,
+            in("rsi") top,
+            in("r12") arguments[0], in("r13") arguments[1], in("r14") run,
+            lateout("rcx") _, lateout("r11") _,
+        );
+    }
+    Errno::from_register(result).map_or_else(|| u32::try_from(result).map_err(|_| Errno::EINVAL), Err)
+}
+
 /// Sends a signal to one thread.
 pub fn signal_thread(process: u32, thread: u32, signal: u32) -> Result<(), Errno> {
     // SAFETY: the call touches no memory.

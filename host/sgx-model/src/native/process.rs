@@ -1,6 +1,5 @@
 //! The processor process: its start, and its first thread.
 
-use core::arch::asm;
 use core::fmt::{self, Write};
 use core::sync::atomic::Ordering::{Acquire, Release};
 
@@ -52,7 +51,7 @@ impl Process {
         // Until the child has a signal stack of its own, a handler would run on its parent's.
         let mask = lane::set_signal_mask(u64::MAX);
         // SAFETY: the stack is unused, and the child's copy of `this` is never dropped.
-        let id = unsafe { clone(linux::SIGCHLD, this.stack(0), Self::run, &raw const *this as usize, 0) };
+        let id = unsafe { raw::clone(linux::SIGCHLD, this.stack(0), Self::run, [&raw const *this as usize, 0]) };
         lane::set_signal_mask(mask);
         Ok((home, id?))
     }
@@ -133,7 +132,7 @@ impl Process {
         let flags = linux::CLONE_VM | linux::CLONE_SIGHAND | linux::CLONE_THREAD | linux::CLONE_SYSVSEM;
         let top = self.stack(index) + lane::STARTING_STACK_SIZE;
         // SAFETY: no lane has had that stack.
-        lane.thread.store(unsafe { clone(flags, top, run, &raw const *self as usize, index) }?, Release);
+        lane.thread.store(unsafe { raw::clone(flags, top, run, [&raw const *self as usize, index]) }?, Release);
         lane.tcs.store(tcs, Release);
         self.link().started.store(index + 1, Release);
         Ok(())
@@ -165,38 +164,6 @@ impl User for Host<'_> {
         let window = unsafe { &*self.0.window.get() };
         &window[..length]
     }
-}
-
-/// Starts a thread or a process that shares our descriptors, and gives its id.
-///
-/// # Safety
-/// Nothing else uses the stack that ends at `top`, and `process` is the address of a `Process` that outlives the child.
-unsafe fn clone(
-    flags: u32,
-    top: usize,
-    run: extern "C" fn(&'static Process, usize) -> !,
-    process: usize,
-    index: usize,
-) -> Result<u32, Errno> {
-    let result: usize;
-    // SAFETY: the child never comes back to this frame.
-    unsafe {
-        asm!(
-            "syscall",
-            "test rax, rax",
-            "jnz 2f",
-            "mov rdi, r12",
-            "mov rsi, r13",
-            "call r14",
-            "2:",
-            inlateout("rax") linux::__NR_clone as usize => result,
-            in("rdi") (flags | linux::CLONE_FILES | linux::CLONE_FS) as usize,
-            in("rsi") top,
-            in("r12") process, in("r13") index, in("r14") run,
-            lateout("rcx") _, lateout("r11") _,
-        );
-    }
-    Errno::from_register(result).map_or_else(|| u32::try_from(result).map_err(|_| Errno::EINVAL), Err)
 }
 
 /// Ends the processor process, because its own host has failed it. The host's calls then fail with `EIO`.

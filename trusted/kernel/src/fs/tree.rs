@@ -57,7 +57,7 @@ pub(super) fn explain(entry: &cloister_boot::Entry, error: Errno) -> String {
         Errno::ENOTDIR => "a file is where a folder must be, or the reverse".into(),
         error => format!("{error}"),
     };
-    format!("cannot put {} in the program's file tree: {reason}", String::from_utf8_lossy(&entry.path))
+    format!("cannot put {} in the program's file tree: {reason}", crate::log::shown(&entry.path))
 }
 
 /// The file system that an entry shows, unless it is only a folder or a link.
