@@ -1,0 +1,47 @@
+//! Why the toolchain could not do its work.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+
+/// Why the toolchain could not do its work.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "the messages say it")]
+pub enum Error {
+    #[error("{}: {cause}", path.display())]
+    File { path: PathBuf, cause: io::Error },
+    #[error("cannot run {program}: {cause}; install it, or put it on the PATH")]
+    Start { program: String, cause: io::Error },
+    #[error("{program} failed ({status}):\n{said}")]
+    Tool { program: String, status: ExitStatus, said: String },
+    #[error("there is nowhere to keep the libraries; set CLOISTER_CACHE to a folder")]
+    NoCache,
+    #[error("cannot write to the cache in {}: {cause}; set CLOISTER_CACHE to another folder", path.display())]
+    Cache { path: PathBuf, cause: io::Error },
+    #[error(
+        "cannot download the source package {package}: {cause}\n\
+         Put its release, {release}*.tar.*, in a folder, and set CLOISTER_SOURCES to that folder."
+    )]
+    Download { package: String, release: String, cause: Box<Error> },
+    #[error("the machine's apt sources do not offer it")]
+    NotOffered,
+    #[error(
+        "{} has neither {release}*.tar.* nor {package}_*.orig.tar.*; put one there, or unset CLOISTER_SOURCES to \
+         download it",
+        folder.display()
+    )]
+    NoTarball { folder: PathBuf, package: String, release: String },
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// Adds a file's name to an error about it.
+pub trait About<T> {
+    fn about(self, path: impl AsRef<Path>) -> Result<T>;
+}
+
+impl<T> About<T> for io::Result<T> {
+    fn about(self, path: impl AsRef<Path>) -> Result<T> {
+        self.map_err(|cause| Error::File { path: path.as_ref().into(), cause })
+    }
+}

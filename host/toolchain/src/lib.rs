@@ -1,0 +1,13 @@
+//! Builds programs that run as domains.
+
+#![forbid(unsafe_code)]
+
+mod apt;
+mod cache;
+mod error;
+mod sources;
+pub mod tool;
+
+pub use cache::{Cache, Draft, Key};
+pub use error::Error;
+pub use sources::Package;
