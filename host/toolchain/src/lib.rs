@@ -5,7 +5,9 @@
 mod apt;
 mod cache;
 mod error;
+mod published;
 mod sources;
+pub mod stub;
 pub mod tool;
 
 pub use cache::{Cache, Draft, Key};
