@@ -25,6 +25,8 @@ pub enum Error {
     Download { package: String, release: String, cause: Box<Error> },
     #[error("the machine's apt sources do not offer it")]
     NotOffered,
+    #[error("g++ did not say where its header <{0}> is; install libstdc++'s headers")]
+    NoHeader(String),
     #[error(
         "{} has neither {release}*.tar.* nor {package}_*.orig.tar.*; put one there, or unset CLOISTER_SOURCES to \
          download it",

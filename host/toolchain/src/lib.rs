@@ -5,6 +5,7 @@
 mod apt;
 mod cache;
 mod error;
+mod gcc;
 mod published;
 mod sources;
 pub mod stub;
@@ -12,4 +13,5 @@ pub mod tool;
 
 pub use cache::{Cache, Draft, Key};
 pub use error::Error;
+pub use gcc::Gcc;
 pub use sources::Package;
