@@ -13,7 +13,7 @@ use crate::run::Run;
 pub const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/programs");
 
 /// The folder of programs that the end-to-end tests run.
-const GUESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/guests");
+pub const GUESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/guests");
 
 const FLAGS: [&str; 7] = ["-std=gnu11", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread"];
 

@@ -174,6 +174,11 @@ impl Configuration {
 
     /// A command that starts `program` in `scratch`, with the same few variables on every system.
     pub fn command(self, scratch: &Scratch, program: impl AsRef<OsStr>) -> Result<Command> {
+        self.command_with(scratch, &[], program)
+    }
+
+    /// The same, with `more` options for `cloister run`.
+    pub fn command_with(self, scratch: &Scratch, more: &[&str], program: impl AsRef<OsStr>) -> Result<Command> {
         let (System::Cloister(options) | System::Brokered(options)) = self.system else {
             let mut command = self.user.command(scratch, program)?;
             command.env("TEST_FOLDER", scratch.work());
@@ -186,7 +191,7 @@ impl Configuration {
         if matches!(self.system, System::Brokered(_)) {
             command.env(CONFINEMENT, "broker");
         }
-        command.args(options).arg("--rw").arg(scratch.work()).arg("--ro").arg(scratch.bin());
+        command.args(options).args(more).arg("--rw").arg(scratch.work()).arg("--ro").arg(scratch.bin());
         match self.folder {
             Folder::Host => command.env("TEST_FOLDER", scratch.work()),
             Folder::PrivateTmp => command.env("TEST_FOLDER", "/tmp"),

@@ -4,6 +4,7 @@
 
 pub mod compile;
 pub mod configuration;
+pub mod domain;
 pub mod example;
 pub mod host;
 pub mod page;

@@ -1,0 +1,17 @@
+//! Domains: the toolchain, the verifier's command, and verified programs on each platform.
+
+use std::process::ExitCode;
+
+use cloister_tests::domain::Toolchain;
+use cloister_tests::suite::{self, Trial};
+
+/// Builds and runs domains' programs.
+pub const TOOLCHAIN: Toolchain = Toolchain::new(env!("CARGO_TARGET_TMPDIR"));
+
+const MODULES: &[fn() -> Vec<Trial>] = &[
+    // One to a line.
+];
+
+fn main() -> ExitCode {
+    suite::run(MODULES.iter().flat_map(|tests| tests()).collect())
+}
