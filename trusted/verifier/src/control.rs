@@ -4,12 +4,12 @@ use alloc::vec;
 use alloc::vec::Vec;
 
 use cloister_domain_abi::{BUNDLE_SIZE, FS_GATE};
-use yaxpeax_x86::long_mode::Opcode;
+use iced_x86::{Code, OpKind};
 
 use crate::allowed::Kind;
-use crate::disassembly::{Instruction, immediate};
+use crate::disassembly::Instruction;
 use crate::guards::Place;
-use crate::memory::thread_block_offset;
+use crate::memory::thread_block_word;
 use crate::{Rule, Step};
 
 /// What is known of a piece's direct branches. Each word has a bit for each byte of a bundle.
@@ -24,9 +24,9 @@ impl Branches {
     }
 
     #[inline]
-    pub fn check(&mut self, step: &Step<'_>) -> Result<(), Rule> {
+    pub fn check(&mut self, step: &Step) -> Result<(), Rule> {
         if step.place == Place::Entry {
-            set(&mut self.entries, step.instruction.offset);
+            set(&mut self.entries, step.instruction.offset());
         }
         if !matches!(step.kind, Kind::Jump | Kind::Call) || step.is_guarded || enters_gate(&step.instruction) {
             return Ok(());
@@ -49,14 +49,14 @@ impl Branches {
 }
 
 /// Where a direct branch goes. An offset before the piece wraps around.
-pub fn target(step: &Step<'_>) -> Option<usize> {
-    let distance = immediate(&step.instruction.operands[0]).filter(|_| matches!(step.kind, Kind::Jump | Kind::Call))?;
-    Some(step.instruction.end().wrapping_add_signed(distance as isize))
+pub fn target(step: &Step) -> Option<usize> {
+    let is_direct = step.instruction.op0_kind() == OpKind::NearBranch64;
+    usize::try_from(step.instruction.near_branch64()).ok().filter(|_| is_direct)
 }
 
 /// Whether it is `jmp *%fs:16`.
-pub fn enters_gate(instruction: &Instruction<'_>) -> bool {
-    instruction.opcode == Opcode::JMP && thread_block_offset(instruction, &instruction.operands[0]) == Some(FS_GATE)
+pub fn enters_gate(instruction: &Instruction) -> bool {
+    instruction.code() == Code::Jmp_rm64 && thread_block_word(instruction) == Some(FS_GATE)
 }
 
 /// Gives `None` if the offset is outside the piece.

@@ -3,39 +3,34 @@
 //! Prefixes decide where an operand points, and are where decoders and processors most often differ. So they are read
 //! here, from the bytes, and any mixture whose meaning depends on their order is refused.
 
-use cloister_domain_abi::BUNDLE_SIZE;
-use yaxpeax_arch::LengthedInstruction;
-use yaxpeax_x86::long_mode::{self, InstDecoder, Opcode, Operand, RegSpec, register_class};
+use core::ops::Deref;
 
-use crate::Rule;
+use cloister_domain_abi::BUNDLE_SIZE;
+use iced_x86::{Decoder, DecoderOptions, OpKind, Register};
+
+use crate::{Breach, Rule};
 
 pub const FS: u8 = 0x64;
 pub const GS: u8 = 0x65;
-pub const EVEX: u8 = 0x62;
+/// One more would fit before an opcode of one byte, but some decoders give up there.
+const MAX_PREFIXES: usize = 13;
 
-/// The number of rsp among the general registers.
-pub const RSP: u8 = 4;
-pub const RSI: u8 = 6;
-pub const RDI: u8 = 7;
-
-/// An instruction that lies within one bundle.
-pub struct Instruction<'a> {
-    /// Where it starts in the piece.
-    pub offset: usize,
-    pub prefixes: Prefixes,
-    /// Its bytes after the prefixes. A VEX or EVEX prefix counts as part of these.
-    pub body: &'a [u8],
-    pub opcode: Opcode,
-    /// The operands that it names, in Intel's order, and then `Nothing`.
-    pub operands: [Operand; 4],
-    length: usize,
+/// Reads a piece from its first byte to its last, as if it were at address zero.
+pub struct Disassembler<'a> {
+    code: &'a [u8],
+    decoder: Decoder<'a>,
 }
 
-#[derive(Default)]
+/// A valid instruction that lies within one bundle.
+#[derive(Clone, Copy)]
+pub struct Instruction {
+    decoded: iced_x86::Instruction,
+    pub prefixes: Prefixes,
+}
+
+#[derive(Clone, Copy, Default)]
 pub struct Prefixes {
     pub segment: Option<u8>,
-    /// 0xf2 or 0xf3.
-    pub repeat: Option<u8>,
     /// 0x66.
     pub short_operand: bool,
     /// 0x67.
@@ -44,80 +39,78 @@ pub struct Prefixes {
     pub wide: bool,
 }
 
-impl<'a> Instruction<'a> {
+impl<'a> Disassembler<'a> {
+    pub fn new(code: &'a [u8]) -> Self {
+        Self { code, decoder: Decoder::new(64, code, DecoderOptions::NONE) }
+    }
+
     #[inline]
-    pub fn decode(code: &'a [u8], offset: usize) -> Result<Self, Rule> {
-        let (decoded, bytes) = code.get(offset..).and_then(first).ok_or(Rule::Undecodable)?;
-        if offset % BUNDLE_SIZE + bytes.len() > BUNDLE_SIZE {
-            return Err(Rule::CrossesBundle);
+    pub fn next(&mut self) -> Result<Option<Instruction>, Breach> {
+        let offset = self.decoder.position();
+        let Some(bytes @ [_, ..]) = self.code.get(offset..) else { return Ok(None) };
+        let decoded = self.decoder.decode();
+        if decoded.is_invalid() {
+            return Err((offset, Rule::Undecodable));
         }
-        let (prefixes, body) = split_prefixes(bytes).ok_or(Rule::Prefixes)?;
-        let operand = |index| if index < decoded.operand_count() { decoded.operand(index) } else { Operand::Nothing };
-        let operands = [operand(0), operand(1), operand(2), operand(3)];
-        Ok(Self { offset, prefixes, body, opcode: decoded.opcode(), operands, length: bytes.len() })
+        if offset % BUNDLE_SIZE + decoded.len() > BUNDLE_SIZE {
+            return Err((offset, Rule::CrossesBundle));
+        }
+        Ok(Some(Instruction { decoded, prefixes: Prefixes::read(bytes).ok_or((offset, Rule::Prefixes))? }))
+    }
+}
+
+impl Prefixes {
+    fn read(bytes: &[u8]) -> Option<Self> {
+        let mut prefixes = Self::default();
+        let (mut has_repeat, mut has_rex) = (false, false);
+        for &byte in bytes.iter().take(MAX_PREFIXES + 1) {
+            match byte {
+                0x26 | 0x2e | 0x36 | 0x3e | FS | GS if *prefixes.segment.get_or_insert(byte) != byte => return None,
+                0x26 | 0x2e | 0x36 | 0x3e | FS | GS | 0xf0 => {}
+                0xf2 | 0xf3 if has_repeat => return None,
+                0xf2 | 0xf3 => has_repeat = true,
+                0x66 => prefixes.short_operand = true,
+                0x67 => prefixes.short_address = true,
+                0x40..=0x4f => prefixes.wide = byte & 8 != 0,
+                _ => return Some(prefixes),
+            }
+            // A REX prefix counts only if it comes last.
+            if has_rex {
+                return None;
+            }
+            has_rex = byte & 0xf0 == 0x40;
+        }
+        None
+    }
+}
+
+impl Instruction {
+    /// Where it starts in the piece.
+    #[expect(clippy::cast_possible_truncation, reason = "it is a position in a slice")]
+    pub fn offset(&self) -> usize {
+        self.ip() as usize
     }
 
     pub fn end(&self) -> usize {
-        self.offset + self.length
+        self.offset() + self.len()
+    }
+
+    /// Whether one of its operands is an address. Those of a string instruction do not count.
+    pub fn names_address(&self) -> bool {
+        [self.op0_kind(), self.op1_kind(), self.op2_kind(), self.op3_kind()].contains(&OpKind::Memory)
+    }
+
+    /// The displacement of the address that it names, if that has this base and no index.
+    pub fn displacement_from(&self, base: Register) -> Option<i64> {
+        let is_based = self.memory_base() == base && self.memory_index() == Register::None && self.names_address();
+        is_based.then(|| self.memory_displacement64().cast_signed())
     }
 }
 
-/// The instruction that `code` starts with, and its bytes.
-#[inline]
-pub fn first(code: &[u8]) -> Option<(long_mode::Instruction, &[u8])> {
-    let decoded = InstDecoder::default().decode_slice(code).ok()?;
-    Some((decoded, code.get(..usize::try_from(decoded.len().to_const()).ok()?)?))
-}
+impl Deref for Instruction {
+    type Target = iced_x86::Instruction;
 
-fn split_prefixes(mut bytes: &[u8]) -> Option<(Prefixes, &[u8])> {
-    let mut prefixes = Prefixes::default();
-    let mut has_rex = false;
-    loop {
-        let (&byte, rest) = bytes.split_first()?;
-        let mut conflicts = false;
-        match byte {
-            0x26 | 0x2e | 0x36 | 0x3e | FS | GS => conflicts = prefixes.segment.replace(byte).unwrap_or(byte) != byte,
-            0xf2 | 0xf3 => conflicts = prefixes.repeat.replace(byte).is_some(),
-            0x66 => prefixes.short_operand = true,
-            0x67 => prefixes.short_address = true,
-            0xf0 => {}
-            0x40..=0x4f => prefixes.wide = byte & 8 != 0,
-            // Processors with APX give EVEX's two fixed bits a meaning: they choose other registers for the address.
-            EVEX if !matches!(rest, [p0, p1, ..] if p0 & 8 == 0 && p1 & 4 != 0) => return None,
-            _ => return Some((prefixes, bytes)),
-        }
-        // A REX prefix counts only if it comes last.
-        if conflicts || has_rex {
-            return None;
-        }
-        has_rex = byte & 0xf0 == 0x40;
-        bytes = rest;
-    }
-}
-
-/// The number and the width in bytes of a general register. ah to bh are left out, since they have others' numbers.
-pub fn general_register(operand: &Operand) -> Option<(u8, u8)> {
-    use register_class::{D, Q, RB, W};
-    let Operand::Register { reg } = operand else { return None };
-    matches!(reg.class(), Q | D | W | RB).then(|| (reg.num(), reg.width()))
-}
-
-/// A signed immediate of up to 32 bits.
-pub fn immediate(operand: &Operand) -> Option<i32> {
-    match *operand {
-        Operand::ImmediateI8 { imm } => Some(imm.into()),
-        Operand::ImmediateI32 { imm } => Some(imm),
-        // An operation on 64 bits widens its immediate.
-        Operand::ImmediateI64 { imm } => imm.try_into().ok(),
-        _ => None,
-    }
-}
-
-/// The displacement of a memory operand that has this base and no index.
-pub fn displacement_from(register: RegSpec, operand: &Operand) -> Option<i32> {
-    match *operand {
-        Operand::MemDeref { base } | Operand::MemDerefMasked { base, .. } if base == register => Some(0),
-        Operand::Disp { base, disp } | Operand::DispMasked { base, disp, .. } if base == register => Some(disp),
-        _ => None,
+    fn deref(&self) -> &Self::Target {
+        &self.decoded
     }
 }

@@ -7,26 +7,26 @@
 //! ```
 
 use cloister_domain_abi::{BUNDLE_SIZE, FS_SLOT_BASE};
-use yaxpeax_x86::long_mode::Opcode;
+use iced_x86::{Mnemonic, Register};
 
 use crate::Step;
 use crate::allowed::Kind;
-use crate::disassembly::{Instruction, RDI, RSI, RSP, general_register, immediate};
-use crate::memory::thread_block_offset;
+use crate::disassembly::Instruction;
+use crate::memory::thread_block_word;
 
-/// The part that an instruction could play in a guard. The numbers are general registers.
+/// The part that an instruction could play in a guard. Registers go by their 64-bit names.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Part {
     /// It always writes esp, and so clears the top half of rsp. `cmov`, `bsf` and the like may not.
     SetEsp,
     /// `and $-32,%eR`
-    Mask(u8),
+    Mask(Register),
     /// `mov %eR,%eR`
-    Cut(u8),
+    Cut(Register),
     /// `add %fs:8,%rR`
-    AddBase(u8),
+    AddBase(Register),
     /// `jmp *%rR` or `call *%rR`
-    BranchTo(u8),
+    BranchTo(Register),
     None,
 }
 
@@ -41,18 +41,16 @@ pub enum Place {
 }
 
 impl Part {
-    #[inline]
-    pub fn of(instruction: &Instruction<'_>, kind: Kind) -> Self {
-        use Opcode::{ADD, AND, LEA, MOV, OR, SUB, XOR};
-        let [target, source, ..] = &instruction.operands;
-        let Some((register, width)) = general_register(target) else { return Self::None };
-        let is_mask = || immediate(source).is_some_and(|mask| usize::try_from(!mask) == Ok(BUNDLE_SIZE - 1));
-        match (instruction.opcode, width) {
-            (MOV | LEA | ADD | SUB | AND | OR | XOR, 4) if register == RSP => Self::SetEsp,
-            (AND, 4) if is_mask() => Self::Mask(register),
-            (MOV, 4) if source == target => Self::Cut(register),
-            (ADD, 8) if thread_block_offset(instruction, source) == Some(FS_SLOT_BASE) => Self::AddBase(register),
-            (_, 8) if matches!(kind, Kind::Jump | Kind::Call) => Self::BranchTo(register),
+    pub fn of(instruction: &Instruction) -> Self {
+        use Mnemonic::{Add, And, Call, Jmp, Lea, Mov, Or, Sub, Xor};
+        let target = instruction.op0_register();
+        let is_mask = || instruction.try_immediate(1).is_ok_and(|mask| !mask & 0xffff_ffff == BUNDLE_SIZE as u64 - 1);
+        match instruction.mnemonic() {
+            Mov | Lea | Add | Sub | And | Or | Xor if target == Register::ESP => Self::SetEsp,
+            And if target.is_gpr32() && is_mask() => Self::Mask(target.full_register()),
+            Mov if target.is_gpr32() && instruction.op1_register() == target => Self::Cut(target.full_register()),
+            Add if target.is_gpr64() && thread_block_word(instruction) == Some(FS_SLOT_BASE) => Self::AddBase(target),
+            Jmp | Call if target.is_gpr64() => Self::BranchTo(target),
             _ => Self::None,
         }
     }
@@ -60,14 +58,14 @@ impl Part {
 
 /// Marks the guard, if there is one, that ends with the last of these instructions of a bundle.
 #[inline]
-pub fn mark_last(steps: &mut [Step<'_>]) {
+pub fn mark_last(steps: &mut [Step]) {
     let Some(length) = length_of_last(steps) else { return };
     let start = steps.len() - length;
     let guard = &mut steps[start..];
     // The stack's guard cannot be repeated, but whoever resumes a thread adds the base. The others can be.
     let edge = match guard[0].part {
         Part::SetEsp => guard[1].instruction.end(),
-        _ => guard[0].instruction.offset,
+        _ => guard[0].instruction.offset(),
     };
     guard[0].is_guarded = true;
     for step in &mut guard[1..] {
@@ -77,15 +75,15 @@ pub fn mark_last(steps: &mut [Step<'_>]) {
 }
 
 #[inline]
-fn length_of_last(steps: &[Step<'_>]) -> Option<usize> {
+fn length_of_last(steps: &[Step]) -> Option<usize> {
     let (last, before) = steps.split_last()?;
     let follows = |parts: &[Part]| {
         let start = before.len().checked_sub(parts.len())?;
         before[start..].iter().map(|step| &step.part).eq(parts).then_some(parts.len() + 1)
     };
-    let [rsi, rdi] = [RSI, RDI].map(|register| [Part::Cut(register), Part::AddBase(register)]);
+    let [rsi, rdi] = [Register::RSI, Register::RDI].map(|register| [Part::Cut(register), Part::AddBase(register)]);
     match (last.part, last.kind) {
-        (Part::AddBase(RSP), _) => follows(&[Part::SetEsp]),
+        (Part::AddBase(Register::RSP), _) => follows(&[Part::SetEsp]),
         (Part::BranchTo(register), _) => follows(&[Part::Mask(register), Part::AddBase(register)]),
         (_, Kind::String { uses_rsi: false, .. }) => follows(&rdi),
         (_, Kind::String { uses_rdi: false, .. }) => follows(&rsi),

@@ -22,7 +22,7 @@ use cloister_domain_abi::{BUNDLE_SIZE, MAX_PIECE_SIZE};
 
 use crate::allowed::Kind;
 use crate::control::Branches;
-use crate::disassembly::Instruction;
+use crate::disassembly::{Disassembler, Instruction};
 use crate::guards::{Part, Place};
 use crate::memory::Stack;
 pub use crate::refusal::{Refusal, Rule, Stage};
@@ -56,8 +56,8 @@ pub fn settle(bundle: &[u8; BUNDLE_SIZE], offset: usize) -> usize {
 type Breach = (usize, Rule);
 
 /// An allowed instruction, and what it has to do with guards.
-struct Step<'a> {
-    instruction: Instruction<'a>,
+struct Step {
+    instruction: Instruction,
     kind: Kind,
     part: Part,
     place: Place,
@@ -72,7 +72,7 @@ fn check(code: &[u8]) -> Result<(), Breach> {
     let mut branches = Branches::new(code.len());
     let mut stack = Stack::default();
     walk(code, |step| {
-        let breach = |rule| (step.instruction.offset, rule);
+        let breach = |rule| (step.instruction.offset(), rule);
         branches.check(step).map_err(breach)?;
         memory::check(step).map_err(breach)?;
         stack.check(step)
@@ -82,24 +82,22 @@ fn check(code: &[u8]) -> Result<(), Breach> {
     // Only now is every entry known. The branch to blame takes a second walk, which spares keeping them all.
     let Some(stray) = branches.stray_target() else { return Ok(()) };
     walk(code, |step| match control::target(step) == Some(stray) {
-        true => Err((step.instruction.offset, Rule::BranchTarget)),
+        true => Err((step.instruction.offset(), Rule::BranchTarget)),
         false => Ok(()),
     })?;
     Err((stray, Rule::BranchTarget))
 }
 
 /// Takes each bundle through the first two stages, finds its guards, and visits its instructions in order.
-fn walk(code: &[u8], mut visit: impl FnMut(&Step<'_>) -> Result<(), Breach>) -> Result<(), Breach> {
+fn walk(code: &[u8], mut visit: impl FnMut(&Step) -> Result<(), Breach>) -> Result<(), Breach> {
     let mut steps = Vec::with_capacity(BUNDLE_SIZE);
-    let mut offset = 0;
-    while offset < code.len() {
-        let instruction = Instruction::decode(code, offset).map_err(|rule| (offset, rule))?;
-        let kind = allowed::kind(&instruction).map_err(|rule| (offset, rule))?;
-        offset = instruction.end();
-        let part = Part::of(&instruction, kind);
+    let mut disassembler = Disassembler::new(code);
+    while let Some(instruction) = disassembler.next()? {
+        let kind = allowed::kind(&instruction).map_err(|rule| (instruction.offset(), rule))?;
+        let part = Part::of(&instruction);
         steps.push(Step { instruction, kind, part, place: Place::Entry, is_guarded: false });
         guards::mark_last(&mut steps);
-        if offset.is_multiple_of(BUNDLE_SIZE) {
+        if instruction.end().is_multiple_of(BUNDLE_SIZE) {
             steps.iter().try_for_each(&mut visit)?;
             steps.clear();
         }
@@ -110,7 +108,7 @@ fn walk(code: &[u8], mut visit: impl FnMut(&Step<'_>) -> Result<(), Breach>) -> 
 fn place_at(bundle: &[u8; BUNDLE_SIZE], offset: usize) -> Option<Place> {
     let mut place = None;
     let walked = walk(bundle, |step| {
-        if step.instruction.offset == offset {
+        if step.instruction.offset() == offset {
             place = Some(step.place);
         }
         Ok(())

@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-use crate::disassembly;
+use iced_x86::{Decoder, DecoderOptions, Instruction};
 
 const LONGEST_INSTRUCTION: usize = 15;
 
@@ -86,7 +86,7 @@ impl Rule {
 impl Refusal {
     pub(crate) fn new(code: &[u8], offset: usize, rule: Rule) -> Self {
         let rest = code.get(offset..).unwrap_or_default();
-        let length = disassembly::first(rest).map_or(rest.len(), |(_, bytes)| bytes.len()).min(LONGEST_INSTRUCTION);
+        let length = first(rest, 0).map_or(rest.len(), |instruction| instruction.len()).min(LONGEST_INSTRUCTION);
         let mut bytes = [0; LONGEST_INSTRUCTION];
         bytes[..length].copy_from_slice(&rest[..length]);
         Self { offset, rule, bytes, length }
@@ -97,11 +97,22 @@ impl Refusal {
         &self.bytes[..self.length]
     }
 
-    /// The instruction in Intel's syntax, if it is one.
+    /// The instruction, if it is one, as the GNU assembler would have it in a piece at this address.
     #[cfg(feature = "assembly")]
-    pub fn assembly(&self) -> Option<impl fmt::Display> {
-        disassembly::first(self.bytes()).map(|(decoded, _)| decoded)
+    pub fn assembly(&self, piece: u64) -> Option<alloc::string::String> {
+        use iced_x86::Formatter;
+        let mut formatter = iced_x86::GasFormatter::new();
+        formatter.options_mut().set_uppercase_hex(false);
+        formatter.options_mut().set_branch_leading_zeros(false);
+        formatter.options_mut().set_rip_relative_addresses(true);
+        let mut text = alloc::string::String::new();
+        formatter.format(&first(self.bytes(), piece.wrapping_add(self.offset as u64))?, &mut text);
+        Some(text)
     }
+}
+
+fn first(bytes: &[u8], address: u64) -> Option<Instruction> {
+    Some(Decoder::with_ip(64, bytes, address, DecoderOptions::NONE).decode()).filter(|first| !first.is_invalid())
 }
 
 impl fmt::Display for Refusal {
@@ -109,7 +120,7 @@ impl fmt::Display for Refusal {
         write!(f, "at offset {:#x},", self.offset)?;
         self.bytes().iter().try_for_each(|byte| write!(f, " {byte:02x}"))?;
         #[cfg(feature = "assembly")]
-        if let Some(assembly) = self.assembly() {
+        if let Some(assembly) = self.assembly(0) {
             write!(f, " ({assembly})")?;
         }
         write!(f, ": {}", self.rule)
