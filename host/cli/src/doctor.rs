@@ -3,7 +3,8 @@
 use std::io::{self, Write};
 
 use cloister_launcher::Platform;
-use cloister_launcher::probe::{Feature, features};
+use cloister_launcher::probe::{self, Feature, features};
+use cloister_toolchain::{Cache, tool};
 use serde_json::{Map, json};
 
 /// Say what this machine supports
@@ -17,6 +18,24 @@ pub struct Options {
     json: bool,
 }
 
+/// What building and running domains needs. The other programs do without.
+static TOOLCHAIN: [Feature; 2] = [
+    Feature { key: "domain_compiler", name: "gcc, for domains", platforms: &[], probe: compiler },
+    Feature { key: "domain_libraries", name: "domains' libraries", platforms: &[], probe: libraries },
+];
+
+fn compiler() -> probe::Finding {
+    Ok(Some(tool::locate("gcc").map_err(io::Error::other)?.display().to_string()))
+}
+
+fn libraries() -> probe::Finding {
+    let folder = Cache::open().map_err(io::Error::other)?.libraries();
+    match folder.join("libc.so").is_file() {
+        true => Ok(Some(folder.display().to_string())),
+        false => Err(io::Error::other(format!("`cloister cc` builds them on first use, in {}", folder.display()))),
+    }
+}
+
 struct Finding {
     feature: &'static Feature,
     available: bool,
@@ -26,7 +45,7 @@ struct Finding {
 
 /// Prints the report, and returns the status to exit with.
 pub fn run(options: &Options) -> io::Result<u8> {
-    let findings: Vec<_> = features().map(examine).collect();
+    let findings: Vec<_> = features().chain(&TOOLCHAIN).map(examine).collect();
     writeln!(io::stdout(), "{}", if options.json { as_json(&findings) } else { as_table(&findings) })?;
     Ok(missing(&findings, Platform::Direct).next().is_some().into())
 }

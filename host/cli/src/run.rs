@@ -8,6 +8,7 @@ use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use cloister_boot::{Limits, Patching};
 use cloister_launcher::{Access, Application, Error, Grant, Images, Plan, Platform, Request, Variable};
 use cloister_manifest::{Signer, parse_hostname, parse_memory};
+use cloister_toolchain::Cache;
 
 /// What the build script has made.
 pub static IMAGES: Images = Images {
@@ -49,6 +50,9 @@ pub struct Options {
     /// Run it only if the signed security version is at least this
     #[arg(long, value_name = "NUMBER", requires = "signer")]
     lowest_version: Option<u32>,
+    /// Tell the program that it was started by this name
+    #[arg(long, value_name = "NAME", conflicts_with = "manifest")]
+    argv0: Option<OsString>,
     #[command(flatten)]
     flags: Flags,
     /// A path, or a name on PATH, and then the program's arguments
@@ -117,12 +121,14 @@ impl Flags {
     pub fn into_request(self, program: OsString, arguments: Vec<OsString>) -> Request {
         Request {
             program,
+            name: None,
             arguments,
             grants: self.grants.0,
             network: self.network.into(),
             volumes: self.volumes.into(),
             variables: self.variables,
             root: self.rootfs,
+            libraries: Cache::open().ok().map(|cache| cache.libraries()),
             memory_folders: self.tmpfs,
             folder: self.workdir,
             user: self.user,
@@ -144,13 +150,13 @@ impl Flags {
 }
 
 /// Runs the program, and returns the status to exit with.
-pub fn run(Options { manifest, signer, lowest_version, flags, mut command }: Options) -> Result<u8, Error> {
+pub fn run(Options { manifest, signer, lowest_version, argv0, flags, mut command }: Options) -> Result<u8, Error> {
     let plan = match manifest {
         Some(path) => {
             let application = Application::open(&path, signer.as_ref(), lowest_version.unwrap_or_default())?;
             Plan::for_application(application, flags.into_request(OsString::new(), command))?
         }
-        None => Plan::new(flags.into_request(command.remove(0), command))?,
+        None => Plan::new(Request { name: argv0, ..flags.into_request(command.remove(0), command) })?,
     };
     let ending = plan.run(&IMAGES)?;
     if ending.status != 0 {

@@ -132,11 +132,13 @@ fn first_widening(flags: &Request) -> Option<&'static str> {
     let Request {
         program: _,
         arguments: _,
+        libraries: _,
         log_file: _,
         patching: _,
         platform: _,
         statistics: _,
         model: _,
+        name,
         grants,
         network: NetworkRequest { everything, listen, connect },
         volumes: VolumeRequest { volumes, layer, seals, keys: _, expected_roots: _, root_files: _ },
@@ -151,6 +153,7 @@ fn first_widening(flags: &Request) -> Option<&'static str> {
         record,
     } = flags;
     let others = [
+        ("--argv0", name.is_some()),
         ("--net", *everything),
         ("--listen", !listen.is_empty()),
         ("--connect", !connect.is_empty()),

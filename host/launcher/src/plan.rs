@@ -45,6 +45,8 @@ pub(crate) const SIGNED_UMASK: u32 = 0o022;
 pub struct Request {
     /// A path, or a name to look for on `PATH`.
     pub program: OsString,
+    /// What the program is told that it is called, if not `program`.
+    pub name: Option<OsString>,
     /// The arguments after the program's name.
     pub arguments: Vec<OsString>,
     /// The grants, in the order given.
@@ -57,6 +59,8 @@ pub struct Request {
     pub variables: Vec<Variable>,
     /// A folder to be the whole file tree, in place of the host's system folders.
     pub root: Option<PathBuf>,
+    /// Where the toolchain keeps the libraries that domains load. The folder need not exist.
+    pub libraries: Option<PathBuf>,
     /// Where to put more folders in memory.
     pub memory_folders: Vec<PathBuf>,
     /// The folder to start in.
@@ -110,6 +114,7 @@ impl Plan {
             None => View::new(&request.grants, &current, std::env::home_dir().as_deref())?,
         };
         request.volumes.place(&mut view, 0)?;
+        request.libraries.iter().for_each(|folder| view.show_libraries(folder));
         let start = if request.root.is_some() { "/".into() } else { view.enter(&current) };
         request.memory_folders.iter().try_for_each(|path| view.add_memory(&start.join(path)))?;
         let folder = request.folder.as_ref().map_or_else(|| start.clone(), |folder| start.join(folder));
@@ -155,7 +160,8 @@ impl Plan {
         };
         let search_path = search_path(&self.environment);
         let hidden_folder = self.hidden_folder().filter(|_| remedy == Remedy::Flags);
-        Explainer { view: &self.view, search_path, hidden_folder }.explain(&journal.denials, remedy)
+        let libraries = self.request.libraries.as_deref();
+        Explainer { view: &self.view, search_path, hidden_folder, libraries }.explain(&journal.denials, remedy)
     }
 
     /// What the run that wrote `journal` used. [`Request::record`] must have been set.
@@ -303,9 +309,10 @@ impl Plan {
             (inherited.umask, inherited.ignored_signals) = (SIGNED_UMASK, 0);
         }
         let is_left_to_kernel = self.rules.is_none() && kernel_searches(&self.request, &self.environment);
+        let name = self.request.name.as_ref().unwrap_or(&self.request.program);
         Ok(Program {
             path: if is_left_to_kernel { bytes(&self.request.program) } else { bytes(&self.path) },
-            arguments: [&self.request.program].into_iter().chain(&self.request.arguments).map(bytes).collect(),
+            arguments: [name].into_iter().chain(&self.request.arguments).map(bytes).collect(),
             environment: environment::assignments(&self.environment),
             folder: bytes(&self.folder),
             ..inherited

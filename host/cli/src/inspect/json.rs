@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 
+use cloister_domain_abi::VERSION;
 use cloister_signed::{Kind, Node};
 use cloister_signer::{Difference, Item};
 use serde_json::{Value, json, to_value};
@@ -32,6 +33,10 @@ pub fn write(report: &Report<'_>, out: &mut impl Write) -> io::Result<()> {
             "fingerprint": public.fingerprint().to_string(),
             "bits": public.bits(),
             "exponent": public.exponent(),
+        }),
+        Report::Program { domain } => json!({
+            "kind": "program",
+            "domain": domain.map(|note| json!({ "version": VERSION, "needs_loader": note.needs_loader })),
         }),
     };
     writeln!(out, "{value:#}")

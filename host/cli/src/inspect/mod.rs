@@ -1,18 +1,20 @@
 //! `cloister inspect`.
 
 mod json;
+mod program;
 mod text;
 
 use std::error::Error;
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 
+use cloister_domain_abi::Note;
 use cloister_manifest::{Manifest, Signer};
 use cloister_signer::{Comparison, Difference, Item, Key, PublicKey, Signed, is_key, is_signed};
 
 use crate::progress::with_bar;
 
-/// Check and show a signed file, a manifest or a key
+/// Check and show a signed file, a manifest, a key or a program
 #[derive(clap::Args)]
 #[command(after_help = "The exit status is 1 if --compare finds a difference, and 125 if FILE is refused.\n\n\
     Example:\n  cloister inspect app.signed --signer release.key.pub --compare")]
@@ -35,6 +37,7 @@ enum Report<'a> {
     Signed { signed: &'a Signed, items: &'a [Item], differences: Option<&'a [(&'a Item, Difference)]> },
     Manifest(&'a Manifest),
     Key { public: &'a PublicKey, is_private: bool },
+    Program { domain: Option<Note> },
 }
 
 /// Prints the report, and returns the status to exit with.
@@ -55,6 +58,8 @@ pub fn run(options: &Options) -> Result<u8, Box<dyn Error>> {
             Key::Public(public) => print(&Report::Key { public, is_private: false }, options)?,
             Key::Private(key) => print(&Report::Key { public: key.public(), is_private: true }, options)?,
         }
+    } else if program::is_program(file) {
+        print(&Report::Program { domain: program::note_of(file)? }, options)?;
     } else {
         print(&Report::Manifest(&Manifest::read(file)?), options)?;
     }

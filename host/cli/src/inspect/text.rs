@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use cloister_domain_abi::{DYNAMIC_LOADER, VERSION};
 use cloister_manifest::Manifest;
 use cloister_manifest::text::printable;
 use cloister_signed::{Kind, Node};
@@ -41,6 +42,15 @@ pub fn write(report: &Report<'_>, out: &mut impl Write) -> io::Result<()> {
                 (if is_private { "private" } else { "public" }, public.bits(), public.exponent());
             writeln!(out, "A {half} signing key: RSA, {bits} bits, exponent {exponent}.")?;
             writeln!(out, "Fingerprint: {}", public.fingerprint())
+        }
+        Report::Program { domain: None } => writeln!(out, "An ordinary binary. `cloister cc` builds domain binaries."),
+        Report::Program { domain: Some(note) } => {
+            writeln!(out, "A domain binary, version {VERSION}. `cloister verify` checks its code.")?;
+            if note.needs_loader {
+                writeln!(out, "It needs {DYNAMIC_LOADER}, from the toolchain's cache.")
+            } else {
+                Ok(())
+            }
         }
     }
 }

@@ -10,6 +10,9 @@ use cloister_manifest::text::{is_printable, toml_string};
 use super::is_of_the_machine;
 use crate::Access;
 
+const NO_LOADER: &str = "a domain needs the C library of `cloister cc`, which is not in the cache; build it with \
+    `cloister cc -print-file-name=libc.so`, set CLOISTER_CACHE to a cache that has it, or link the program with -static";
+
 /// How the user can allow more.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Remedy {
@@ -40,6 +43,8 @@ pub(super) enum Need {
     Listen(String),
     Program(PathBuf),
     Code(Option<PathBuf>),
+    /// The dynamic loader of domains, which the host lacks too.
+    Loader,
 }
 
 impl Need {
@@ -87,6 +92,7 @@ impl Need {
                 "list it in files.trusted, or set code.generate = true".into(),
             ),
             Self::Code(None) => ("run code that it generated".into(), "set code.generate = true".into()),
+            Self::Loader => return NO_LOADER.into(),
         };
         let afterwards = if remedy == Remedy::SignedKeys { " and sign the manifest again" } else { "" };
         format!("the program may not {fault}; to allow it, {cure}{afterwards}")

@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use cloister_boot::journal::{Denial, Purpose};
+use cloister_domain_abi::{DYNAMIC_LOADER, LIBRARY_FOLDER};
 use cloister_manifest::PRIVATE;
 
 use super::advice::{Need, Remedy};
@@ -26,6 +27,8 @@ pub(crate) struct Explainer<'a> {
     pub search_path: &'a OsStr,
     /// The launcher's current folder, if the program started in an empty one of that name.
     pub hidden_folder: Option<&'a Path>,
+    /// Where the toolchain keeps the libraries that domains load.
+    pub libraries: Option<&'a Path>,
 }
 
 impl Explainer<'_> {
@@ -84,6 +87,12 @@ impl Explainer<'_> {
             return None;
         }
         let exists = self.view.find(file).is_some();
+        if let Some(name) = file.strip_prefix(LIBRARY_FOLDER).ok().filter(|_| purpose == Purpose::Read && !exists) {
+            return match self.libraries.map(|folder| folder.join(name)).filter(|host| host.is_file()) {
+                Some(host) => Some(Need::Grant { access: Access::Read, host, guest: file.into() }),
+                None => (file == Path::new(DYNAMIC_LOADER)).then_some(Need::Loader),
+            };
+        }
         let (access, wanted) = match purpose {
             Purpose::List => (Access::Read, self.hidden_folder.filter(|&folder| folder == file)?),
             Purpose::Read if self.view.has(file) || self.is_found_elsewhere(file) => return None,

@@ -61,7 +61,7 @@ impl Footprint {
     /// Adds the grants in `view`, and the uses in `journal` that it bears out.
     pub(crate) fn fill(&mut self, view: &View, journal: &Journal) {
         for (guest, node) in view.nodes() {
-            if matches!(node, Node::Shown | Node::Granted(_, Access::Read)) {
+            if matches!(node, Node::Shown | Node::Libraries(_) | Node::Granted(_, Access::Read)) {
                 self.shown.extend(view.host_path(guest).map(|host| (guest.into(), host)));
             }
             if let Node::Granted(host, access) = node {

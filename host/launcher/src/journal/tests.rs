@@ -40,7 +40,8 @@ impl Host {
         let top = self.folder.path().to_str().unwrap();
         let denial = |&(purpose, file): &(Purpose, &str)| Denial::File(purpose, file.replace('@', top).into());
         let search_path = PathBuf::from(format!("{top}/hidden:{top}/shown"));
-        let explainer = Explainer { view: &self.view, search_path: search_path.as_ref(), hidden_folder: None };
+        let explainer =
+            Explainer { view: &self.view, search_path: search_path.as_ref(), hidden_folder: None, libraries: None };
         let lines = explainer.explain(&denials.iter().map(denial).collect::<Vec<_>>(), Remedy::Flags);
         lines.iter().map(|line| line.rsplit(", add ").next().unwrap().replace(top, "@")).collect()
     }
@@ -101,7 +102,7 @@ fn a_wider_grant_stands_for_those_inside_it() {
 #[test]
 fn a_long_list_is_cut_and_a_manifest_gets_keys() {
     let host = Host::new();
-    let explainer = Explainer { view: &host.view, search_path: "".as_ref(), hidden_folder: None };
+    let explainer = Explainer { view: &host.view, search_path: "".as_ref(), hidden_folder: None, libraries: None };
     let mut denials: Vec<_> = (1..100).map(|port| Denial::Connect(([192, 0, 2, 1], port).into())).collect();
     denials.push(Denial::Program(b"/bin/\"s\x1bh".into()));
     let lines = explainer.explain(&denials, Remedy::SignedKeys);

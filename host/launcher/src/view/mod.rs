@@ -16,6 +16,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use cloister_boot::{Content, Entry};
+use cloister_domain_abi::{DYNAMIC_LOADER, LIBRARY_FOLDER};
 use cloister_manifest::check_mount;
 use cloister_manifest::walk::Trail;
 use cloister_signed::Kind;
@@ -54,6 +55,8 @@ pub(crate) enum Node {
     },
     /// The host's folder or file of the same path, read-only.
     Shown,
+    /// The host's folder of the libraries that domains load, read-only.
+    Libraries(PathBuf),
     /// A copy of the host's link of the same path.
     Link(PathBuf),
     /// A read-only file that holds these bytes.
@@ -161,7 +164,7 @@ impl View {
         let entry = |(path, node): (&Path, &Node)| {
             let content = match node {
                 Node::Granted(host, access) => open(host, *access)?,
-                Node::Unsigned(host) => open(host, Access::Read)?,
+                Node::Unsigned(host) | Node::Libraries(host) => open(host, Access::Read)?,
                 Node::Trusted { signed, node, .. } => Content::Trusted { signed: *signed, node: node.clone() },
                 Node::Shown => open(path, Access::Read)?,
                 Node::Link(target) => Content::Link(bytes(target)),
@@ -194,6 +197,17 @@ impl View {
             self.add_default(path, Node::Shown);
         }
         self.host_path(path).is_some()
+    }
+
+    /// Shows the host's `folder` where domains find their libraries, if it has their loader.
+    /// As with the private folders, a grant of the root leaves it in place.
+    pub fn show_libraries(&mut self, folder: &Path) {
+        let guest = Path::new(LIBRARY_FOLDER);
+        let is_free = self.mount(guest).is_none_or(|(mount, _)| mount.parent().is_none());
+        let has_loader = Path::new(DYNAMIC_LOADER).file_name().is_some_and(|name| folder.join(name).is_file());
+        if is_free && has_loader && !self.is_sealed {
+            self.nodes.extend(folder.canonicalize().map(|host| (guest.into(), Node::Libraries(host))));
+        }
     }
 
     /// Puts a read-only file that holds `text` in place of whatever `path` leads to, unless that is trusted.
@@ -248,9 +262,10 @@ impl View {
     pub fn host_path(&self, path: &Path) -> Option<PathBuf> {
         match self.mount(path)? {
             (_, Node::Shown) => Some(path.into()),
-            (mount, Node::Granted(host, _) | Node::Unsigned(host) | Node::Trusted { host, .. }) => {
-                Some(host.iter().chain(path.strip_prefix(mount).ok()?).collect())
-            }
+            (
+                mount,
+                Node::Granted(host, _) | Node::Unsigned(host) | Node::Libraries(host) | Node::Trusted { host, .. },
+            ) => Some(host.iter().chain(path.strip_prefix(mount).ok()?).collect()),
             _ => None,
         }
     }

@@ -79,6 +79,20 @@ fn node<'a>(view: &'a View, path: &str) -> Option<&'a Node> {
 }
 
 #[test]
+fn domains_libraries_are_shown_if_they_exist_and_no_grant_names_their_place() {
+    let host = Host::with(&["cache/libc.so", "empty/", "own/"]);
+    let shown = |flags: &[&str], folder: &str| {
+        let mut view = host.view(flags).unwrap();
+        view.show_libraries(&host.root.join(folder));
+        Some(view.host_path(LIBRARY_FOLDER.as_ref())?.strip_prefix(&host.root).ok()?.display().to_string())
+    };
+    assert_eq!([shown(&[], "empty"), shown(&[], "absent")], [None, None]);
+    assert_eq!([shown(&[], "cache").unwrap(), shown(&["rw /"], "cache").unwrap()], ["cache", "cache"]);
+    assert_eq!(shown(&["ro @/own:/cloister/1/lib"], "cache").unwrap(), "own");
+    assert_eq!(shown(&["ro @/own:/cloister"], "cache").unwrap(), "own/1/lib");
+}
+
+#[test]
 fn system_folders_are_shown_and_their_links_stay_links() {
     let view = Host::with(&[]).view(&[]).unwrap();
     assert_eq!(node(&view, "/usr"), Some(&Node::Shown));

@@ -69,7 +69,7 @@ impl View {
 
 impl Node {
     fn shows_host(&self) -> bool {
-        matches!(self, Self::Granted(..) | Self::Unsigned(_) | Self::Trusted { .. } | Self::Shown)
+        matches!(self, Self::Granted(..) | Self::Unsigned(_) | Self::Trusted { .. } | Self::Shown | Self::Libraries(_))
             && self.target().is_none()
     }
 }
