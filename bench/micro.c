@@ -1,11 +1,14 @@
 // Repeats one operation for a while, and prints the nanoseconds that it takes.
 //
-// Usage: micro OPERATION MILLISECONDS FOLDER
+// Usage: micro OPERATION MILLISECONDS ARGUMENT
+//
+// ARGUMENT is a folder for a file, a program to start, the size of a pipe's writes or the size of a crowd.
 //
 // Every result is checked, so that a call which fails quickly cannot pass for a fast one.
 
 #define _GNU_SOURCE
 #include <err.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <pthread.h>
@@ -23,9 +26,9 @@
 
 enum { PAGE = 4096, FILE_PAGES = 256, CHUNK = 65536 };
 
-static char *const true_command[] = {"/bin/true", NULL};
 static char buffer[CHUNK];
-static const char *folder;
+static char *own_path, *argument;
+static ssize_t chunk = CHUNK;
 static char path[PATH_MAX];
 static int file, to_peer, from_peer;
 static pid_t self, parent, peer;
@@ -71,7 +74,7 @@ static void read_clock(void) {
 // Files.
 
 static void make_file(void) {
-    snprintf(path, sizeof path, "%s/micro-XXXXXX", folder);
+    snprintf(path, sizeof path, "%s/micro-XXXXXX", argument);
     MUST((file = mkstemp(path)) >= 0);
     memset(buffer, 'x', PAGE);
     for (int page = 0; page < FILE_PAGES; page++) MUST(write(file, buffer, PAGE) == PAGE);
@@ -104,7 +107,7 @@ static void start_peer(int answers) {
     if (peer == 0) {
         close(down[1]);
         ssize_t length;
-        while ((length = read(down[0], buffer, CHUNK)) > 0)
+        while ((length = read(down[0], buffer, chunk)) > 0)
             if (answers) MUST(write(up[1], buffer, length) == length);
         _exit(length != 0);
     }
@@ -115,7 +118,11 @@ static void start_peer(int answers) {
 }
 
 static void start_echo(void) { start_peer(1); }
-static void start_sink(void) { start_peer(0); }
+
+static void start_sink(void) {
+    MUST((chunk = atol(argument)) > 0 && chunk <= CHUNK);
+    start_peer(0);
+}
 
 static void stop_peer(void) {
     close(to_peer);
@@ -123,13 +130,13 @@ static void stop_peer(void) {
 }
 
 static void round_trip(void) { MUST(write(to_peer, buffer, 1) == 1 && read(from_peer, buffer, 1) == 1); }
-static void write_chunk(void) { MUST(write(to_peer, buffer, CHUNK) == CHUNK); }
+static void write_chunk(void) { MUST(write(to_peer, buffer, chunk) == chunk); }
 
 // Processes and threads.
 
-static void spawn_true(void) {
+static void spawn(void) {
     pid_t child;
-    MUST(posix_spawn(&child, true_command[0], NULL, NULL, true_command, environ) == 0);
+    MUST(posix_spawn(&child, argument, NULL, NULL, (char *[]){argument, NULL}, environ) == 0);
     reap(child);
 }
 
@@ -142,11 +149,28 @@ static void fork_and_exit(void) {
 static void fork_and_exec(void) {
     pid_t child = fork();
     if (child == 0) {
-        execv(true_command[0], true_command);
+        execv(argument, (char *[]){argument, NULL});
         _exit(127);
     }
     reap(child);
 }
+
+// Every member has spoken before any is let go, so all of them run at once.
+static void gather_crowd(void) {
+    int size = atoi(argument), go[2], here[2], status;
+    posix_spawn_file_actions_t streams;
+    MUST(pipe2(go, O_CLOEXEC) == 0 && pipe2(here, O_CLOEXEC) == 0 && posix_spawn_file_actions_init(&streams) == 0);
+    MUST(posix_spawn_file_actions_adddup2(&streams, go[0], 0) == 0);
+    MUST(posix_spawn_file_actions_adddup2(&streams, here[1], 1) == 0);
+    for (int member = 0; member < size; member++)
+        MUST((errno = posix_spawn(&peer, own_path, &streams, NULL, (char *[]){own_path, "member", NULL}, environ)) == 0);
+    for (int member = 0; member < size; member++) MUST(read(here[0], buffer, 1) == 1);
+    MUST(waitpid(-1, &status, WNOHANG) == 0 && close(go[1]) == 0);
+    for (int member = 0; member < size; member++) MUST(wait(&status) > 0 && status == 0);
+    MUST((close(go[0]) | close(here[0]) | close(here[1]) | posix_spawn_file_actions_destroy(&streams)) == 0);
+}
+
+static int join_crowd(void) { return write(1, buffer, 1) != 1 || read(0, buffer, 1) != 0; }
 
 static void *identity(void *value) { return value; }
 
@@ -170,9 +194,10 @@ static const struct operation {
     {"pread", make_file, read_page, remove_file},
     {"round-trip", start_echo, round_trip, stop_peer},
     {"stream", start_sink, write_chunk, stop_peer},
-    {"spawn", NULL, spawn_true, NULL},
+    {"spawn", NULL, spawn, NULL},
     {"fork", NULL, fork_and_exit, NULL},
     {"exec", NULL, fork_and_exec, NULL},
+    {"crowd", NULL, gather_crowd, NULL},
     {"thread", NULL, run_thread, NULL},
     {NULL, NULL, NULL, NULL},
 };
@@ -191,12 +216,14 @@ static double repeat(void (*once)(void), double duration) {
 }
 
 int main(int argc, char **argv) {
-    if (argc != 4) errx(2, "usage: micro OPERATION MILLISECONDS FOLDER");
+    if (argc == 2 && strcmp(argv[1], "member") == 0) return join_crowd();
+    if (argc != 4) errx(2, "usage: micro OPERATION MILLISECONDS ARGUMENT");
     const struct operation *operation = operations;
     while (operation->name && strcmp(operation->name, argv[1]) != 0) operation++;
     if (!operation->name) errx(2, "no operation is called %s", argv[1]);
     double duration = atof(argv[2]) * 1e6;
-    folder = argv[3];
+    own_path = argv[0];
+    argument = argv[3];
 
     if (operation->before) operation->before();
     repeat(operation->once, duration / 10); // Fills caches and binds symbols.

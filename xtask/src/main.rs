@@ -7,6 +7,7 @@ mod conformance;
 mod examples;
 mod hardware;
 mod packages;
+mod ports;
 mod test;
 
 use std::process::{Command, ExitCode, Stdio};
@@ -66,6 +67,12 @@ fn execute(command: &mut Command) -> Result<()> {
     let status = command.status().with_context(|| format!("cannot start {name}"))?;
     ensure!(status.success(), "{name} failed ({status})");
     Ok(())
+}
+
+/// The absolute path of the binary to measure: `CLOISTER_BIN`, or else a release build.
+fn product() -> Result<String> {
+    let binary = std::env::var("CLOISTER_BIN").or_else(|_| build_release())?;
+    Ok(std::fs::canonicalize(&binary).with_context(|| format!("cannot find {binary}"))?.display().to_string())
 }
 
 /// Builds Cloister for release, and returns the path of its binary.

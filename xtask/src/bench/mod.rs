@@ -1,5 +1,6 @@
 //! `cargo xtask bench`: times the same work on Linux and on Cloister, in turns.
 
+mod domains;
 mod enclave;
 mod report;
 mod rows;
@@ -19,8 +20,8 @@ use workbench::Workbench;
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  cargo xtask bench pipe --rounds 15")]
 pub struct Options {
-    /// Measure only the rows whose names contain this
-    filter: Option<String>,
+    /// Measure only the rows whose names contain one of these
+    filters: Vec<String>,
     /// How many times to measure each row on each system
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
@@ -33,17 +34,20 @@ pub struct Options {
     /// Measure large transfers and PostgreSQL on a volume, beside a plain folder and gocryptfs
     #[arg(long, conflicts_with = "scaling")]
     volumes: bool,
+    /// Measure programs, spawning, pipes and the verifier as domains, beside the same sources built with musl-gcc
+    #[arg(long, conflicts_with_all = ["scaling", "volumes", "enclave"])]
+    domains: bool,
     /// Print JSON instead of a table
     #[arg(long)]
     json: bool,
 }
 
 impl Options {
-    /// The rows that the filter lets through. There is at least one.
+    /// The rows that the filters let through. There is at least one.
     fn select<'a, R>(&self, rows: &'a [R], name: impl Fn(&R) -> &str) -> Result<Vec<&'a R>> {
-        let filter = self.filter.as_deref().unwrap_or_default();
-        let rows: Vec<_> = rows.iter().filter(|row| name(row).contains(filter)).collect();
-        ensure!(!rows.is_empty(), "no row's name contains `{filter}`; run with no filter to see them all");
+        let is_wanted = |row: &&R| self.filters.is_empty() || self.filters.iter().any(|part| name(row).contains(part));
+        let rows: Vec<_> = rows.iter().filter(is_wanted).collect();
+        ensure!(!rows.is_empty(), "no row's name contains any of {:?}; give no filter to see them all", self.filters);
         Ok(rows)
     }
 }
@@ -59,40 +63,55 @@ pub fn run(options: &Options) -> Result<()> {
     if options.volumes {
         return volumes::run(options);
     }
+    if options.domains {
+        return domains::run(options);
+    }
     let rows = options.select(ROWS, |row| row.name)?;
     let workbench = Workbench::build("micro")?;
-    let lines: Vec<_> = rows.into_iter().map(|row| measure(&workbench, row, options.rounds)).collect();
+    let line = |row: &Row| {
+        let systems = System::ALL.into_iter().filter(|system| system.runs(row));
+        let cells = measure(row.name, systems, options.rounds, |system| workbench.time(system, &row.work));
+        Line { name: row.name, goal: row.goal.map(|goal| (row.subject(), goal)), cells }
+    };
+    let lines: Vec<_> = rows.into_iter().map(line).collect();
     let machine = report::machine()?;
     if options.json {
         println!("{:#}", report::json(&machine, &lines));
     } else {
         println!("{machine}\n\n{}", report::table(&lines));
     }
-    ensure!(
-        lines.iter().flat_map(|line| &line.cells).all(|cell| cell.times.is_ok()),
-        "some rows could not be measured"
-    );
+    require_measured(&lines)
+}
+
+fn require_measured(lines: &[Line]) -> Result<()> {
+    let mut cells = lines.iter().flat_map(|line| &line.cells);
+    ensure!(cells.all(|cell| cell.times.is_ok()), "some rows could not be measured");
     Ok(())
 }
 
-fn measure(workbench: &Workbench, row: &'static Row, rounds: u16) -> Line {
-    eprintln!("Measuring {}", row.name);
-    let systems = System::ALL.into_iter().filter(|system| system.runs(row));
-    let mut cells: Vec<_> = systems.map(|system| Cell { system, times: Ok(Vec::new()) }).collect();
+/// Has `time` take one measurement on each system in each round.
+fn measure(
+    name: &str,
+    systems: impl IntoIterator<Item = System>,
+    rounds: u16,
+    mut time: impl FnMut(System) -> Result<f64>,
+) -> Vec<Cell> {
+    eprintln!("Measuring {name}");
+    let mut cells: Vec<_> = systems.into_iter().map(|system| Cell { system, times: Ok(Vec::new()) }).collect();
     let count = cells.len();
     for round in 0..usize::from(rounds) {
         // Each system goes first in its turn, so that none always follows the same other.
         for turn in 0..count {
             let cell = &mut cells[(round + turn) % count];
             let Ok(times) = &mut cell.times else { continue };
-            match workbench.time(cell.system, &row.work) {
+            match time(cell.system) {
                 Ok(time) => times.push(time),
                 Err(error) => {
-                    eprintln!("{} failed on {}: {error:#}", row.name, cell.system.name());
+                    eprintln!("{name} failed on {}: {error:#}", cell.system.name());
                     cell.times = Err(format!("{error:#}"));
                 }
             }
         }
     }
-    Line { row, cells }
+    cells
 }

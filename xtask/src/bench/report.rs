@@ -3,11 +3,13 @@
 use anyhow::Result;
 use serde_json::{Map, Value, json};
 
-use super::rows::{Row, System};
+use super::rows::System;
 
 /// One row's measurements.
 pub struct Line {
-    pub row: &'static Row,
+    pub name: &'static str,
+    /// A system, and the most that its ratio should be.
+    pub goal: Option<(System, f64)>,
     pub cells: Vec<Cell>,
 }
 
@@ -24,7 +26,7 @@ impl Line {
     }
 
     /// The median of each round's time over the baseline's. Pairing the rounds cancels slow changes in the machine's load.
-    fn ratio(&self, system: System) -> Option<f64> {
+    pub fn ratio(&self, system: System) -> Option<f64> {
         let times = |system| self.cell(system)?.times.as_ref().ok();
         let ratios: Vec<_> =
             times(system)?.iter().zip(times(system.baseline())?).map(|(time, baseline)| time / baseline).collect();
@@ -33,7 +35,7 @@ impl Line {
 
     /// `None` if there is no goal. A row that failed has missed it.
     fn meets_goal(&self) -> Option<bool> {
-        self.row.goal.map(|goal| self.ratio(self.row.subject()).is_some_and(|ratio| ratio <= goal))
+        self.goal.map(|(system, goal)| self.ratio(system).is_some_and(|ratio| ratio <= goal))
     }
 }
 
@@ -69,14 +71,14 @@ pub fn json(machine: &str, lines: &[Line]) -> Value {
             Err(error) => json!({ "error": error }),
         };
         let systems: Map<_, _> = line.cells.iter().map(|each| (each.system.name().to_owned(), cell(each))).collect();
-        json!({ "name": line.row.name, "goal": line.row.goal, "met": line.meets_goal(), "systems": systems })
+        json!({ "name": line.name, "goal": line.goal.map(|(_, goal)| goal), "met": line.meets_goal(), "systems": systems })
     };
     json!({ "machine": machine, "rows": lines.iter().map(row).collect::<Vec<_>>() })
 }
 
 /// A Markdown table.
 pub fn table(lines: &[Line]) -> String {
-    let mut columns = vec![column("", lines, |line| Some(line.row.name.into()))];
+    let mut columns = vec![column("", lines, |line| Some(line.name.into()))];
     for system in System::ALL.into_iter().filter(|&system| lines.iter().any(|line| line.cell(system).is_some())) {
         columns.push(column(system.name(), lines, |line| line.cell(system).map(time)));
         if system != System::Linux {
@@ -84,10 +86,13 @@ pub fn table(lines: &[Line]) -> String {
             columns.push(column(heading, lines, |line| line.ratio(system).map(|ratio| format!("{ratio:.2}"))));
         }
     }
-    columns.push(column("Goal", lines, |line| {
-        Some(format!("{:.1}, {}", line.row.goal?, if line.meets_goal()? { "met" } else { "missed" }))
-    }));
+    columns.push(column("Goal", lines, |line| Some(format!("{:?}, {}", line.goal?.1, verdict(line.meets_goal()?)))));
     join(&columns)
+}
+
+/// The word for whether a goal was met.
+pub fn verdict(is_met: bool) -> &'static str {
+    if is_met { "met" } else { "missed" }
 }
 
 /// Sets columns side by side.
@@ -118,12 +123,14 @@ fn time(cell: &Cell) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::bench::rows::Work;
 
     fn line(cloister: Result<Vec<f64>, String>) -> Line {
         let linux = Cell { system: System::Linux, times: Ok(vec![100.0, 200.0, 400.0]) };
-        let row = &Row { name: "call", work: Work::Operation("call"), goal: Some(1.0) };
-        Line { row, cells: vec![linux, Cell { system: System::Cloister, times: cloister }] }
+        Line {
+            name: "call",
+            goal: Some((System::Cloister, 1.0)),
+            cells: vec![linux, Cell { system: System::Cloister, times: cloister }],
+        }
     }
 
     #[test]

@@ -12,10 +12,8 @@ pub struct Row {
 pub enum Work {
     /// One operation of `bench/micro.c`, which times itself.
     Operation(&'static str),
-    /// The same, on a file in the program's `/tmp`.
-    InTmp(&'static str),
-    /// The same, on a file in a granted host folder.
-    OnHost(&'static str),
+    /// The same, with its argument. The folder `.` is a granted one of the host's.
+    With(&'static str, &'static str),
     /// A whole command, timed from outside.
     Command(&'static [&'static str]),
     /// The same, and also as the application that `cloister init` and `cloister sign` make of it.
@@ -40,17 +38,17 @@ pub const ROWS: &[Row] = &[
     row("write to /dev/null", Work::Operation("write")),
     row("signal to oneself", Work::Operation("signal")),
     row("clock_gettime", Work::Operation("clock")),
-    row("open, close in /tmp", Work::InTmp("open")),
-    row("stat in /tmp", Work::InTmp("stat")),
-    row("4 KiB pread in /tmp", Work::InTmp("pread")),
-    row("open, close on the host", Work::OnHost("open")),
-    row("stat on the host", Work::OnHost("stat")),
-    row("4 KiB pread on the host", Work::OnHost("pread")),
+    row("open, close in /tmp", Work::With("open", "/tmp")),
+    row("stat in /tmp", Work::With("stat", "/tmp")),
+    row("4 KiB pread in /tmp", Work::With("pread", "/tmp")),
+    row("open, close on the host", Work::With("open", ".")),
+    row("stat on the host", Work::With("stat", ".")),
+    row("4 KiB pread on the host", Work::With("pread", ".")),
     row("pipe round trip", Work::Operation("round-trip")),
-    row("64 KiB pipe write", Work::Operation("stream")),
-    row("posix_spawn, wait", Work::Operation("spawn")),
+    row("64 KiB pipe write", Work::With("stream", "65536")),
+    row("posix_spawn, wait", Work::With("spawn", "/bin/true")),
     row("fork, wait", Work::Operation("fork")),
-    row("fork, exec, wait", Work::Operation("exec")),
+    row("fork, exec, wait", Work::With("exec", "/bin/true")),
     row("thread create, join", Work::Operation("thread")),
     row("/bin/true", Work::Command(&["/bin/true"])),
     Row { goal: Some(2.0), ..row("python3 -c pass", Work::Command(PYTHON)) },
@@ -68,11 +66,13 @@ pub enum System {
     Unpatched,
     /// Cloister with a signed file.
     Signed,
+    /// Cloister with `--domains-only`.
+    Domain,
 }
 
 impl System {
     /// In the table's order.
-    pub const ALL: [Self; 4] = [Self::Linux, Self::Cloister, Self::Unpatched, Self::Signed];
+    pub const ALL: [Self; 5] = [Self::Linux, Self::Cloister, Self::Unpatched, Self::Signed, Self::Domain];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -80,6 +80,7 @@ impl System {
             Self::Cloister => "Cloister",
             Self::Unpatched => "Cloister --no-patch",
             Self::Signed => "Cloister, signed",
+            Self::Domain => "Domain",
         }
     }
 
@@ -93,16 +94,18 @@ impl System {
             Self::Linux | Self::Cloister => true,
             Self::Unpatched => matches!(row.work, Work::Operation("getppid")),
             Self::Signed => row.subject() == self,
+            Self::Domain => false,
         }
     }
 
-    /// The words that go before a command, to run it with the current folder writable. A signed file has its own command.
+    /// The words that go before a command, to run it in the current folder. A signed file has its own command.
     pub fn prefix(self, cloister: &str) -> Vec<&str> {
         match self {
             Self::Linux => vec![],
             Self::Cloister => vec![cloister, "run", "--rw", ".", "--"],
             Self::Unpatched => vec![cloister, "run", "--rw", ".", "--no-patch", "--"],
             Self::Signed => vec![cloister, "run", "--manifest", "app.signed", "--signer", "key.pub"],
+            Self::Domain => vec![cloister, "run", "--domains-only", "--"],
         }
     }
 }

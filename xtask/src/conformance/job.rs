@@ -21,6 +21,8 @@ pub struct Job {
     pub start_in: Option<String>,
     pub shares: Vec<Share>,
     pub has_volume: bool,
+    /// Whether Cloister must refuse every program that is not a domain.
+    pub domains_only: bool,
     pub limit: Duration,
 }
 
@@ -28,6 +30,8 @@ pub struct Job {
 #[derive(Clone, Debug)]
 pub struct Share {
     pub host: PathBuf,
+    /// What Cloister gets in its place: the same, built as domains.
+    pub as_domains: Option<PathBuf>,
     pub inside: String,
     pub writable: bool,
 }
@@ -54,7 +58,7 @@ impl Job {
 
     /// Lets the job read `host` at `inside`.
     pub fn reading(mut self, host: impl Into<PathBuf>, inside: &str) -> Self {
-        self.shares.push(Share { host: host.into(), inside: inside.to_owned(), writable: false });
+        self.shares.push(Share { host: host.into(), as_domains: None, inside: inside.to_owned(), writable: false });
         self
     }
 }

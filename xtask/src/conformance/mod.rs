@@ -7,13 +7,13 @@ mod runner;
 mod sandbox;
 mod suites;
 
+use std::fs;
 use std::path::PathBuf;
-use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use glob::Pattern;
 
-use crate::{build_release, packages};
+use crate::{packages, product};
 use lists::Lists;
 use runner::Runner;
 use suites::Suite;
@@ -53,6 +53,12 @@ pub struct Options {
     posix: Option<PathBuf>,
 }
 
+impl Options {
+    fn wants(&self, job: &str) -> bool {
+        self.only.is_empty() || self.only.iter().any(|only| only.matches(job))
+    }
+}
+
 /// Prints each suite's differences and counts. Fails if a difference is not listed.
 pub fn run(options: &Options) -> Result<()> {
     let suites = if options.suites.is_empty() { clap::ValueEnum::value_variants() } else { &options.suites[..] };
@@ -64,7 +70,7 @@ pub fn run(options: &Options) -> Result<()> {
     let copy = tempfile::tempdir_in(&folder)?;
     let cloister = copy.path().join("cloister");
     if !options.linux_only {
-        let binary = env::var("CLOISTER_BIN").or_else(|_| build_release())?;
+        let binary = product()?;
         fs::copy(&binary, &cloister).with_context(|| format!("cannot copy {binary}"))?;
     }
 
@@ -77,8 +83,9 @@ pub fn run(options: &Options) -> Result<()> {
         }
         eprintln!("== {name}");
         let lists = Lists::of(suite)?;
-        let mut jobs = suite.jobs(options, &folder, &lists).with_context(|| format!("cannot prepare {name}"))?;
-        jobs.retain(|job| options.only.is_empty() || options.only.iter().any(|only| only.matches(&job.name)));
+        let mut jobs =
+            suite.jobs(options, &folder, &cloister, &lists).with_context(|| format!("cannot prepare {name}"))?;
+        jobs.retain(|job| options.wants(&job.name));
         if jobs.is_empty() {
             summary.push(format!("{name}: skipped: it has no such job"));
             continue;

@@ -80,7 +80,7 @@ pub fn run(job: &Job, system: System, limit: Duration, folder: &Path) -> Result<
 }
 
 fn sandboxed(job: &Job, system: System, scratch: &Path) -> Command {
-    let scratch = Share { host: scratch.to_owned(), inside: SCRATCH.to_owned(), writable: true };
+    let scratch = Share { host: scratch.to_owned(), as_domains: None, inside: SCRATCH.to_owned(), writable: true };
     let shares = || job.shares.iter().chain([&scratch]);
 
     let mut bwrap = command(BUBBLEWRAP);
@@ -90,7 +90,8 @@ fn sandboxed(job: &Job, system: System, scratch: &Path) -> Command {
     }
     bwrap.args(SYSTEM_FOLDERS.iter().flat_map(|folder| ["--ro-bind-try", folder, folder]));
     for share in shares() {
-        bwrap.arg(if share.writable { "--bind" } else { "--ro-bind" }).arg(&share.host).arg(&share.inside);
+        let host = share.as_domains.as_ref().filter(|_| !matches!(system, System::Linux)).unwrap_or(&share.host);
+        bwrap.arg(if share.writable { "--bind" } else { "--ro-bind" }).arg(host).arg(&share.inside);
     }
     if let System::Cloister { binary, .. } = system {
         bwrap.arg("--ro-bind").arg(binary).arg("/cloister");
@@ -101,7 +102,7 @@ fn sandboxed(job: &Job, system: System, scratch: &Path) -> Command {
     bwrap.args(["--", "perl", "-e", PROLOGUE, "--"]);
 
     if let System::Cloister { platform, .. } = system {
-        bwrap.args(["/cloister", "run", "--platform", platform]);
+        bwrap.args(["/cloister", "run", "--platform", platform]).args(job.domains_only.then_some("--domains-only"));
         if job.has_volume {
             bwrap.args([format!("--volume={SCRATCH}/vol:{VOLUME}"), format!("--key-file={SCRATCH}/key")]);
         }

@@ -16,7 +16,7 @@ pub fn jobs(folder: &Path) -> Result<Vec<Job>> {
     let root = output_of(&mut command("go env GOROOT"))?;
     let root = root.trim_end();
     // Many tests build programs. With no cache, each would compile the standard library again.
-    let cache = Share { host: folder.join("go/cache"), inside: "/cache".to_owned(), writable: true };
+    let cache = Share { host: folder.join("go/cache"), as_domains: None, inside: "/cache".to_owned(), writable: true };
     fs::create_dir_all(&cache.host)?;
 
     let mut jobs = Vec::new();

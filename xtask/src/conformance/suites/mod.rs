@@ -4,6 +4,7 @@ mod cpython;
 mod go;
 mod ltp;
 mod pjdfstest;
+mod ports;
 mod posix;
 mod stress_ng;
 
@@ -22,6 +23,7 @@ use crate::packages::Package;
 pub enum Suite {
     Pjdfstest,
     StressNg,
+    Ports,
     Go,
     Posix,
     Ltp,
@@ -33,6 +35,7 @@ impl Suite {
         match self {
             Self::Pjdfstest => "pjdfstest",
             Self::StressNg => "stress-ng",
+            Self::Ports => "ports",
             Self::Go => "go",
             Self::Posix => "posix",
             Self::Ltp => "ltp",
@@ -43,6 +46,7 @@ impl Suite {
     pub fn packages(self) -> &'static [Package] {
         match self {
             Self::StressNg => &[("stress-ng", "stress-ng")],
+            Self::Ports => crate::ports::PACKAGES,
             Self::Go => &[("golang-go", "go"), ("gcc", "gcc")],
             Self::Pjdfstest | Self::Posix | Self::Ltp => &[],
             Self::Cpython => &[("libpython3.11-testsuite", "/usr/lib/python3.11/test/test_os.py")],
@@ -61,10 +65,11 @@ impl Suite {
     }
 
     /// Every job, left out or not. What must be built for them goes in `folder`.
-    pub fn jobs(self, options: &Options, folder: &Path, lists: &Lists) -> Result<Vec<Job>> {
+    pub fn jobs(self, options: &Options, folder: &Path, cloister: &Path, lists: &Lists) -> Result<Vec<Job>> {
         match self {
             Self::Pjdfstest => pjdfstest::jobs(folder),
             Self::StressNg => stress_ng::jobs(),
+            Self::Ports => ports::jobs(options, cloister, lists),
             Self::Go => go::jobs(folder),
             Self::Posix => posix::jobs(options.posix.as_deref().context("--posix is missing")?),
             Self::Ltp => ltp::jobs(options.ltp.as_deref().context("--ltp is missing")?),
@@ -78,6 +83,7 @@ impl Suite {
         match self {
             Self::Pjdfstest => inside(pjdfstest::passes(&ending.output)),
             Self::StressNg => itself(stress_ng::ran(&ending.output)),
+            Self::Ports => inside(ports::passes(&ending.output)),
             Self::Go => itself(go::passed(job, &ending.output)),
             // Both have other statuses for a case that they skip.
             Self::Posix | Self::Ltp => itself(true),
