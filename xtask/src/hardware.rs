@@ -41,8 +41,10 @@ const CHECKS: [(&str, &str, &str); 6] = [
     ("The differential suite", TEST, "differential"),
     ("Shells, compilers and Python", TEST, "applications"),
 ];
-const SLOW_CHECKS: [(&str, &str, &str); 2] =
-    [("Servers and runtimes", XTASK, "examples"), ("Exits and forks", XTASK, "bench --rounds 3 --enclave PLATFORM")];
+const SLOW_CHECKS: [(&str, &str, &str); 2] = [
+    ("Servers and runtimes", XTASK, "examples --platform PLATFORM"),
+    ("Exits and forks", XTASK, "bench --rounds 3 --enclave PLATFORM"),
+];
 
 /// Writes the report, and fails if a check did.
 pub fn run(options: &Options) -> Result<()> {
