@@ -73,6 +73,21 @@ pub struct Usage {
     pub preemptions: u64,
 }
 
+impl Usage {
+    /// Two accounts together.
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            user: self.user.saturating_add(other.user),
+            system: self.system.saturating_add(other.system),
+            peak_memory: self.peak_memory.max(other.peak_memory),
+            minor_faults: self.minor_faults.saturating_add(other.minor_faults),
+            major_faults: self.major_faults.saturating_add(other.major_faults),
+            sleeps: self.sleeps.saturating_add(other.sleeps),
+            preemptions: self.preemptions.saturating_add(other.preemptions),
+        }
+    }
+}
+
 host_calls! {
     /// Calls about the machine as a whole.
     pub trait System {

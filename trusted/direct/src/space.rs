@@ -53,10 +53,11 @@ impl AddressSpace for Resident {
         let (start, protection) = (guest_pages(&range)?, ProtFlags::from_bits_retain(protection.bits()));
         let flags = if reserve { MapFlags::FIXED } else { MapFlags::FIXED | MapFlags::NORESERVE };
         let (file, offset, shared) = match backing {
+            Backing::Code(_) => return Err(Errno::ENODEV),
             Backing::Zero => (None, 0, false),
             Backing::HostFile { handle, offset, shared } => (Some(descriptor(handle)), offset, shared),
             Backing::Object { object, offset, shared } => {
-                (Some((object as &dyn Any).downcast_ref::<Memfd>().ok_or(Errno::EINVAL)?.0.as_fd()), offset, shared)
+                (Some((&**object as &dyn Any).downcast_ref::<Memfd>().ok_or(Errno::EINVAL)?.0.as_fd()), offset, shared)
             }
         };
         let flags = flags | if shared { MapFlags::SHARED } else { MapFlags::PRIVATE };

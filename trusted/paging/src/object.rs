@@ -15,7 +15,7 @@ use crate::ledger::{Book, Ledger, Loan};
 ///
 /// Regions refer to its ledger and not to it, since the kernel counts the references to an object.
 pub struct Object {
-    machine: &'static dyn Machine,
+    pub(crate) machine: &'static dyn Machine,
     pub(crate) book: Arc<Book>,
 }
 

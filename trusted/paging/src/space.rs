@@ -190,10 +190,10 @@ impl AddressSpace for Space {
         let source = match backing {
             Backing::Zero => None,
             Backing::Object { object, offset, shared } => {
-                let book = (object as &dyn Any).downcast_ref::<Object>().ok_or(Errno::EINVAL)?.book.clone();
+                let book = (&**object as &dyn Any).downcast_ref::<Object>().ok_or(Errno::EINVAL)?.book.clone();
                 Some(Source { book, shift: position(offset)?.wrapping_sub(range.start), shared })
             }
-            Backing::HostFile { .. } => return Err(Errno::ENODEV),
+            Backing::HostFile { .. } | Backing::Code(_) => return Err(Errno::ENODEV),
         };
         let region = Region { range, protection: effective(protection), source };
         let needs_pages = reserve && protection.contains(Protection::WRITE) && !region.is_shared();

@@ -1,11 +1,12 @@
 //! Running a thread's guest code.
 
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use crate::Fault;
+use crate::{AddressSpace, Fault};
 
 /// `jmp *%gs:0`: how patched code makes a system call without trapping.
 ///
@@ -97,6 +98,12 @@ pub enum Exit {
 pub trait Cpu {
     /// Runs guest code from `registers` until the next system call, fault or interrupt. A full memory barrier comes first.
     fn run(&mut self, registers: &mut Registers) -> Exit;
+
+    /// Moves the thread to a new, empty address space of the same kind, if that takes no new thread. Its use of the
+    /// machine then counts from zero.
+    fn relocate(&mut self) -> Option<Arc<dyn AddressSpace>> {
+        None
+    }
 
     /// The segment bases.
     fn segments(&self) -> Segments;

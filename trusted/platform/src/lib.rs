@@ -21,7 +21,7 @@ use cloister_hostcall::system::{Account, Usage};
 use cloister_hostcall::{Host, Reply};
 pub use cpu::{Cpu, CpuFault, Exit, GATE_JUMP, Registers, Segments};
 pub use identity::{Identity, Label, ReportData, SealedTo, Target};
-pub use space::{AddressSpace, Advice, Backing, Fault, MemoryObject, Protection};
+pub use space::{AddressSpace, Advice, Backing, Code, CodeError, Fault, MemoryObject, Protection, SpaceKind};
 
 /// What a new thread does with its processor. The thread ends when it returns, and an address space ends with its last
 /// thread.
@@ -40,11 +40,26 @@ pub trait Platform: Sync {
     /// The platform takes the name back when a thread that started under it ends.
     fn reserve_thread(&self) -> Result<ThreadId, Errno>;
 
+    /// The same, for a thread that will start in an address space of this kind and no other.
+    fn reserve_thread_for(&self, _kind: SpaceKind) -> Result<ThreadId, Errno> {
+        self.reserve_thread()
+    }
+
     /// Gives back the name of a thread that never started.
     fn release_thread(&self, thread: ThreadId);
 
     /// Starts a thread in a new, empty address space.
     fn spawn(&self, thread: ThreadId, founder: Founder<'_>) -> Result<(), Errno>;
+
+    /// Starts a thread in a new, empty domain.
+    fn spawn_domain(&self, _thread: ThreadId, _founder: Founder<'_>) -> Result<(), Errno> {
+        Err(Errno::ENOEXEC)
+    }
+
+    /// Verifies whole pages, and keeps a copy that any domain can run.
+    fn verify(&self, _bytes: &[u8]) -> Result<Arc<dyn Code>, CodeError> {
+        Err(CodeError::Failed(Errno::ENOEXEC))
+    }
 
     /// Makes the current or next [`Cpu::run`] of `thread` return, and ends its current or next park.
     fn interrupt(&self, thread: ThreadId);

@@ -1,5 +1,6 @@
 //! Guest memory.
 
+use alloc::sync::Arc;
 use core::any::Any;
 use core::ops::Range;
 
@@ -40,7 +41,7 @@ pub enum Backing<'a> {
     /// A memory object that this platform made.
     Object {
         /// The object.
-        object: &'a dyn MemoryObject,
+        object: &'a Arc<dyn MemoryObject>,
         /// Where in it the mapping starts.
         offset: u64,
         /// Whether writes reach the object, or stay in this address space.
@@ -55,6 +56,32 @@ pub enum Backing<'a> {
         /// Whether writes reach the file, or stay in this address space.
         shared: bool,
     },
+    /// The whole of some code, which is all that a domain can run. It is mapped, unmapped and protected only as a whole.
+    Code(&'a Arc<dyn Code>),
+}
+
+/// Whole pages that have passed the verifier, and can never change.
+pub trait Code: Any + Send + Sync {
+    /// The length in bytes.
+    fn length(&self) -> usize;
+}
+
+/// Why bytes did not become [`Code`].
+#[derive(Debug)]
+pub enum CodeError {
+    /// They break one of the verifier's rules.
+    Refused(cloister_verifier::Refusal),
+    /// The platform has no domains, or lacks some resource.
+    Failed(Errno),
+}
+
+/// What an address space can run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SpaceKind {
+    /// Any code.
+    Ordinary,
+    /// Only [`Code`], which cannot reach outside it.
+    Domain,
 }
 
 /// How mapped pages should be kept.
@@ -88,11 +115,16 @@ pub trait MemoryObject: Any + Send + Sync {
 
 /// The memory of one guest process.
 ///
-/// Only a thread that runs in an address space may call its methods, other than the three that describe it. A guest
+/// Only a thread that runs in an address space may call its methods, other than the four that describe it. A guest
 /// address is not a kernel address. The kernel keeps the list of regions: ranges given here are whole pages within
 /// [`AddressSpace::bounds`], and dropping an address space unmaps nothing, since the last reference may go in another
 /// process.
 pub trait AddressSpace: Send + Sync {
+    /// What it can run.
+    fn kind(&self) -> SpaceKind {
+        SpaceKind::Ordinary
+    }
+
     /// The addresses that the guest may use.
     fn bounds(&self) -> Range<usize>;
 

@@ -23,9 +23,9 @@ impl Pages {
     pub(super) fn backing(&self, offset: u64, shared: bool) -> Backing<'_> {
         match self {
             Self::Zero => Backing::Zero,
-            Self::Object(object) => Backing::Object { object: &**object, offset, shared },
+            Self::Object(object) => Backing::Object { object, offset, shared },
             Self::HostFile(handle) => Backing::HostFile { handle: handle.get(), offset, shared },
-            Self::Paged(file) => Backing::Object { object: &*file.object, offset, shared },
+            Self::Paged(file) => Backing::Object { object: &file.object, offset, shared },
         }
     }
 

@@ -33,7 +33,7 @@ impl Memory {
             return Ok(());
         }
         let patch = Some(Patch { text: text.clone(), start });
-        let copy = |offset: usize| Backing::Object { object: &*text.copy, offset: offset as u64, shared: false };
+        let copy = |offset: usize| Backing::Object { object: &text.copy, offset: offset as u64, shared: false };
         if !stubs.is_empty() {
             let protection = Protection::READ | Protection::EXECUTE;
             self.unpatch_users_of_stubs(state, &stubs)?;
@@ -110,7 +110,7 @@ impl Memory {
                 // Behind a view there must be the file itself, since the region may yet grow past the copy.
                 let (object, offset) = match &region.view {
                     Some(view) => (view.object(), region.offset_of(changed.start)),
-                    None => (&**patch.text.form(false)?, (changed.start - copied.start) as u64),
+                    None => (patch.text.form(false)?, (changed.start - copied.start) as u64),
                 };
                 let backing = Backing::Object { object, offset, shared: false };
                 self.space.map(changed, region.first_protection(), backing, false)?;

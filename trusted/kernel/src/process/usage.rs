@@ -15,18 +15,6 @@ pub fn ticks(time: Duration) -> u64 {
     u64::try_from(time.as_millis()).unwrap_or(u64::MAX) / (1000 / TICKS_PER_SECOND)
 }
 
-fn sum(one: Usage, other: Usage) -> Usage {
-    Usage {
-        user: one.user.saturating_add(other.user),
-        system: one.system.saturating_add(other.system),
-        peak_memory: one.peak_memory.max(other.peak_memory),
-        minor_faults: one.minor_faults.saturating_add(other.minor_faults),
-        major_faults: one.major_faults.saturating_add(other.major_faults),
-        sleeps: one.sleeps.saturating_add(other.sleeps),
-        preemptions: one.preemptions.saturating_add(other.preemptions),
-    }
-}
-
 /// One process's accounts. The host counts by address space, so the ledger holds only what the host no longer can.
 #[derive(Default)]
 pub struct Ledger {
@@ -40,7 +28,7 @@ pub struct Ledger {
 
 impl Ledger {
     pub(super) fn add_child(&mut self, usage: Usage) {
-        self.children = sum(self.children, usage);
+        self.children = self.children.plus(usage);
     }
 }
 
@@ -49,7 +37,7 @@ impl Crew {
         let account = if self.ledger.borrows_space { Account::Thread } else { Account::Space };
         let open =
             self.members.values().next().map(|member| Host::usage(kernel.platform, account(member.thread.runner)));
-        sum(self.ledger.closed, open.unwrap_or_default())
+        self.ledger.closed.plus(open.unwrap_or_default())
     }
 
     /// Call as the process's last thread leaves its address space.
@@ -72,7 +60,7 @@ impl Process {
 
     /// Both together.
     pub fn usage_with_children(&self, kernel: &Kernel) -> Usage {
-        sum(self.usage(kernel), self.children_usage())
+        self.usage(kernel).plus(self.children_usage())
     }
 }
 

@@ -27,3 +27,10 @@ mod prelude {
         0x100_0000 + index * PAGE_SIZE
     }
 }
+
+impl crate::Object {
+    /// The same object, as the kernel holds one.
+    fn share(&self) -> alloc::sync::Arc<dyn cloister_platform::MemoryObject> {
+        alloc::sync::Arc::new(Self::of(self.machine, &self.book))
+    }
+}

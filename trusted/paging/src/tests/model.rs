@@ -117,8 +117,9 @@ impl World {
         let (range, protection, space) = (self.range(), self.protection(), self.space());
         let (file, offset) = (self.random.usize(..3), self.random.usize(..OBJECT_PAGES / 2) * PAGE_SIZE);
         let source = (file < self.files.len()).then_some((file, offset, self.random.bool()));
+        let objects: Vec<_> = self.files.iter().map(|file| file.object.share()).collect();
         let backing = source.map_or(Backing::Zero, |(file, offset, shared)| Backing::Object {
-            object: &self.files[file].object,
+            object: &objects[file],
             offset: offset as u64,
             shared,
         });

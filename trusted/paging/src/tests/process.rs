@@ -100,7 +100,7 @@ impl Process {
     }
 
     pub fn map_object(&self, pages: Range<usize>, object: &Object, shared: bool) {
-        let backing = Backing::Object { object, offset: 0, shared };
+        let backing = Backing::Object { object: &object.share(), offset: 0, shared };
         self.space.map(page(pages.start)..page(pages.end), READ_WRITE, backing, false).unwrap();
     }
 }

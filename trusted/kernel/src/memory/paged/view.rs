@@ -26,8 +26,8 @@ impl View {
     }
 
     /// The memory object that its regions map.
-    pub fn object(&self) -> &dyn MemoryObject {
-        &*self.file.object
+    pub fn object(&self) -> &Arc<dyn MemoryObject> {
+        &self.file.object
     }
 
     /// Holds a block, and fills it unless it is full.

@@ -187,9 +187,10 @@ impl AddressSpace for Space {
         let (object, offset, shared) = match backing {
             Backing::Zero => (None, 0, false),
             Backing::Object { object, offset, shared } => {
-                (Some((object as &dyn Any).downcast_ref::<Object>().unwrap().clone()), offset.widen(), shared)
+                (Some((&**object as &dyn Any).downcast_ref::<Object>().unwrap().clone()), offset.widen(), shared)
             }
             Backing::HostFile { .. } => panic!("this address space does not map host files"),
+            Backing::Code(_) => panic!("this address space is no domain"),
         };
         assert!(offset.is_multiple_of(PAGE_SIZE), "the offset {offset:#x} is misaligned");
         require(!reserve || shared || !protection.contains(Protection::WRITE) || range.len() <= SUPPLY, Errno::ENOMEM)?;
