@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use cloister_tests::configuration::System;
 use cloister_tests::example::Example;
 use cloister_tests::host::eventually;
 use cloister_tests::host::free_port;
@@ -78,7 +79,10 @@ pub fn serves_signed(example: &Example) -> Result<()> {
 
 fn load(server: Server) -> Result<()> {
     client(&server, "pgbench").args(["--initialize", "--quiet"]).run()?.success()?;
-    let report = client(&server, "pgbench").args(["--client", "8", "--transactions", "100"]).run()?.success()?;
+    // Between enclaves each shared page moves to its user, so eight clients manage only a few transactions a second.
+    let limit = System::DEFAULT.time_limit();
+    let report =
+        client(&server, "pgbench").args(["--client", "8", "--transactions", "100"]).run_within(limit)?.success()?;
     ensure!(report.stdout.contains("actually processed: 800/800"), "{report}");
     let books = "select count(*), sum(delta) = (select sum(abalance) from pgbench_accounts),
                  sum(delta) = (select sum(bbalance) from pgbench_branches) from pgbench_history";
