@@ -8,6 +8,7 @@ use cloister_hostcall::streams::Position;
 use cloister_platform::sync::Once;
 use cloister_platform::{Platform, ThreadId};
 
+use crate::domain::CodeCache;
 use crate::fs::{NextReport, Vfs};
 use crate::futex::FutexTable;
 use crate::host::Host;
@@ -46,6 +47,7 @@ pub struct Kernel {
     pub(crate) ipc: Ipc,
     pub(crate) pages: PageCache,
     pub(crate) texts: TextCache,
+    pub(crate) code: CodeCache,
     pub(crate) vdso: Arc<Text>,
     pub(crate) vfs: Vfs,
     pub(crate) network: crate::socket::inet::Network,
@@ -92,6 +94,7 @@ impl Kernel {
             ipc: Ipc::default(),
             pages: PageCache::new(boot.machine.memory),
             texts: TextCache::default(),
+            code: CodeCache::default(),
             vdso: Arc::new(crate::exec::build_vdso(platform)?),
             vfs: Vfs::new(platform, host, &boot.machine, files),
             network: crate::socket::inet::Network::new(&boot.network, journal),
@@ -121,6 +124,13 @@ impl Kernel {
     /// Tells the user something, on one line. Escape any text that a program chose.
     pub(crate) fn log(&self, words: fmt::Arguments<'_>) {
         self.log.say(words);
+    }
+
+    /// Tells the user why a program was refused something, unless the host is kept out.
+    pub(crate) fn explain(&self, words: fmt::Arguments<'_>) {
+        if !self.is_private {
+            self.log(words);
+        }
     }
 
     /// Ends the application, once the host has what was stored to its files and the volumes are closed.

@@ -13,6 +13,7 @@ extern crate alloc;
 mod aio;
 mod boot;
 mod device;
+mod domain;
 mod exec;
 mod file;
 mod free_memory;

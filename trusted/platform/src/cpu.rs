@@ -99,8 +99,8 @@ pub trait Cpu {
     /// Runs guest code from `registers` until the next system call, fault or interrupt. A full memory barrier comes first.
     fn run(&mut self, registers: &mut Registers) -> Exit;
 
-    /// Moves the thread to a new, empty address space of the same kind, if that takes no new thread. Its use of the
-    /// machine then counts from zero.
+    /// Moves a domain's thread to a new, empty domain, unless there is no room for one. Its use of the machine then
+    /// counts from zero.
     fn relocate(&mut self) -> Option<Arc<dyn AddressSpace>> {
         None
     }

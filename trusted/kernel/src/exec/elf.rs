@@ -2,7 +2,8 @@
 
 use core::ops::Range;
 
-use cloister_platform::Protection;
+use cloister_domain_abi::{DYNAMIC_LOADER, Note, NoteError};
+use cloister_platform::{Protection, SpaceKind};
 use object::LittleEndian as Le;
 use object::elf::{self, FileHeader64, ProgramHeader64};
 
@@ -13,6 +14,8 @@ use crate::prelude::*;
 pub const HEADER_SIZE: usize = size_of::<ProgramHeader64<Le>>();
 /// Linux's limit on the size of their table.
 const MAX_TABLE: usize = 65536;
+/// How much of a segment of notes is searched.
+const MAX_NOTES: u64 = 65536;
 /// Above any address that x86-64 Linux gives a program, and low enough that sums of addresses cannot overflow.
 const ADDRESS_LIMIT: usize = 1 << 47;
 
@@ -29,6 +32,8 @@ pub enum ElfError {
     NotProgram,
     #[error("the ELF file is damaged ({0}); copy or build it again")]
     Malformed(&'static str),
+    #[error("{0}; build it again with this Cloister's `cloister cc`")]
+    Note(NoteError),
     #[error("reading it failed with {0}")]
     Unreadable(Errno),
 }
@@ -60,9 +65,22 @@ pub struct Elf {
     /// The path of its dynamic linker.
     pub interpreter: Option<Vec<u8>>,
     pub executable_stack: bool,
+    /// Whether it says that it is for a domain.
+    is_domain: bool,
 }
 
 impl Segment {
+    /// The pages that it lies in.
+    pub fn pages(&self) -> Range<usize> {
+        page_down(self.addresses.start)..self.addresses.end.next_multiple_of(PAGE_SIZE)
+    }
+
+    /// The offset and the length of the file's pages that hold its contents.
+    pub fn file_pages(&self) -> (u64, usize) {
+        let start = page_down(self.contents.start.widen());
+        (start as u64, self.contents.end.widen().next_multiple_of(PAGE_SIZE) - start)
+    }
+
     /// Whether some of it is both writable and executable. As on Linux, pages past its contents are always writable.
     pub fn is_writable_code(&self) -> bool {
         let contents_end = self.addresses.start + (self.contents.end - self.contents.start).widen();
@@ -104,16 +122,28 @@ impl Elf {
         let holder = segments.iter().find(|segment| segment.contents.contains(&table_offset));
         let entry = header.e_entry.get(Le).widen();
         check(entry < ADDRESS_LIMIT, "its entry point is out of range")?;
+        let note = of_type(elf::PT_NOTE).find_map(|notes| domain_note(notes, size, read).transpose()).transpose()?;
+        let interpreter = match note {
+            // A domain's `PT_INTERP` is for Linux, and leads back to Cloister.
+            Some(note) => note.needs_loader.then(|| DYNAMIC_LOADER.into()),
+            None => of_type(elf::PT_INTERP).next().map(|header| interpreter(header, size, read)).transpose()?,
+        };
         Ok(Self {
             relocatable: header.e_type.get(Le) == elf::ET_DYN,
             entry,
             span: lowest..highest,
             alignment: alignments.filter(|&size| size.is_power_of_two() && size <= 1 << 30).fold(PAGE_SIZE, usize::max),
             headers: (holder.map_or(0, |it| it.addresses.start + (table_offset - it.contents.start).widen()), count),
-            interpreter: of_type(elf::PT_INTERP).next().map(|header| interpreter(header, size, read)).transpose()?,
+            interpreter,
+            is_domain: note.is_some(),
             executable_stack: of_type(elf::PT_GNU_STACK).any(|stack| protection(stack).contains(Protection::EXECUTE)),
             segments,
         })
+    }
+
+    /// The kind of address space that it asks for.
+    pub fn kind(&self) -> SpaceKind {
+        if self.is_domain { SpaceKind::Domain } else { SpaceKind::Ordinary }
     }
 }
 
@@ -147,6 +177,14 @@ fn segment(header: &ProgramHeader64<Le>, size: u64) -> Result<Segment, ElfError>
         offset..offset.checked_add(present).filter(|&end| end <= size).ok_or(ElfError::Truncated)?
     };
     Ok(Segment { addresses: start..start + length, contents, protection: protection(header) })
+}
+
+fn domain_note(header: &ProgramHeader64<Le>, size: u64, read: Read<'_>) -> Result<Option<Note>, ElfError> {
+    match read_exact(read, size, header.p_offset.get(Le), header.p_filesz.get(Le).min(MAX_NOTES).widen()) {
+        // Linux runs a program whose notes are missing.
+        Err(ElfError::Truncated) => Ok(None),
+        notes => Note::find(&notes?, header.p_align.get(Le)).map_err(ElfError::Note),
+    }
 }
 
 fn interpreter(header: &ProgramHeader64<Le>, size: u64, read: Read<'_>) -> Result<Vec<u8>, ElfError> {

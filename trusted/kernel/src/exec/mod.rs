@@ -1,5 +1,6 @@
 //! Starting programs. All that can fail and be reported happens here, before the old program is given up.
 
+mod binary;
 mod elf;
 mod load;
 mod script;
@@ -8,10 +9,13 @@ mod strings;
 mod switch;
 mod vdso;
 
-use elf::{Elf, ElfError, Segment};
+use binary::{Binary, Form};
+use cloister_platform::SpaceKind;
+use elf::ElfError;
 pub use strings::{Budget, Strings};
 pub use vdso::build as build_vdso;
 
+use crate::domain::{Breach, PieceError, REMEDY};
 use crate::file::{Fd, OpenFile};
 use crate::fs;
 use crate::prelude::*;
@@ -35,6 +39,8 @@ pub enum ExecError {
     Untrusted,
     #[error("it asks for an executable stack or writable code, and the manifest's `code.generate` is off")]
     WritableCode,
+    #[error("{0}; {REMEDY}")]
+    Refused(Breach),
     #[error("it needs the interpreter \"{}\": {}", .0.escape_ascii(), explain_interpreter(.0, .1))]
     Interpreter(Vec<u8>, Box<ExecError>),
     #[error("it needs the dynamic linker \"{}\": {}", .0.escape_ascii(), .1)]
@@ -73,53 +79,49 @@ impl From<ExecError> for Errno {
         match error {
             ExecError::Open(error) | ExecError::Format(ElfError::Unreadable(error)) => error,
             ExecError::Format(_) | ExecError::BadScript => Self::ENOEXEC,
-            ExecError::Unlisted | ExecError::Untrusted | ExecError::WritableCode => Self::EACCES,
+            ExecError::Unlisted | ExecError::Untrusted | ExecError::WritableCode | ExecError::Refused(_) => {
+                Self::EACCES
+            }
             ExecError::Linker(_, cause) if matches!(*cause, ExecError::Format(_)) => Self::ELIBBAD,
             ExecError::Interpreter(_, cause) | ExecError::Linker(_, cause) => (*cause).into(),
         }
     }
 }
 
-/// An open file that may be executed, and its first bytes.
-struct Candidate {
-    file: Arc<OpenFile>,
-    start: Vec<u8>,
-}
-
-/// An ELF file whose headers have been checked.
-struct Binary {
-    file: Arc<OpenFile>,
-    elf: Elf,
-}
-
-impl Candidate {
-    /// Opens a program, a script or an interpreter.
-    fn open(task: &Task, folder: Fd, path: &[u8], flags: u32) -> Result<Self, ExecError> {
-        let file = fs::open_executable(task, folder, path, flags)?;
-        task.kernel.policy.may_start(task, &file).map_err(|_| ExecError::Unlisted)?;
-        Self::read(task, file)
-    }
-
-    /// Opens a dynamic linker. A manifest need not list it among the programs, since that would let it load any other.
-    fn open_linker(task: &Task, path: &[u8]) -> Result<Self, ExecError> {
-        Self::read(task, fs::open_executable(task, WORKING_FOLDER, path, 0)?)
-    }
-
-    fn read(task: &Task, file: Arc<OpenFile>) -> Result<Self, ExecError> {
-        task.kernel.policy.may_execute(task, &file).map_err(|_| ExecError::Untrusted)?;
-        let mut start = vec![0; script::START_SIZE];
-        let count = file.read_at(task, 0, &mut start)?;
-        start.truncate(count);
-        Ok(Self { file, start })
-    }
-
-    fn into_binary(self, task: &Task) -> Result<Binary, ExecError> {
-        let read = |offset, buffer: &mut [u8]| self.file.read_at(task, offset, buffer);
-        let elf = Elf::parse(&self.start, self.file.stat(task)?.size, &read).map_err(ExecError::Format)?;
-        if elf.executable_stack || elf.segments.iter().any(Segment::is_writable_code) {
-            task.kernel.policy.may_generate(task).map_err(|_| ExecError::WritableCode)?;
+impl From<PieceError> for ExecError {
+    fn from(error: PieceError) -> Self {
+        match error {
+            PieceError::Refused(breach) => Self::Refused(breach),
+            PieceError::Failed(error) => Self::Open(error),
         }
-        Ok(Binary { file: self.file, elf })
+    }
+}
+
+impl ExecError {
+    /// Whether it comes of a rule for domains, which no error number could explain.
+    pub fn concerns_domains(&self) -> bool {
+        match self {
+            Self::Interpreter(_, cause) | Self::Linker(_, cause) => cause.concerns_domains(),
+            _ => matches!(self, Self::Refused(_) | Self::Format(ElfError::Note(_))),
+        }
+    }
+}
+
+/// Opens a program, a script or an interpreter.
+fn open_program(task: &Task, folder: Fd, path: &[u8], flags: u32) -> Result<Arc<OpenFile>, ExecError> {
+    let file = fs::open_executable(task, folder, path, flags)?;
+    task.kernel.policy.may_start(task, &file).map_err(|_| ExecError::Unlisted)?;
+    task.kernel.policy.may_execute(task, &file).map_err(|_| ExecError::Untrusted)?;
+    Ok(file)
+}
+
+/// Opens a dynamic linker. A manifest need not list it among the programs, since that would let it load any other.
+fn open_linker(task: &Task, path: &[u8], kind: SpaceKind) -> Result<Binary, ExecError> {
+    let file = fs::open_executable(task, WORKING_FOLDER, path, 0)?;
+    task.kernel.policy.may_execute(task, &file).map_err(|_| ExecError::Untrusted)?;
+    match Form::read(task, file, Some(kind))? {
+        Form::Binary(linker) => Ok(linker),
+        Form::Script(_) => Err(ExecError::Format(ElfError::NotElf)),
     }
 }
 
@@ -144,7 +146,7 @@ impl Target<'_> {
     }
 
     /// A path by which the new program can find the file.
-    fn full_path(&self) -> Vec<u8> {
+    pub fn full_path(&self) -> Vec<u8> {
         if !self.uses_descriptor() {
             return self.path.to_vec();
         }
@@ -170,43 +172,44 @@ impl Program {
         target: &Target<'_>,
         strings: impl FnOnce(&mut Budget) -> Result<(Strings, Strings)>,
     ) -> Result<Box<Self>, ExecError> {
-        let candidate = Candidate::open(task, target.folder, target.path, target.flags)?;
+        let file = open_program(task, target.folder, target.path, target.flags)?;
         let (path, mut budget) = (target.full_path(), Budget::of(task));
         budget.spend(&path)?;
         let (mut arguments, environment) = strings(&mut budget)?;
         if arguments.0.is_empty() {
             arguments = budget.take([b""])?;
         }
+        let form = Form::read(task, file, None)?;
         // An interpreter could not open a script whose descriptor is about to close.
-        if candidate.start.starts_with(b"#!")
-            && target.uses_descriptor()
-            && task.files().close_on_exec(target.folder)?
-        {
+        if matches!(form, Form::Script(_)) && target.uses_descriptor() && task.files().close_on_exec(target.folder)? {
             return Err(Errno::ENOENT.into());
         }
-        let main = follow_scripts(task, (candidate, &path), &mut arguments, &mut budget, MAX_SCRIPTS)?;
-        let open_linker = |name: &Vec<u8>| {
-            let linker = Candidate::open_linker(task, name).and_then(|linker| linker.into_binary(task));
-            linker.map_err(|cause| ExecError::Linker(name.clone(), Box::new(cause)))
+        let main = follow_scripts(task, (form, &path), &mut arguments, &mut budget, MAX_SCRIPTS)?;
+        let linker = |name: &Vec<u8>| {
+            open_linker(task, name, main.kind()).map_err(|cause| ExecError::Linker(name.clone(), Box::new(cause)))
         };
-        let linker = main.elf.interpreter.as_ref().map(open_linker).transpose()?;
+        let linker = main.contents.elf.interpreter.as_ref().map(linker).transpose()?;
         Ok(Box::new(Self { main, linker, path, arguments, environment }))
     }
 }
 
-/// The ELF file that runs `candidate`, which may be a script. Each script puts its interpreter before the arguments.
+/// The ELF file that runs `form`, which may be a script. Each script puts its interpreter before the arguments.
 fn follow_scripts(
     task: &Task,
-    (candidate, path): (Candidate, &[u8]),
+    (form, path): (Form, &[u8]),
     arguments: &mut Strings,
     budget: &mut Budget,
     scripts_left: usize,
 ) -> Result<Binary, ExecError> {
-    let Some(line) = candidate.start.strip_prefix(b"#!") else { return candidate.into_binary(task) };
-    let (name, argument) = script::parse(line).ok_or(ExecError::BadScript)?;
+    let line = match form {
+        Form::Binary(binary) => return Ok(binary),
+        Form::Script(line) => line,
+    };
+    let (name, argument) = script::parse(&line).ok_or(ExecError::BadScript)?;
     let scripts_left = scripts_left.checked_sub(1).ok_or(Errno::ELOOP)?;
     arguments.replace_first(budget.take([Some(name), argument, Some(path)].into_iter().flatten())?);
-    Candidate::open(task, WORKING_FOLDER, name, 0)
+    open_program(task, WORKING_FOLDER, name, 0)
+        .and_then(|file| Form::read(task, file, None))
         .and_then(|interpreter| follow_scripts(task, (interpreter, name), arguments, budget, scripts_left))
         .map_err(|cause| ExecError::Interpreter(name.to_vec(), Box::new(cause)))
 }

@@ -8,8 +8,6 @@ use crate::memory::{Image, Mapping, Placement, Role, Traits, page_down};
 use crate::prelude::*;
 
 const PLATFORM: &[u8] = b"x86_64\0";
-/// How much is mapped below the first stack pointer, if the limit allows. The rest comes as it is touched.
-const INITIAL_ROOM: usize = 512 << 10;
 
 /// Maps and fills the stack. `facts` is the auxiliary vector, less the entries that point into the stack.
 pub fn build(task: &Task, program: Program, facts: &[(u32, usize)]) -> Result<Image> {
@@ -35,9 +33,11 @@ pub fn build(task: &Task, program: Program, facts: &[(u32, usize)]) -> Result<Im
     let stack = (random_at - words.as_bytes().len()) & !15;
 
     let used = top - page_down(stack);
-    let length = (used + INITIAL_ROOM).min(page_down(task.process.limits.soft(linux::RLIMIT_STACK).widen())).max(used);
+    let limit = page_down(task.process.limits.soft(linux::RLIMIT_STACK).widen());
+    let length = (used + task.memory.layout.stack_room).min(limit).max(used);
     let mut protection = Protection::READ | Protection::WRITE;
-    protection.set(Protection::EXECUTE, main.elf.executable_stack);
+    // One assembly file that does not say otherwise makes a linker ask for this, so a domain goes without in silence.
+    protection.set(Protection::EXECUTE, main.contents.elf.executable_stack && !task.memory.is_domain());
     let mut mapping = Mapping::zeros(length, protection);
     (mapping.role, mapping.traits) = (Role::Stack, Traits::GROWS_DOWN);
     task.memory.map(&mapping, Placement::At(top - length))?;

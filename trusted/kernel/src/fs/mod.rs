@@ -57,6 +57,7 @@ pub use tmp::open_memory_file;
 pub use tree::build_tree;
 pub use walk::{Follow, Path, Resolve, Target};
 
+use crate::file::OpenFile;
 use crate::host::Host;
 use crate::prelude::*;
 use crate::quota::Quota;
@@ -157,6 +158,11 @@ impl Vfs {
     /// Whether a program has a file open for writing, or mapped so.
     pub fn has_writer(&self, file: &Metadata) -> bool {
         self.tables.usage.has_writer(file.into())
+    }
+
+    /// The same for an open file, which may be a memfd. Those have no count of writers.
+    pub fn may_be_written(&self, file: &OpenFile, metadata: &Metadata) -> bool {
+        self.has_writer(metadata) || file.downcast().is_some_and(tmp::TmpFile::is_mapped_to_write)
     }
 
     /// The mounts, parents first.

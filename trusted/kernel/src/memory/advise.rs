@@ -39,8 +39,11 @@ impl Memory {
                 require(part.traits & (Traits::SHARED | Traits::NEVER_WRITABLE) == Traits::SHARED, Errno::EACCES)?;
                 part.object.as_ref().ok_or(Errno::EOPNOTSUPP)?.discard(part.offset..part.offset_of(part.range.end))
             }),
-            linux::MADV_DONTFORK | linux::MADV_DOFORK => self
-                .each_part(range, |state, part| mark(state, part, Traits::NOT_FORKED, advice == linux::MADV_DONTFORK)),
+            linux::MADV_DONTFORK | linux::MADV_DOFORK => self.each_part(range, |state, part| {
+                // A domain's child could not lose part of a piece of code.
+                require(!(self.is_domain() && part.protection.contains(Protection::EXECUTE)), Errno::EINVAL)?;
+                mark(state, part, Traits::NOT_FORKED, advice == linux::MADV_DONTFORK)
+            }),
             linux::MADV_WIPEONFORK | linux::MADV_KEEPONFORK => self.each_part(range, |state, part| {
                 require(advice == linux::MADV_KEEPONFORK || part.is_anonymous(), Errno::EINVAL)?;
                 mark(state, part, Traits::WIPED_ON_FORK, advice == linux::MADV_WIPEONFORK)

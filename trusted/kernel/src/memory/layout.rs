@@ -4,10 +4,11 @@ use core::ops::Range;
 
 use super::page_down;
 
+const MIB: usize = 1 << 20;
 const GIB: usize = 1 << 30;
 
 /// How far above a mapping of code its stubs lie. Since it is the same everywhere, processes can share patched code.
-pub const STUB_DISTANCE: usize = GIB;
+pub(super) const STUB_DISTANCE: usize = GIB;
 /// Where `MAP_32BIT` puts things.
 pub const LOW_ZONE: Range<usize> = GIB..2 * GIB;
 /// The room that is kept free below a stack.
@@ -39,6 +40,10 @@ pub struct Layout {
     pub program: usize,
     /// The gap before the heap.
     pub heap_gap: usize,
+    /// How much more it must be after a program that makes its own system calls, for their stubs.
+    pub stub_room: usize,
+    /// How much is mapped below the first stack pointer, if the limit allows. The rest comes as it is touched.
+    pub stack_room: usize,
 }
 
 impl Layout {
@@ -46,8 +51,8 @@ impl Layout {
     pub(super) fn new(end: usize, stack_limit: usize, entropy: [usize; 4]) -> Self {
         let shift = |random: usize, most: usize| page_down(random % most);
         let stack_top = end - shift(entropy[0], end / 8192);
-        let stack_room = page_down(stack_limit.clamp(GIB, end / 16)) + STACK_GUARD;
-        let code_end = stack_top - stack_room - shift(entropy[1], end / 128) - STUB_DISTANCE;
+        let stack = page_down(stack_limit.clamp(GIB, end / 16)) + STACK_GUARD;
+        let code_end = stack_top - stack - shift(entropy[1], end / 128) - STUB_DISTANCE;
         let code = code_end - STUB_DISTANCE..code_end;
         let program = page_down(end / 4) + shift(entropy[2], end / 128);
         Self {
@@ -56,6 +61,17 @@ impl Layout {
             code,
             program,
             heap_gap: shift(entropy[3], 32 << 20),
+            stub_room: STUB_DISTANCE,
+            stack_room: 512 << 10,
         }
+    }
+
+    /// The layout of a domain, in which the heap and the other mappings grow towards each other.
+    ///
+    /// Nothing is random and the stack starts small, so that a slot can keep its mappings for the next run of a program.
+    pub(super) fn of_domain(end: usize, stack_limit: usize) -> Self {
+        let (program, stack) = (4 * MIB, page_down(stack_limit.clamp(128 * MIB, GIB)) + STACK_GUARD);
+        let general = program..end - stack;
+        Self { stack_top: end, code: 0..0, general, program, heap_gap: 0, stub_room: 0, stack_room: 28 << 10 }
     }
 }

@@ -6,11 +6,17 @@ use cloister_platform::{Backing, Protection};
 
 use super::layout::{LOW_ZONE, STACK_GUARD, STUB_DISTANCE};
 use super::regions::Sizes;
-use super::{Mapping, Memory, Placement, Region, Role, State, Traits, page_down, page_up};
+use super::{Mapping, Memory, Pages, Placement, Region, Role, State, Traits, page_down, page_up};
 use crate::prelude::*;
 
 /// How much further than it must a stack grows, so that a deep recursion takes few faults.
 const STACK_STEP: usize = 256 << 10;
+
+/// Whether `protection` would let a region run anything that it cannot run already.
+fn makes_code(old: &Region, protection: Protection) -> bool {
+    protection.contains(Protection::EXECUTE)
+        && (protection.contains(Protection::WRITE) || !old.protection.contains(Protection::EXECUTE))
+}
 
 impl Memory {
     /// The whole pages from `start`, if they lie within the address space.
@@ -70,6 +76,8 @@ impl Memory {
     pub(super) fn add(&self, state: &mut State, mapping: &Mapping, placement: Placement) -> Result<usize> {
         let &Mapping { length, protection, mut traits, role, offset, .. } = mapping;
         let shared = traits.contains(Traits::SHARED);
+        let is_unverified = protection.contains(Protection::EXECUTE) && !matches!(mapping.pages, Pages::Code(_));
+        require(!(is_unverified && self.is_domain()), Errno::EACCES)?;
         let range = self.place(state, placement, length, !shared && (mapping.label.is_some() || role == Role::Vdso))?;
         if state.locks_future {
             traits |= Traits::LOCKED;
@@ -135,6 +143,7 @@ impl Memory {
             }
             for old in state.regions.parts(&mapped).into_iter().filter(|old| old.protection != protection) {
                 require(!(writable && old.traits.contains(Traits::NEVER_WRITABLE)), Errno::EACCES)?;
+                require(!(self.is_domain() && makes_code(&old, protection)), Errno::EACCES)?;
                 admit(&old)?;
                 let traits = if writable { old.traits - Traits::TRUSTED } else { old.traits };
                 let new = Region { protection, traits, ..old };

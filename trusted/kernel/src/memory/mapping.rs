@@ -10,7 +10,9 @@ use cloister_platform::{MemoryObject, Protection};
 
 use super::text_cache::Unpatched;
 use super::{FileLabel, Pages, Region, Role, Text, Traits};
+use crate::domain::{self, Kept, PieceError, Source, Subject};
 use crate::file::OpenFile;
+use crate::log::shown;
 use crate::prelude::*;
 
 /// What the labels of anonymous shared memory give as their file system. No mounted one has this number.
@@ -98,6 +100,34 @@ impl Mapping {
         Ok(Self { traits: region.traits, offset, label: region.label, ..mapping })
     }
 
+    /// The kernel's copy of part of a file, which starts at `offset` there.
+    pub fn of_copy(
+        pages: Pages,
+        label: Arc<FileLabel>,
+        (offset, length): (u64, usize),
+        protection: Protection,
+    ) -> Self {
+        Self { pages, offset, ..Self::zeros(length, protection) }.labelled(label)
+    }
+
+    /// Part of a file, as code for a domain.
+    fn verified(task: &Task, file: &OpenFile, (offset, length): (u64, usize), protection: Protection) -> Result<Self> {
+        let (source, cache, subject) = (Source::of(task, file)?, &task.kernel.code, Subject::Piece(offset, length));
+        require(source.metadata.kind() == FileKind::Regular, Errno::EACCES)?;
+        let verify = || domain::verify(&source, (offset, length), offset.widen()).map(|code| Kept::new(code, length));
+        let code = match cache.find(&source, subject).map_or_else(|| cache.make(&source, subject, verify), Ok) {
+            Ok(code) => code,
+            Err(PieceError::Failed(error)) => return Err(error),
+            Err(PieceError::Refused(breach)) => {
+                let path = shown(&file.path(task));
+                task.kernel.explain(format_args!("cannot map {path} as code: {breach}; {}", domain::REMEDY));
+                return Err(Errno::EACCES);
+            }
+        };
+        let label = FileLabel::of_copy(file.path(task), &source.metadata, code.charge(task.kernel)?);
+        Ok(Self::of_copy(Pages::Code(Arc::clone(&**code)), label, (offset, length), protection))
+    }
+
     /// Part of a file.
     pub fn of_file(
         task: &Task,
@@ -109,6 +139,10 @@ impl Mapping {
         require(offset.checked_add(length as u64).is_some_and(|end| i64::try_from(end).is_ok()), Errno::EOVERFLOW)?;
         let writes = shared && protection.contains(Protection::WRITE);
         require(file.readable() && (file.writable() || !writes), Errno::EACCES)?;
+        if protection.contains(Protection::EXECUTE) && task.memory.is_domain() {
+            require(!shared && !protection.contains(Protection::WRITE), Errno::EACCES)?;
+            return Self::verified(task, file, (offset, length), protection);
+        }
         // A file may refuse stores that the descriptor allows, as a sealed one does.
         let (pages, may_write) = match file.inner().pages(task, shared && file.writable()) {
             Err(Errno::EPERM) if shared && !writes => (file.inner().pages(task, false)?, false),
@@ -116,6 +150,9 @@ impl Mapping {
         };
         // Patched code is kept by the identity of the file that the pages come from.
         let metadata = crate::fs::layer::original(file).stat(task)?;
+        if shared && may_write {
+            task.kernel.code.forget((&metadata).into());
+        }
         let pages = match pages {
             Pages::Zero if shared => {
                 let mut zeros = Self::shared_zeros(task.kernel, length, protection)?;
@@ -152,7 +189,7 @@ impl Mapping {
 }
 
 /// Shows `store` part of a file, piece by piece, with the count before each. It stops short at the end of the file.
-pub(super) fn copy_from_file(
+pub fn copy_from_file(
     task: &Task,
     file: Read<'_>,
     (offset, length): (u64, usize),

@@ -22,16 +22,16 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::SeqCst;
 
 use cloister_boot::Patching;
-use cloister_platform::{AddressSpace, Advice, Cpu, ThreadBody, ThreadId};
-pub use layout::{Layout, Placement, STUB_DISTANCE};
-pub use mapping::{Mapping, Read};
+use cloister_platform::{AddressSpace, Advice, Cpu, SpaceKind, ThreadBody, ThreadId};
+pub use layout::{Layout, Placement};
+pub use mapping::{Mapping, Read, copy_from_file};
 use paged::Access;
 pub use paged::{Destination, Need, Origin, PageCache, Paged, Paging};
 pub use pages::Pages;
 use regions::Regions;
 pub use regions::{FileLabel, Region, Role, Sizes, Traits};
 pub use text::Text;
-pub use text_cache::TextCache;
+pub use text_cache::{SETTLING_TIME, TextCache};
 pub use user::UserPtr;
 
 use crate::aio;
@@ -140,11 +140,16 @@ impl Tenancy {
 impl Memory {
     /// Takes charge of an empty address space.
     pub fn new(kernel: &Kernel, space: Arc<dyn AddressSpace>, limits: Arc<Limits>, randomise: bool) -> Arc<Self> {
-        let mut entropy = [0; 4];
-        if randomise {
-            kernel.platform.random(entropy.as_mut_bytes());
-        }
-        let layout = Layout::new(space.bounds().end, limits.soft(linux::RLIMIT_STACK).widen(), entropy);
+        let (end, stack_limit) = (space.bounds().end, limits.soft(linux::RLIMIT_STACK).widen());
+        let layout = if space.kind() == SpaceKind::Domain {
+            Layout::of_domain(end, stack_limit)
+        } else {
+            let mut entropy = [0; 4];
+            if randomise {
+                kernel.platform.random(entropy.as_mut_bytes());
+            }
+            Layout::new(end, stack_limit, entropy)
+        };
         let state = State {
             regions: Regions::new(&layout),
             heap: 0..0,
@@ -168,6 +173,16 @@ impl Memory {
         let (tenants, futexes, aio) = Default::default();
         let (state, charge) = (Mutex::new(state), Mutex::new(charge));
         Arc::new(Self { bounds: space.bounds(), space, layout, limits, state, charge, tenants, futexes, aio })
+    }
+
+    /// What it can run.
+    pub fn kind(&self) -> SpaceKind {
+        self.space.kind()
+    }
+
+    /// Whether it runs only verified code.
+    pub fn is_domain(&self) -> bool {
+        self.kind() == SpaceKind::Domain
     }
 
     /// Counts one more task as running here.

@@ -1,6 +1,6 @@
 //! What a file offers to `mmap`.
 
-use cloister_platform::{Backing, MemoryObject};
+use cloister_platform::{Backing, Code, MemoryObject};
 
 use super::paged::{Paged, View};
 use crate::host::OwnedHandle;
@@ -17,6 +17,8 @@ pub enum Pages {
     HostFile(Arc<OwnedHandle>),
     /// A file whose pages are checked as they are touched.
     Paged(Arc<Paged>),
+    /// A verified copy of part of a file, for a domain.
+    Code(Arc<dyn Code>),
 }
 
 impl Pages {
@@ -26,13 +28,14 @@ impl Pages {
             Self::Object(object) => Backing::Object { object, offset, shared },
             Self::HostFile(handle) => Backing::HostFile { handle: handle.get(), offset, shared },
             Self::Paged(file) => Backing::Object { object: &file.object, offset, shared },
+            Self::Code(code) => Backing::Code(code),
         }
     }
 
     pub(super) fn object(&self) -> Option<Arc<dyn MemoryObject>> {
         match self {
             Self::Object(object) => Some(object.clone()),
-            Self::Zero | Self::HostFile(_) | Self::Paged(_) => None,
+            Self::Zero | Self::HostFile(_) | Self::Paged(_) | Self::Code(_) => None,
         }
     }
 
@@ -40,7 +43,7 @@ impl Pages {
     pub(super) fn view(&self) -> Option<Arc<View>> {
         match self {
             Self::Paged(file) => Some(Arc::new(View::new(file))),
-            Self::Zero | Self::Object(_) | Self::HostFile(_) => None,
+            Self::Zero | Self::Object(_) | Self::HostFile(_) | Self::Code(_) => None,
         }
     }
 }

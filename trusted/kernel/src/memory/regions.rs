@@ -64,14 +64,19 @@ pub struct FileLabel {
     pub inode: u64,
     /// The file, for a shared mapping. A private one lets go of it, which spares a host handle for each library.
     pub file: Option<Arc<OpenFile>>,
-    /// The pages of shared memory that is in no file system. They count until the last mapping goes.
-    _charge: Option<Share>,
+    /// The pages of a copy, or of shared memory that is in no file system. They count until the last mapping goes.
+    _charge: Option<Arc<Share>>,
 }
 
 impl FileLabel {
     /// The label of a file.
     pub fn of_file(path: Vec<u8>, metadata: &Metadata, file: Option<Arc<OpenFile>>) -> Arc<Self> {
         Arc::new(Self { path, device: metadata.device, inode: metadata.inode, file, _charge: None })
+    }
+
+    /// The label of a private copy of a file.
+    pub fn of_copy(path: Vec<u8>, metadata: &Metadata, charge: Arc<Share>) -> Arc<Self> {
+        Arc::new(Self { path, device: metadata.device, inode: metadata.inode, file: None, _charge: Some(charge) })
     }
 
     /// Makes `length` bytes of shared memory, and their label.
@@ -84,7 +89,7 @@ impl FileLabel {
         let charge = kernel.memory.take((length / PAGE_SIZE) as u64).map_err(|_| Errno::ENOMEM)?;
         let object = kernel.platform.new_object()?;
         object.resize(length as u64)?;
-        Ok((object, Arc::new(Self { path, device, inode, file: None, _charge: Some(charge) })))
+        Ok((object, Arc::new(Self { path, device, inode, file: None, _charge: Some(Arc::new(charge)) })))
     }
 }
 

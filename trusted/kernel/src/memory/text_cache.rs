@@ -18,7 +18,7 @@ use crate::prelude::*;
 const CACHE_SIZE: usize = 256;
 const CACHE_BYTES: usize = 64 << 20;
 /// A file that changed this recently could change again within the same tick of its clock, unnoticed.
-const SETTLING_TIME: Duration = Duration::from_millis(20);
+pub const SETTLING_TIME: Duration = Duration::from_millis(20);
 /// Patching costs about this many traps, and one more for each so many bytes of code.
 const FIXED_COST: usize = 200;
 const BYTES_PER_TRAP: usize = 1024;
@@ -100,7 +100,7 @@ impl Unpatched {
                     }
                     Pages::Object(object) => object.read(offset, buffer).map(|()| length)?,
                     Pages::Paged(file) => file.read(offset, buffer).map(|()| length)?,
-                    Pages::Zero => return Err(Errno::EIO),
+                    Pages::Zero | Pages::Code(_) => return Err(Errno::EIO),
                 };
             }
             Ok(length)

@@ -70,7 +70,7 @@ impl Task {
         if request.has(linux::CLONE_SETTLS) {
             segments.fs = self.memory.check_segment_base(request.tls)?;
         }
-        let runner = self.kernel.platform.reserve_thread()?;
+        let runner = self.kernel.platform.reserve_thread_for(self.memory.kind())?;
         let (process, thread) =
             self.enrol(request, runner).inspect_err(|_| self.kernel.platform.release_thread(runner))?;
         if process.id == thread.id {
@@ -237,8 +237,9 @@ impl Task {
         Ok(())
     }
 
-    /// Replaces the process's only thread with the one that a new program starts as, to be run by `runner`.
-    pub fn succeed(&self, runner: ThreadId, name: &[u8]) -> Arc<Thread> {
+    /// Replaces the process's only thread with the one that a new program starts as, to be run by `runner`. With
+    /// `moves`, that is in another address space.
+    pub fn succeed(&self, runner: ThreadId, moves: bool, name: &[u8]) -> Arc<Thread> {
         let mut settings = Settings { robust_list: 0, ..self.thread.settings.lock().clone() };
         settings.rename(name);
         let (id, credentials) = (self.process.id, Arc::new(self.credentials().after_exec()));
@@ -260,7 +261,7 @@ impl Task {
             node.exit_signal = Some(Signal::CHLD);
         }
         let mut crew = self.process.crew.lock();
-        if runner != self.thread.runner {
+        if moves {
             crew.close_account(self.kernel);
         }
         crew.pending.discard_from_timers();

@@ -122,6 +122,8 @@ fn sys_arch_prctl(task: &Task, option: u32, argument: usize) -> SysResult {
         ARCH_GET_FS => task.memory.write(UserPtr::new(argument), &segments.fs)?,
         ARCH_GET_GS => task.memory.write(UserPtr::new(argument), &segments.gs)?,
         ARCH_SET_FS => segments.fs = task.memory.check_segment_base(argument)?,
+        // A domain's GS is what confines it.
+        ARCH_SET_GS if task.memory.is_domain() => return Err(Errno::EPERM),
         ARCH_SET_GS => {
             segments.gs = task.memory.check_segment_base(argument)?;
             // Patched code finds the gate through GS.

@@ -4,6 +4,7 @@ use super::syscall_table;
 use crate::exec::{Program, Target};
 use crate::file::Fd;
 use crate::ipc::UndoList;
+use crate::log::shown;
 use crate::prelude::*;
 use crate::process::{CloneRequest, Pid, RawUsage, Selector, Status};
 use crate::signal::{RawSigInfo, Signal};
@@ -135,7 +136,12 @@ fn sys_execveat(
     require(flags & !(linux::AT_EMPTY_PATH | linux::AT_SYMLINK_NOFOLLOW) == 0, Errno::EINVAL)?;
     let target = Target { folder, path: &path, flags };
     let program =
-        Program::open(task, &target, |budget| Ok((budget.read(task, arguments)?, budget.read(task, environment)?)))?;
+        Program::open(task, &target, |budget| Ok((budget.read(task, arguments)?, budget.read(task, environment)?)))
+            .inspect_err(|error| {
+                if error.concerns_domains() {
+                    task.kernel.explain(format_args!("cannot run {}: {error}", shown(&target.full_path())));
+                }
+            })?;
     task.end_other_threads()?;
     task.depart(Departure::Exec(program));
     Ok(0)
