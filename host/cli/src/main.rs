@@ -9,9 +9,11 @@ mod key;
 mod measure;
 mod model;
 mod network;
+mod program;
 mod progress;
 mod run;
 mod sign;
+mod verify;
 mod volume;
 
 use std::fmt::Display;
@@ -35,6 +37,7 @@ enum Command {
     Measure(measure::Options),
     #[command(subcommand)]
     Volume(volume::Action),
+    Verify(verify::Options),
     Doctor(doctor::Options),
 }
 
@@ -50,6 +53,7 @@ fn main() -> ExitCode {
         Ok(Command::Inspect(options)) => inspect::run(&options).unwrap_or_else(fail),
         Ok(Command::Measure(options)) => measure::run(&options).map_or_else(fail, |()| 0),
         Ok(Command::Volume(action)) => volume::run(action).unwrap_or_else(fail),
+        Ok(Command::Verify(options)) => verify::run(&options).unwrap_or_else(fail),
         Ok(Command::Doctor(options)) => {
             doctor::run(&options).unwrap_or_else(|error| fail(format_args!("cannot write the report: {error}")))
         }

@@ -25,7 +25,7 @@ use crate::control::Branches;
 use crate::disassembly::{Disassembler, Instruction};
 use crate::guards::{Part, Place};
 use crate::memory::Stack;
-pub use crate::refusal::{Refusal, Rule, Stage};
+pub use crate::refusal::{Refusal, Rule};
 
 /// Verifies a piece of code, which must be whole bundles. The verdict holds at any address that starts a bundle.
 pub fn verify(code: &[u8]) -> Result<(), Refusal> {

@@ -49,36 +49,23 @@ pub enum Rule {
     StackDrift,
 }
 
-/// The verifier's stages.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
-    /// Every byte belongs to one instruction.
-    Disassembly,
-    /// Every instruction is on the list.
-    Instructions,
-    /// Every branch has a safe target.
-    Control,
-    /// Every access is confined.
-    Memory,
-}
-
 impl Rule {
-    /// The rule's lasting name, and the stage that it belongs to.
-    pub fn identity(self) -> (&'static str, Stage) {
+    /// The rule's lasting name.
+    pub fn name(self) -> &'static str {
         match self {
-            Self::Size => ("size", Stage::Disassembly),
-            Self::Undecodable => ("undecodable", Stage::Disassembly),
-            Self::CrossesBundle => ("crosses-bundle", Stage::Disassembly),
-            Self::Prefixes => ("prefixes", Stage::Disassembly),
-            Self::NotAllowed => ("not-allowed", Stage::Instructions),
-            Self::UnguardedBranch => ("unguarded-branch", Stage::Control),
-            Self::BranchTarget => ("branch-target", Stage::Control),
-            Self::UnguardedAccess => ("unguarded-access", Stage::Memory),
-            Self::UnguardedString => ("unguarded-string", Stage::Memory),
-            Self::BitOffset => ("bit-offset", Stage::Memory),
-            Self::ThreadBlock => ("thread-block", Stage::Memory),
-            Self::UnguardedStack => ("unguarded-stack", Stage::Memory),
-            Self::StackDrift => ("stack-drift", Stage::Memory),
+            Self::Size => "size",
+            Self::Undecodable => "undecodable",
+            Self::CrossesBundle => "crosses-bundle",
+            Self::Prefixes => "prefixes",
+            Self::NotAllowed => "not-allowed",
+            Self::UnguardedBranch => "unguarded-branch",
+            Self::BranchTarget => "branch-target",
+            Self::UnguardedAccess => "unguarded-access",
+            Self::UnguardedString => "unguarded-string",
+            Self::BitOffset => "bit-offset",
+            Self::ThreadBlock => "thread-block",
+            Self::UnguardedStack => "unguarded-stack",
+            Self::StackDrift => "stack-drift",
         }
     }
 }

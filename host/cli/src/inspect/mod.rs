@@ -1,7 +1,6 @@
 //! `cloister inspect`.
 
 mod json;
-mod program;
 mod text;
 
 use std::error::Error;
@@ -12,6 +11,7 @@ use cloister_domain_abi::Note;
 use cloister_manifest::{Manifest, Signer};
 use cloister_signer::{Comparison, Difference, Item, Key, PublicKey, Signed, is_key, is_signed};
 
+use crate::program::{Program, is_program};
 use crate::progress::with_bar;
 
 /// Check and show a signed file, a manifest, a key or a program
@@ -58,8 +58,10 @@ pub fn run(options: &Options) -> Result<u8, Box<dyn Error>> {
             Key::Public(public) => print(&Report::Key { public, is_private: false }, options)?,
             Key::Private(key) => print(&Report::Key { public: key.public(), is_private: true }, options)?,
         }
-    } else if program::is_program(file) {
-        print(&Report::Program { domain: program::note_of(file)? }, options)?;
+    } else if is_program(file) {
+        let note = Program::open(file).and_then(|program| program.note());
+        let domain = note.map_err(|fault| format!("cannot inspect {}: {fault}", file.display()))?;
+        print(&Report::Program { domain }, options)?;
     } else {
         print(&Report::Manifest(&Manifest::read(file)?), options)?;
     }
