@@ -2,15 +2,34 @@
 
 use core::arch::asm;
 use core::cell::UnsafeCell;
+use core::mem::offset_of;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
 
 use cloister_bare::image;
+use cloister_domain_abi::{FS_GATE, FS_SLOT_BASE, FS_THREAD_POINTER};
 use cloister_platform::{CpuFault, Registers};
 
 use crate::crossing::{self, Cause, PLAIN_FLAGS, address};
 
-/// One thread's state. GS points here. All zeros is a valid value.
+/// All that a domain can read outside its slot. FS points here while the thread serves domains.
+#[repr(C)]
+pub(crate) struct View {
+    /// What the program set as the base of FS.
+    pub thread_pointer: AtomicUsize,
+    /// The start of the slot, or zero in a thread that runs ordinary code.
+    pub base: AtomicUsize,
+    /// Where the domain jumps for a system call.
+    pub gate: AtomicUsize,
+}
+
+const _: () = assert!(
+    offset_of!(View, thread_pointer) == FS_THREAD_POINTER as usize
+        && offset_of!(View, base) == FS_SLOT_BASE as usize
+        && offset_of!(View, gate) == FS_GATE as usize
+);
+
+/// One thread's state. GS points here, unless the thread serves domains. All zeros is a valid value.
 ///
 /// Other threads may only [interrupt](Self::interrupt) it.
 #[repr(C, align(64))]
@@ -33,6 +52,7 @@ pub struct Block {
     pub(crate) selector: AtomicU8,
     /// Whether `run` must return.
     pub(crate) interrupted: AtomicBool,
+    pub(crate) view: View,
     /// The guest's xmm0 to xmm15, while the kernel runs.
     pub(crate) vectors: UnsafeCell<[u128; 16]>,
     /// The last fault that ended a `run`.
@@ -67,24 +87,35 @@ impl Block {
         self.selector.as_ptr()
     }
 
-    /// Points the calling thread's GS here.
+    /// The base of GS that the gate relies on: this block, or a domain's slot.
+    pub fn kernel_gs(&self) -> usize {
+        Some(self.view.base.load(Relaxed)).filter(|&base| base != 0).unwrap_or((&raw const *self).addr())
+    }
+
+    /// Gives the calling thread [that base](Self::kernel_gs).
     pub fn claim_gs(&self) {
         // SAFETY: the launcher has checked for FSGSBASE, the address is canonical, and only the gate uses GS.
-        unsafe { asm!("wrgsbase {}", in(reg) self, options(nostack, preserves_flags)) };
+        unsafe { asm!("wrgsbase {}", in(reg) self.kernel_gs(), options(nostack, preserves_flags)) };
     }
 
     /// Where this block's thread is, if it stopped at `rip`.
     pub fn place(&self, rip: usize) -> Option<Place> {
+        let is_between = |start, end| (address(start)..address(end)).contains(&rip);
         if rip == address(crossing::gate_by_trap) {
             Some(Place::Trap)
-        } else if (address(crossing::gate_entering)..address(crossing::gate_entered)).contains(&rip) {
+        } else if is_between(crossing::gate_entering, crossing::gate_entered)
+            || is_between(crossing::domain_entering, crossing::domain_entered)
+        {
             Some(Place::Entering)
+        } else if rip == address(crossing::domain_syscall) {
+            // Nothing has been saved yet. A domain that had contrived to set TF would trap here.
+            Some(Place::Guest)
         } else {
             (self.selector.load(Relaxed) != 0 && !image::code().contains(&rip)).then_some(Place::Guest)
         }
     }
 
-    /// Ends the current run. The thread must go on with the registers that this returns, and with GS pointing here.
+    /// Ends the current run. The thread must go on with the registers that this returns, and with [`Block::kernel_gs`].
     ///
     /// # Safety
     /// The caller is this block's thread, and it stopped at `place` with the registers `stopped`.

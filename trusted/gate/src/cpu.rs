@@ -11,7 +11,7 @@ use cloister_platform::sync::Once;
 use cloister_platform::{Cpu, Exit, Fault, Registers, Segments};
 
 use crate::block::Block;
-use crate::crossing::{self, Cause, Detour, address};
+use crate::crossing::{self, Cause, DOMAIN_FLAGS, Detour, PLAIN_FLAGS, address};
 
 /// Places in an XSAVE area.
 const MXCSR_MASK: Range<usize> = 28..32;
@@ -63,9 +63,16 @@ unsafe fn restore(area: &Area) {
     };
 }
 
+fn write_fs(base: usize) {
+    // SAFETY: the launcher has checked for FSGSBASE. The kernel has no thread-local storage, so only the gate and the guest
+    // use FS.
+    unsafe { asm!("wrfsbase {}", in(reg) base, options(nomem, nostack, preserves_flags)) };
+}
+
 /// The processor of the thread that made it.
 pub struct Gate {
     block: &'static Block,
+    serves_domains: bool,
 }
 
 impl Gate {
@@ -82,8 +89,33 @@ impl Gate {
         block.detour.store(address(detour), Relaxed);
         block.guest_gs.store(0, Relaxed);
         block.this.store(&raw const *block as usize, Relaxed);
+        block.view.base.store(0, Relaxed);
         block.claim_gs();
-        Self { block }
+        Self { block, serves_domains: false }
+    }
+
+    /// Makes the calling thread ready to run domains' code. In its [`Segments`], `gs` is the start of the slot, and `fs` is
+    /// only a number that the domain can read.
+    ///
+    /// # Safety
+    /// As for [`Gate::new`].
+    pub unsafe fn for_domains(block: &'static Block) -> Self {
+        block.view.gate.store(address(crossing::domain_syscall), Relaxed);
+        write_fs((&raw const block.view).addr());
+        // SAFETY: the caller vouches for the block.
+        Self { serves_domains: true, ..unsafe { Self::new(block, Detour::Trap) } }
+    }
+
+    fn run_domain(&mut self, registers: &mut Registers) -> Cause {
+        registers.rflags = registers.rflags & DOMAIN_FLAGS | PLAIN_FLAGS;
+        // SAFETY: the block is this thread's, as a `Gate` cannot be sent. Only this type writes FS and GS.
+        let cause = unsafe { crossing::domain_enter(self.block, registers) };
+        if cause == Cause::Syscall || registers.rip != address(crossing::domain_syscall) {
+            return cause;
+        }
+        // It was stopped just as it arrived. An interrupt stays pending for the next run.
+        (registers.rip, registers.r11) = (registers.rcx, registers.rflags);
+        Cause::Syscall
     }
 
     fn vectors(&mut self) -> &mut [u8; XMM.end - XMM.start] {
@@ -94,9 +126,14 @@ impl Gate {
 
 impl Cpu for Gate {
     fn run(&mut self, registers: &mut Registers) -> Exit {
-        // SAFETY: the block is this thread's, as a `Gate` cannot be sent, and GS points to it whenever the kernel
-        // runs. Guest code could overwrite the kernel: an application is one trust domain.
-        match unsafe { crossing::gate_enter(self.block, registers) } {
+        let cause = if self.serves_domains {
+            self.run_domain(registers)
+        } else {
+            // SAFETY: the block is this thread's, as a `Gate` cannot be sent, and GS points to it whenever the kernel
+            // runs. Ordinary code could overwrite the kernel: an application that has any is one trust domain.
+            unsafe { crossing::gate_enter(self.block, registers) }
+        };
+        match cause {
             Cause::Syscall => Exit::Syscall,
             Cause::TrappedSyscall => Exit::TrappedSyscall,
             Cause::ForeignSyscall => Exit::ForeignSyscall,
@@ -110,6 +147,12 @@ impl Cpu for Gate {
     }
 
     fn segments(&self) -> Segments {
+        if self.serves_domains {
+            return Segments {
+                fs: self.block.view.thread_pointer.load(Relaxed),
+                gs: self.block.view.base.load(Relaxed),
+            };
+        }
         let fs;
         // SAFETY: the launcher has checked for FSGSBASE.
         unsafe { asm!("rdfsbase {}", out(reg) fs, options(nomem, nostack, preserves_flags)) };
@@ -117,9 +160,14 @@ impl Cpu for Gate {
     }
 
     fn set_segments(&mut self, segments: Segments) {
-        // SAFETY: as above. The kernel has no thread-local storage, so FS is the guest's alone.
-        unsafe { asm!("wrfsbase {}", in(reg) segments.fs, options(nomem, nostack, preserves_flags)) };
-        self.block.guest_gs.store(segments.gs, Relaxed);
+        if self.serves_domains {
+            self.block.view.thread_pointer.store(segments.fs, Relaxed);
+            self.block.view.base.store(segments.gs, Relaxed);
+            self.block.claim_gs();
+        } else {
+            write_fs(segments.fs);
+            self.block.guest_gs.store(segments.gs, Relaxed);
+        }
     }
 
     fn extended_layout(&self) -> (usize, u64) {

@@ -35,6 +35,8 @@ pub enum Cause {
 pub const PLAIN_FLAGS: usize = 0x202;
 /// CF, PF, AF, ZF, SF and OF.
 const ARITHMETIC_FLAGS: usize = 0x8d5;
+/// The flags that a domain may start with: those, DF and AC.
+pub const DOMAIN_FLAGS: usize = ARITHMETIC_FLAGS | Registers::DIRECTION_FLAG | Registers::ALIGNMENT_FLAG;
 /// TF and RF, which must take effect at the guest's first instruction and no sooner.
 const STEPPING_FLAGS: usize = 0x1_0100;
 /// The selector of a 64-bit process's code.
@@ -55,16 +57,15 @@ global_asm!(
     "    .endr",
     ".endm",
     //
-    ".globl gate_enter, gate_entering, gate_by_trap, gate_by_return, gate_entered, gate_syscall, gate_leave, gate_back_out",
-    ".balign 64",
-    "gate_enter:",
+    // In both macros, the block is at `bias` from the base of `segment`. For unusual flags, this one goes on to label 2.
+    ".macro enter_guest entering, segment, bias",
     "    .irp register, rbx, rbp, r12, r13, r14, r15",
     "        push \\register",
     "    .endr",
     "    mov [rdi + {kernel_stack}], rsp",
     "    mov [rdi + {registers}], rsi",
-    // From here to `gate_entered`, the guest's state is whole in memory. A handler sends the thread to `gate_back_out`.
-    "gate_entering:",
+    // From here on, the guest's state is whole in memory. A handler sends the thread to `gate_back_out`.
+    "\\entering:",
     "    mov al, 1",
     // The exchange is a fence: either we see the flag, or whoever set it sees the selector and stops us.
     "    xchg [rdi + {selector}], al",
@@ -91,7 +92,36 @@ global_asm!(
     "    sahf",
     "4:  mov rsp, [rcx + {rsp}]",
     "    load_registers",
-    "    jmp qword ptr gs:[{resume}]",
+    "    jmp qword ptr \\segment:[{resume} + \\bias]",
+    ".endm",
+    //
+    // The address to go on at is in `rcx`. Like `syscall`, this overwrites `r11`.
+    ".macro take_system_call segment, bias",
+    "    mov r11, \\segment:[{registers} + \\bias]",
+    "    .set at, 0",
+    "    .irp register, r8, r9, r10, r11, r12, r13, r14, r15, rdi, rsi, rbp, rbx, rdx, rax, rcx, rsp, rcx",
+    "        mov [r11 + at], \\register",
+    "        .set at, at + 8",
+    "    .endr",
+    "    mov rsp, \\segment:[{kernel_stack} + \\bias]",
+    "    pushfq",
+    "    pop rax",
+    "    mov [r11 + {rflags}], rax",
+    "    mov [r11 + {saved_r11}], rax",
+    "    and rax, ~{ARITHMETIC_FLAGS}",
+    "    cmp rax, {PLAIN_FLAGS}",
+    "    je 3f",
+    "    push {PLAIN_FLAGS}",
+    "    popfq",
+    "3:  mov rdi, \\segment:[{this} + \\bias]",
+    "    mov eax, {SYSCALL}",
+    ".endm",
+    //
+    ".globl gate_enter, gate_entering, gate_by_trap, gate_by_return, gate_entered, gate_syscall, gate_leave, gate_back_out",
+    ".globl domain_enter, domain_entering, domain_entered, domain_syscall",
+    ".balign 64",
+    "gate_enter:",
+    "    enter_guest gate_entering, gs, 0",
     // Unusual flags, or a GS of the guest's own.
     "2:  mov eax, edx",
     "    and eax, {STEPPING_FLAGS}",
@@ -117,27 +147,23 @@ global_asm!(
     "    iretq",
     "gate_entered:",
     //
-    // Patched code jumps here, with the address to go on at in `rcx`. Like `syscall`, this overwrites `r11`.
+    // A domain's GS is its slot, so its thread is found through FS. It is never stepped.
+    ".balign 64",
+    "domain_enter:",
+    "    enter_guest domain_entering, fs, -{view}",
+    "2:  push rdx",
+    "    popfq",
+    "    jmp 4b",
+    "domain_entered:",
+    ".balign 64",
+    "domain_syscall:",
+    "    take_system_call fs, -{view}",
+    "    jmp gate_leave",
+    //
+    // Patched code jumps here.
     ".balign 64",
     "gate_syscall:",
-    "    mov r11, gs:[{registers}]",
-    "    .set at, 0",
-    "    .irp register, r8, r9, r10, r11, r12, r13, r14, r15, rdi, rsi, rbp, rbx, rdx, rax, rcx, rsp, rcx",
-    "        mov [r11 + at], \\register",
-    "        .set at, at + 8",
-    "    .endr",
-    "    mov rsp, gs:[{kernel_stack}]",
-    "    pushfq",
-    "    pop rax",
-    "    mov [r11 + {rflags}], rax",
-    "    mov [r11 + {saved_r11}], rax",
-    "    and rax, ~{ARITHMETIC_FLAGS}",
-    "    cmp rax, {PLAIN_FLAGS}",
-    "    je 3f",
-    "    push {PLAIN_FLAGS}",
-    "    popfq",
-    "3:  mov rdi, gs:[{this}]",
-    "    mov eax, {SYSCALL}",
+    "    take_system_call gs, 0",
     // A handler sends a thread to these two with the block in `rdi`, the cause in `eax` and the kernel's stack.
     "gate_leave:",
     "    .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15",
@@ -154,6 +180,7 @@ global_asm!(
     kernel_stack = const offset_of!(Block, kernel_stack),
     resume = const offset_of!(Block, resume),
     guest_gs = const offset_of!(Block, guest_gs),
+    view = const offset_of!(Block, view),
     detour = const offset_of!(Block, detour),
     selector = const offset_of!(Block, selector),
     interrupted = const offset_of!(Block, interrupted),
@@ -175,6 +202,9 @@ unsafe extern "sysv64" {
     /// Runs guest code. `block` must be the calling thread's, and GS must point to it.
     pub fn gate_enter(block: &Block, registers: &mut Registers) -> Cause;
 
+    /// Runs a domain's code. `block` must be the calling thread's, FS must point to its view, and GS to the slot.
+    pub fn domain_enter(block: &Block, registers: &mut Registers) -> Cause;
+
     // Labels, not functions.
     pub fn gate_entering();
     pub fn gate_by_trap();
@@ -183,6 +213,9 @@ unsafe extern "sysv64" {
     pub fn gate_syscall();
     pub fn gate_leave();
     pub fn gate_back_out();
+    pub fn domain_entering();
+    pub fn domain_entered();
+    pub fn domain_syscall();
 }
 
 /// The address of a label.
