@@ -1,36 +1,23 @@
 //! The first host process's main thread. It is the parent of every other process, and reaps them. It maps nothing at low
 //! addresses, so a copy of it is an empty address space.
 
-use alloc::sync::Arc;
-use alloc::vec::Vec;
-use core::sync::atomic::AtomicU32;
-use core::sync::atomic::Ordering::SeqCst;
-
 use cloister_abi::linux::general as linux;
 use cloister_abi::{Errno, signal_name};
 use cloister_boot::STATUS_FAILED;
 use cloister_linux::LinuxHost;
 use cloister_platform::ThreadId;
-use cloister_platform::sync::{Mutex, Once};
+use cloister_platform::sync::Once;
 use rustix::process::{Pid, Signal, WaitOptions};
-use rustix::thread::futex;
 
+use crate::requests::Requests;
 use crate::thread::{self, Body, Kind};
 use crate::{fail, signals};
 
 /// What tells the keeper to look at its children and its requests.
 const CALL: u32 = linux::SIGCHLD;
-/// The answer to a request that the keeper has not dealt with. Other answers are zero or an error number.
-const UNANSWERED: u32 = u32::MAX;
-
-struct Request {
-    thread: ThreadId,
-    body: Body,
-    answer: Arc<AtomicU32>,
-}
 
 static KEEPER: Once<Pid> = Once::new();
-static REQUESTS: Mutex<Vec<Request>> = Mutex::new(Vec::new());
+static REQUESTS: Requests = Requests::new();
 
 /// The keeper is the first to ask.
 fn keeper() -> Pid {
@@ -42,17 +29,8 @@ pub fn spawn(thread: ThreadId, body: Body) -> Result<(), Errno> {
     if rustix::thread::gettid() == keeper() {
         return thread::start(thread, Kind::Child, body);
     }
-    let answer = Arc::new(AtomicU32::new(UNANSWERED));
-    REQUESTS.lock().push(Request { thread, body, answer: answer.clone() });
     let keeper = keeper().as_raw_pid().unsigned_abs();
-    LinuxHost::signal_thread(keeper, keeper, CALL);
-    loop {
-        match answer.load(SeqCst) {
-            UNANSWERED => drop(futex::wait(&answer, futex::Flags::empty(), UNANSWERED, None)),
-            0 => return Ok(()),
-            error => return Err(Errno::from_raw(error)),
-        }
-    }
+    REQUESTS.ask(thread, body, || LinuxHost::signal_thread(keeper, keeper, CALL))
 }
 
 /// Makes the calling process, a new child of the keeper, end when the keeper does.
@@ -67,11 +45,7 @@ pub(crate) fn bind_life() {
 pub fn run() -> ! {
     loop {
         signals::wait_for(CALL);
-        let requests = core::mem::take(&mut *REQUESTS.lock());
-        for Request { thread, body, answer } in requests {
-            answer.store(thread::start(thread, Kind::Child, body).err().map_or(0, Errno::raw), SeqCst);
-            let _ = futex::wake(&answer, futex::Flags::empty(), 1);
-        }
+        REQUESTS.serve(Kind::Child);
         reap();
     }
 }

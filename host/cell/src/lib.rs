@@ -10,6 +10,7 @@ extern crate alloc;
 #[cfg(feature = "image")]
 mod heap;
 pub mod keeper;
+pub mod requests;
 pub mod signals;
 pub mod slot;
 #[cfg(feature = "image")]

@@ -2,15 +2,17 @@
 //!
 //! Each guest address space is a host process. All of them share the kernel's statics, heap and stacks, and one table of
 //! host descriptors. The first host process, the keeper, runs no guest code: it is the parent of the others, and they
-//! end when it does.
+//! end when it does. Domains are threads of one more such process, the arena.
 
 #![no_std]
 #![no_main]
 
 extern crate alloc;
 
+mod arena;
 mod object;
 mod platform;
+mod pool;
 mod signals;
 mod space;
 mod thread;

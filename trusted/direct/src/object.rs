@@ -3,7 +3,8 @@
 use core::ops::Range;
 
 use cloister_abi::Errno;
-use cloister_linux::errno;
+use cloister_hostcall::Handle;
+use cloister_linux::{descriptor, errno};
 use cloister_platform::MemoryObject;
 use rustix::fd::OwnedFd;
 use rustix::fs::{FallocateFlags, MemfdFlags};
@@ -13,9 +14,17 @@ pub struct Memfd(pub OwnedFd);
 
 impl Memfd {
     pub fn new() -> Result<Self, Errno> {
+        Self::opened(rustix::fs::memfd_create(c"cloister", MemfdFlags::CLOEXEC))
+    }
+
+    /// A host file, which maps just as a memfd does.
+    pub fn of_file(handle: Handle) -> Result<Self, Errno> {
+        Self::opened(rustix::io::dup(descriptor(handle)))
+    }
+
+    fn opened(file: rustix::io::Result<OwnedFd>) -> Result<Self, Errno> {
         // The application's table is full, not the calling process's.
-        let translate = |error| if error == rustix::io::Errno::MFILE { Errno::ENFILE } else { errno(error) };
-        rustix::fs::memfd_create(c"cloister", MemfdFlags::CLOEXEC).map(Self).map_err(translate)
+        file.map(Self).map_err(|error| if error == rustix::io::Errno::MFILE { Errno::ENFILE } else { errno(error) })
     }
 }
 

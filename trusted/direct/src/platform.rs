@@ -6,16 +6,17 @@ use core::arch::x86_64::__cpuid;
 use cloister_abi::Errno;
 use cloister_cell::slot::Slot;
 use cloister_cell::{fail, keeper};
-use cloister_hostcall::Host;
-use cloister_hostcall::system::System;
+use cloister_hostcall::system::{Account, System, Usage};
+use cloister_hostcall::{Host, Reply, Untrusted};
 use cloister_linux::LinuxHost;
 use cloister_platform::sync::Once;
-use cloister_platform::{Founder, MemoryObject, Platform, ThreadId};
+use cloister_platform::{Code, CodeError, Founder, MemoryObject, Platform, SpaceKind, ThreadId};
 use rustix::rand::{GetRandomFlags, getrandom};
 
+use crate::arena::DOMAINS;
 use crate::object::Memfd;
 use crate::space::Resident;
-use crate::thread;
+use crate::{pool, thread};
 
 pub struct Direct;
 
@@ -28,12 +29,28 @@ impl Platform for Direct {
         Slot::reserve()
     }
 
+    fn reserve_thread_for(&self, kind: SpaceKind) -> Result<ThreadId, Errno> {
+        if kind == SpaceKind::Domain { pool::reserve() } else { Slot::reserve() }
+    }
+
     fn release_thread(&self, thread: ThreadId) {
-        Slot::release(thread);
+        pool::release(thread);
     }
 
     fn spawn(&self, thread: ThreadId, founder: Founder<'_>) -> Result<(), Errno> {
         keeper::spawn(thread, thread::job(thread, founder(Arc::new(Resident))))
+    }
+
+    fn spawn_domain(&self, thread: ThreadId, founder: Founder<'_>) -> Result<(), Errno> {
+        DOMAINS.spawn(thread, founder)
+    }
+
+    fn verify(&self, bytes: &[u8]) -> Result<Arc<dyn Code>, CodeError> {
+        DOMAINS.verify(bytes)
+    }
+
+    fn usage(&self, account: Account) -> Reply<Usage> {
+        DOMAINS.usage(account).map_or_else(|| LinuxHost.usage(account), |usage| Untrusted::new(Ok(usage)))
     }
 
     fn interrupt(&self, thread: ThreadId) {

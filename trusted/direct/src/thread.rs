@@ -26,12 +26,17 @@ pub fn start(thread: ThreadId, kind: Kind, body: ThreadBody) -> Result<(), Errno
 
 /// What `thread` must do to run `body`.
 pub fn job(thread: ThreadId, body: ThreadBody) -> Body {
+    // SAFETY: this thread owns the block, and makes no other processor.
+    with_block(thread, |block| body(Box::new(unsafe { Gate::new(block, Detour::Return) })))
+}
+
+/// What `thread` must do to be ready for guest code while it does `work`, which gets its block.
+pub fn with_block(thread: ThreadId, work: impl FnOnce(&'static Block) + Send + 'static) -> Body {
     Box::new(move || {
         let block = block(Slot::of(thread));
         or_fail("set up a thread", trap_system_calls(block));
         LinuxHost::attach(thread);
-        // SAFETY: this thread owns the slot, and makes no other processor.
-        body(Box::new(unsafe { Gate::new(block, Detour::Return) }));
+        work(block);
         LinuxHost::detach(thread);
     })
 }

@@ -23,7 +23,7 @@ pub(super) fn allowed(mode: Mode, reach: &Reach, may_signal: bool) -> List {
     descriptors(&mut list);
     sockets(&mut list, reach);
     match reach.processor {
-        None => direct(&mut list),
+        None => direct(&mut list, reach),
         Some(Processor::Hardware) => hardware(&mut list),
         Some(Processor::Model) => model(&mut list),
     }
@@ -40,7 +40,7 @@ fn memory(list: &mut List) {
     list.allow([__NR_mmap, __NR_munmap, __NR_mprotect, __NR_mremap, __NR_mincore, __NR_mlock2, __NR_munlock]);
     list.allow_with(__NR_madvise, 2, [MADV_DONTNEED, MADV_REMOVE, MADV_HUGEPAGE, MADV_NOHUGEPAGE]);
     list.allow_with(__NR_madvise, 2, [MADV_POPULATE_READ, MADV_POPULATE_WRITE]);
-    // The size of the heap.
+    // The size of the heap, and whether anything is in swap.
     list.allow([__NR_sysinfo]);
     // Shared memory, and files in memory.
     list.allow_with(__NR_memfd_create, 1, [MFD_CLOEXEC]);
@@ -89,14 +89,18 @@ fn descriptors(list: &mut List) {
     list.allow_with(__NR_ioctl, 1, [ioctl::TCSBRK, ioctl::TCFLSH, ioctl::TCXONC]);
 }
 
-fn sockets(list: &mut List, reach: &Reach) {
-    // Rules below name these Unix sockets by number, so no other socket may take their place.
+/// Allows a call on any descriptor but the launcher's Unix sockets. Other rules name those by number, so they must keep their
+/// numbers and get no others.
+fn unless_pinned(list: &mut List, reach: &Reach, call: u32) {
     let pinned = || reach.lanes.iter().chain(&reach.control).map(|socket| IsNot(0, socket.0));
-    let unless_pinned = |list: &mut List, call| match pinned().next() {
+    match pinned().next() {
         Some(_) => list.allow_if(call, pinned()),
         None => list.allow([call]),
-    };
-    unless_pinned(list, __NR_close);
+    }
+}
+
+fn sockets(list: &mut List, reach: &Reach) {
+    unless_pinned(list, reach, __NR_close);
 
     // Sockets that have their addresses, and the broker's replies.
     list.allow([__NR_recvfrom, __NR_recvmsg, __NR_accept4, __NR_shutdown]);
@@ -120,16 +124,18 @@ fn sockets(list: &mut List, reach: &Reach) {
     if reach.has_network {
         // Every address is granted, but an address for a Unix socket is a path.
         list.allow([__NR_sendmsg]);
-        [__NR_bind, __NR_listen, __NR_connect].into_iter().for_each(|call| unless_pinned(list, call));
+        [__NR_bind, __NR_listen, __NR_connect].into_iter().for_each(|call| unless_pinned(list, reach, call));
     } else {
         // Requests to the broker. These sockets ignore an address.
         list.allow_with(__NR_sendmsg, 0, reach.lanes.iter().map(|lane| lane.0));
     }
 }
 
-fn direct(list: &mut List) {
+fn direct(list: &mut List, reach: &Reach) {
     // Trapping the guest's calls.
     list.allow_with(__NR_prctl, 0, [prctl::PR_SET_SYSCALL_USER_DISPATCH]);
+    // Keeping a file that a domain has mapped, to map it again in a fork.
+    unless_pinned(list, reach, __NR_dup);
 }
 
 fn hardware(list: &mut List) {
