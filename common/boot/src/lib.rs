@@ -73,8 +73,36 @@ pub struct Boot {
     pub trace: bool,
     /// When to patch system call sites.
     pub patching: Patching,
+    /// What the kernel must enforce.
+    pub safeguards: Safeguards,
+}
+
+/// Promises that a kernel must keep, or else not start.
+///
+/// They are the bits of one byte, and every kernel refuses a bit that it does not know. So a new one needs no new version of
+/// the enclave's interface: an older image runs as it did without it, and never with it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "u8", try_from = "u8")]
+pub struct Safeguards {
     /// Whether the host is kept out: it is told of no denials, and can send only the signals that an operator would.
     pub is_private: bool,
+    /// Whether every process must be a domain.
+    pub domains_only: bool,
+}
+
+impl From<Safeguards> for u8 {
+    fn from(Safeguards { is_private, domains_only }: Safeguards) -> Self {
+        Self::from(is_private) | Self::from(domains_only) << 1
+    }
+}
+
+impl TryFrom<u8> for Safeguards {
+    type Error = &'static str;
+
+    fn try_from(bits: u8) -> Result<Self, Self::Error> {
+        let known = Self { is_private: bits & 1 != 0, domains_only: bits & 2 != 0 };
+        if u8::from(known) == bits { Ok(known) } else { Err("an unknown safeguard") }
+    }
 }
 
 /// What a manifest lets an application execute. Its paths are absolute, and hold no link.

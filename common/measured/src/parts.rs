@@ -58,7 +58,7 @@ pub fn hash(boot: &Boot, leeway: &Leeway) -> Result<[Hash; Part::ALL.len()], Ref
         code,
         record,
         trace,
-        is_private,
+        safeguards,
         signed: _,
         stdio: _,
         terminal: _,
@@ -83,8 +83,11 @@ pub fn hash(boot: &Boot, leeway: &Leeway) -> Result<[Hash; Part::ALL.len()], Ref
     };
     let environment: Vec<_> = environment.iter().filter(|assignment| !is_passed(assignment)).collect();
     let tree: Vec<_> = tree.iter().filter_map(|entry| Some((&entry.path, shape(entry, boot, leeway)?))).collect();
-    let volumes: Vec<_> =
-        volumes.iter().enumerate().map(|(index, it)| terms(it, leeway.roots.contains(&index), *is_private)).collect();
+    let volumes: Vec<_> = volumes
+        .iter()
+        .enumerate()
+        .map(|(index, it)| terms(it, leeway.roots.contains(&index), safeguards.is_private))
+        .collect();
     let connect: Vec<_> = connect.iter().filter(|grant| !leeway.ports.contains(&grant.port)).collect();
     Ok([
         digest(&(path, arguments, folder, umask, ignored_signals))?,
@@ -93,7 +96,7 @@ pub fn hash(boot: &Boot, leeway: &Leeway) -> Result<[Hash; Part::ALL.len()], Ref
         digest(&tree)?,
         digest(&(volumes, layer))?,
         digest(&(everything, listen, connect))?,
-        digest(&(limits, code, record, trace, is_private))?,
+        digest(&(limits, code, record, trace, safeguards))?,
     ])
 }
 

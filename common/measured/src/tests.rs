@@ -4,7 +4,7 @@ use alloc::vec;
 
 use cloister_boot::network::{Connect, Subnet};
 use cloister_boot::volume::{KeySource, SealedTo, Volume};
-use cloister_boot::{Code, Content, Entry, Program, Signed};
+use cloister_boot::{Code, Content, Entry, Program, Safeguards, Signed};
 use cloister_hostcall::Handle;
 use cloister_signed::{HEADER, SIGNATURE, Statement};
 use sha2::{Digest, Sha256};
@@ -63,7 +63,7 @@ fn honest() -> Boot {
         signed: vec![Signed::default(), Signed { front, ..Signed::default() }],
         volumes: vec![volume(sealed(SealedTo::Enclave, None), None), volume(KeySource::Pipe(Handle(8)), Some([1; 32]))],
         code: Some(Code { generate: false, programs: vec![], unsigned: vec![] }),
-        is_private: true,
+        safeguards: Safeguards { is_private: true, domains_only: false },
         ..Boot::default()
     };
     boot.network.grants.connect = vec![connect([192, 0, 2, 1], 5432), connect([192, 0, 2, 2], 80)];
@@ -165,7 +165,8 @@ fn any_other_change_is_refused_by_name() {
         (|boot| boot.network.grants.connect[1] = connect([192, 0, 2, 9], 80), Part::Network),
         (|boot| boot.code = None, Part::Rules),
         (|boot| boot.trace = true, Part::Rules),
-        (|boot| boot.is_private = false, Part::Rules),
+        (|boot| boot.safeguards.is_private = false, Part::Rules),
+        (|boot| boot.safeguards.domains_only = true, Part::Rules),
     ];
     for (index, (change, part)) in changes.into_iter().enumerate() {
         assert_eq!(verdict(leeway(), change), Some(Refusal::Differs(part)), "{index}");
@@ -182,6 +183,22 @@ fn a_message_that_could_be_read_in_two_ways_is_refused() {
     for change in changes {
         assert_eq!(verdict(leeway(), change), Some(Refusal::Malformed));
     }
+}
+
+#[test]
+fn an_image_refuses_a_safeguard_that_it_does_not_know() {
+    // The first images read the message's last byte as `is_private` alone.
+    let as_first_images_read = |is_private, domains_only| {
+        let message = Boot { safeguards: Safeguards { is_private, domains_only }, ..honest() }.encode().unwrap();
+        postcard::from_bytes::<bool>(&message[message.len() - 1..]).ok()
+    };
+    for is_private in [false, true] {
+        assert_eq!(as_first_images_read(is_private, false), Some(is_private));
+        assert_eq!(as_first_images_read(is_private, true), None);
+    }
+    let mut message = honest().encode().unwrap();
+    *message.last_mut().unwrap() |= 4;
+    assert_eq!(admit(&measure(&honest(), leeway()).unwrap(), &message).err(), Some(Refusal::Malformed));
 }
 
 #[test]

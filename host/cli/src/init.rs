@@ -44,7 +44,7 @@ pub struct Options {
 }
 
 /// What a conversion would ignore.
-const FOR_A_RUN: [&str; 21] = [
+const FOR_A_RUN: [&str; 22] = [
     "command",
     "ro",
     "rw",
@@ -66,6 +66,7 @@ const FOR_A_RUN: [&str; 21] = [
     "hostname",
     "memory",
     "threads",
+    "domains_only",
 ];
 
 /// Writes the manifest, and returns the status to exit with.

@@ -94,6 +94,9 @@ pub struct Flags {
     /// Limit the threads of all processes together
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u32).range(1..))]
     threads: Option<u32>,
+    /// Run only domains, which `cloister cc` builds, so that no process can reach another's memory or the kernel's
+    #[arg(long)]
+    domains_only: bool,
     /// Add the trace and the kernel's messages to this file instead of standard error
     #[arg(long, value_name = "FILE")]
     log_file: Option<PathBuf>,
@@ -134,6 +137,7 @@ impl Flags {
             user: self.user,
             hostname: self.hostname,
             limits: Limits { memory: self.memory, threads: self.threads },
+            domains_only: self.domains_only,
             log_file: self.log_file,
             trace: self.trace,
             record: false,

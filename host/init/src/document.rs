@@ -13,7 +13,7 @@ const INDENT: &str = "\n    ";
 const MAX_INLINE: usize = 70;
 
 /// What goes above a key when it is first written.
-const COMMENTS: [(&str, &str); 15] = [
+const COMMENTS: [(&str, &str); 16] = [
     ("arguments", "Add more-arguments = true to let the command line add to these once the manifest is signed."),
     ("environment.pass", "Taken from the host at each start. No other variable is."),
     ("files.trusted", "Hashed by `cloister sign`, and checked as they are used. Each is \"HOST\" or \"HOST:GUEST\"."),
@@ -25,6 +25,7 @@ const COMMENTS: [(&str, &str); 15] = [
     ("network.connect", "HOST:PORT, where HOST is a name, an address or a range."),
     ("network.all", "All of the network. To narrow it, use listen = [\"PORT\"] and connect = [\"NAME:PORT\"] instead."),
     ("limits.memory", "For all of the application's processes together."),
+    ("code.domains-only", "Every process must be a domain, built by `cloister cc`."),
     ("code.generate", "Lets the program run code that it made, or that is not in a trusted file."),
     ("code.programs", "What the program may start, besides itself. A folder stands for all that is in it."),
     ("volume", "Encrypted. Unless it is sealed, give `cloister run` the key, with --key-file or --key-fd."),

@@ -43,6 +43,7 @@ impl Recording {
             user: request.user.clone(),
             hostname: request.hostname.clone(),
             limits: Limits { memory: request.limits.memory, threads },
+            code: Code { domains_only: request.domains_only, ..Code::default() },
             ..volumes::of(&request.volumes)?
         };
         Ok(Self { target, old, flags, variables: request.variables.clone(), network: request.network.clone() })
@@ -78,7 +79,8 @@ impl Recording {
             whole.volumes.extend_from_slice(&new.volumes);
             new = keep_start(new, &written, &mut report.notes);
         }
-        new.code = code(footprint, &whole.canonical()?, &mut report.notes);
+        new.code =
+            Code { domains_only: new.code.domains_only, ..code(footprint, &whole.canonical()?, &mut report.notes) };
         self.target.write(HEADING, &new, &mut report)?;
         Ok(report)
     }
@@ -130,5 +132,5 @@ fn code(footprint: &Footprint, whole: &Manifest, notes: &mut Vec<String>) -> Cod
             programs.push(folder.map_or(file, |folder| folder).clone());
         }
     }
-    Code { generate, programs }
+    Code { generate, programs, ..Code::default() }
 }

@@ -55,7 +55,7 @@ impl Application {
         let is_signed = signed.is_some();
         let manifest = if !is_signed {
             replace_values(manifest, &flags).canonical()?
-        } else if let Some(flag) = first_widening(&flags) {
+        } else if let Some(flag) = first_widening(&flags, &manifest) {
             return Err(Error::Widening { flag, path });
         } else if !flags.arguments.is_empty() && !manifest.more_arguments {
             return Err(Error::Arguments(path));
@@ -101,6 +101,7 @@ impl Application {
             folder: manifest.workdir.clone(),
             hostname: manifest.hostname.clone(),
             limits: Limits { memory: manifest.limits.memory, threads: manifest.limits.threads.map(u32::from) },
+            domains_only: manifest.code.domains_only || flags.domains_only,
             ..flags
         };
         Ok(Settled { request, view, environment, user, rules: Rules { code: manifest.code, is_signed, signed } })
@@ -127,7 +128,7 @@ fn replace_values(mut manifest: Manifest, flags: &Request) -> Manifest {
 }
 
 /// The first flag that would change what a signed manifest runs, or show its data.
-fn first_widening(flags: &Request) -> Option<&'static str> {
+fn first_widening(flags: &Request, manifest: &Manifest) -> Option<&'static str> {
     // Every field is named, so that a new one must be judged here.
     let Request {
         program: _,
@@ -149,6 +150,7 @@ fn first_widening(flags: &Request) -> Option<&'static str> {
         user,
         hostname,
         limits: Limits { memory, threads },
+        domains_only,
         trace,
         record,
     } = flags;
@@ -169,6 +171,8 @@ fn first_widening(flags: &Request) -> Option<&'static str> {
         ("--hostname", hostname.is_some()),
         ("--memory", memory.is_some()),
         ("--threads", threads.is_some()),
+        // It only narrows, but the enclave measures it, and an older image could not keep it.
+        ("--domains-only", *domains_only && !manifest.code.domains_only),
         ("--trace", *trace),
         ("recording", *record),
     ];

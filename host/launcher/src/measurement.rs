@@ -4,7 +4,7 @@ use std::path::Path;
 
 use cloister_boot::network::{Connect, Grants, Network};
 use cloister_boot::volume::{KeySource, Volume};
-use cloister_boot::{Boot, Code, Content, Limits, Machine, Program};
+use cloister_boot::{Boot, Code, Content, Limits, Machine, Program, Safeguards};
 use cloister_hostcall::Handle;
 use cloister_manifest::{Host, Manifest, Seal, Tree};
 use cloister_measured::{Leeway, Library};
@@ -69,7 +69,7 @@ fn boot(manifest: &Manifest, view: &View) -> Result<Boot, Error> {
         limits: Limits { memory: manifest.limits.memory, threads: manifest.limits.threads.map(u32::from) },
         network: Network { grants, interfaces: Vec::new() },
         code: Some(Code { generate: manifest.code.generate, programs, unsigned: Vec::new() }),
-        is_private: !manifest.enclave.debug,
+        safeguards: Safeguards { is_private: !manifest.enclave.debug, domains_only: manifest.code.domains_only },
         ..Boot::default()
     })
 }

@@ -13,7 +13,7 @@ use std::thread;
 use cloister_boot::journal::{Journal, Manner};
 use cloister_boot::network::Network;
 use cloister_boot::volume::{KeySource, Volume};
-use cloister_boot::{Alias, Aliases, Boot, Bytes, Code, Content, Limits, Machine, Patching, Program};
+use cloister_boot::{Alias, Aliases, Boot, Bytes, Code, Content, Limits, Machine, Patching, Program, Safeguards};
 use cloister_builder::Enclave;
 use cloister_hostcall::Handle;
 use cloister_manifest::User;
@@ -71,6 +71,8 @@ pub struct Request {
     pub hostname: Option<String>,
     /// What the application may use.
     pub limits: Limits,
+    /// Whether every process must be a domain.
+    pub domains_only: bool,
     /// Where the kernel's words go, in place of standard error.
     pub log_file: Option<PathBuf>,
     /// Whether to log every system call.
@@ -231,7 +233,7 @@ impl Plan {
             code: self.code(),
             trace: self.request.trace,
             patching: self.request.patching,
-            is_private: false,
+            safeguards: Safeguards { is_private: false, domains_only: self.request.domains_only },
         };
         if let Some(processor) = platform.processor() {
             let enclave = self.enclave(images, &mut boot)?;
@@ -257,9 +259,9 @@ impl Plan {
         let Some(signed) = self.signed().first().filter(|signed| signed.manifest.program.is_some()) else {
             return Ok(Enclave::debug(images.enclave, cloister_measured::measure(boot, Default::default())?)?);
         };
-        boot.is_private = !signed.manifest.enclave.debug;
+        boot.safeguards.is_private = !signed.manifest.enclave.debug;
         let imports = |volume: &&Volume| matches!(volume.key, KeySource::Sealed { import: Some(_), .. });
-        match boot.volumes.iter().find(imports).filter(|_| boot.is_private) {
+        match boot.volumes.iter().find(imports).filter(|_| boot.safeguards.is_private) {
             Some(volume) => Err(Mismatch::Import(OsStr::from_bytes(&volume.name).into()).into()),
             None => Ok(signed.load_enclave()?),
         }

@@ -189,8 +189,11 @@ pub struct Limits {
 
 /// `[code]`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, rename_all = "kebab-case", deny_unknown_fields)]
 pub struct Code {
+    /// Whether every process must be a domain, which cannot reach another's memory or the kernel's.
+    #[serde(skip_serializing_if = "is_default")]
+    pub domains_only: bool,
     /// Whether memory that the program wrote, or a file that is not trusted, may be executed.
     #[serde(skip_serializing_if = "is_default")]
     pub generate: bool,

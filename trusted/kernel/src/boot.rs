@@ -2,7 +2,7 @@
 
 use cloister_abi::FileKind;
 use cloister_boot::{Boot, STATUS_CANNOT_START, STATUS_FAILED, STATUS_NOT_FOUND};
-use cloister_platform::{Platform, ThreadBody, ThreadId};
+use cloister_platform::{Platform, SpaceKind, ThreadBody, ThreadId};
 
 use crate::exec::{ExecError, Program, Target};
 use crate::fs::{self, Follow, FsContext, Path};
@@ -38,7 +38,9 @@ impl Kernel {
         first: cloister_boot::Program,
         body: impl FnOnce(Task) + Send + 'static,
     ) -> Result<()> {
-        let runner = self.platform.reserve_thread()?;
+        // Only a task can find the program and learn its kind. If that is the other, `execve` leaves this space empty.
+        let kind = if self.domains_only { SpaceKind::Domain } else { SpaceKind::Ordinary };
+        let runner = self.platform.reserve_thread_for(kind)?;
         let credentials = Arc::new(Credentials::new(first.uid, first.gid, first.groups));
         let thread =
             Thread::new((FIRST_PID, FIRST_PID), runner, SignalSet::default(), credentials, Settings::default());
@@ -54,7 +56,7 @@ impl Kernel {
             start.publish(&memory);
             Box::new(move |cpu| body(Task::new(start, cpu, memory)))
         };
-        self.platform.spawn(runner, Box::new(founder))
+        self.found(kind, runner, Box::new(founder))
     }
 }
 

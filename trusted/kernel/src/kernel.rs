@@ -59,6 +59,7 @@ pub struct Kernel {
     pub(crate) control: Handle,
     pub(crate) policy: Policy,
     pub(crate) is_private: bool,
+    pub(crate) domains_only: bool,
     pub(crate) trace: bool,
     pub(crate) patching: Patching,
     pub(crate) log: &'static Log,
@@ -81,7 +82,7 @@ impl Kernel {
         // As on Linux, files in memory may take half of it, unless the user has set one limit for everything.
         let files =
             boot.limits.memory.map_or_else(|| Quota::new(boot.machine.memory / 2 / PAGE_SIZE as u64), |_| memory);
-        let journal = Journal::new((!boot.is_private).then_some(boot.journal), boot.record);
+        let journal = Journal::new((!boot.safeguards.is_private).then_some(boot.journal), boot.record);
         Ok(Box::leak(Box::new(Self {
             platform,
             host,
@@ -104,7 +105,8 @@ impl Kernel {
             service: Waker::new(platform, service),
             control: boot.control,
             policy: Policy::new(boot.code.clone()),
-            is_private: boot.is_private,
+            is_private: boot.safeguards.is_private,
+            domains_only: boot.safeguards.domains_only,
             trace: boot.trace,
             patching: boot.patching,
             log,

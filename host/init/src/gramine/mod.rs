@@ -60,7 +60,7 @@ fn read(path: &Path, notes: &mut Vec<String>) -> Result<Manifest, String> {
         security_version: keys.number("sgx.isvsvn")?.unwrap_or(0),
         enclave: Enclave { product_id, ..Enclave::default() },
         environment: environment(&mut keys, &folder, notes)?,
-        code: Code { generate: true, programs: vec!["/".into()] },
+        code: Code { generate: true, programs: vec!["/".into()], domains_only: false },
         ..files::convert(&mut keys, &folder, notes)?
     };
     manifest.network.all = true;

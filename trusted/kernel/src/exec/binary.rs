@@ -90,6 +90,9 @@ impl Binary {
     }
 
     fn ordinary(task: &Task, file: Arc<OpenFile>, elf: Elf) -> Result<Self, ExecError> {
+        if task.kernel.domains_only {
+            return Err(ExecError::Ordinary);
+        }
         if elf.executable_stack || elf.segments.iter().any(Segment::is_writable_code) {
             task.kernel.policy.may_generate(task).map_err(|_| ExecError::WritableCode)?;
         }

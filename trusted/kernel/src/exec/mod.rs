@@ -39,6 +39,8 @@ pub enum ExecError {
     Untrusted,
     #[error("it asks for an executable stack or writable code, and the manifest's `code.generate` is off")]
     WritableCode,
+    #[error("it is not a domain binary, and this application runs only domains; build it with `cloister cc`")]
+    Ordinary,
     #[error("{0}; {REMEDY}")]
     Refused(Breach),
     #[error("it needs the interpreter \"{}\": {}", .0.escape_ascii(), explain_interpreter(.0, .1))]
@@ -102,7 +104,7 @@ impl ExecError {
     pub fn concerns_domains(&self) -> bool {
         match self {
             Self::Interpreter(_, cause) | Self::Linker(_, cause) => cause.concerns_domains(),
-            _ => matches!(self, Self::Refused(_) | Self::Format(ElfError::Note(_))),
+            _ => matches!(self, Self::Ordinary | Self::Refused(_) | Self::Format(ElfError::Note(_))),
         }
     }
 }

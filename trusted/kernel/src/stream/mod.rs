@@ -31,7 +31,7 @@ pub fn open_stdio(task: &Task, boot: &Boot) -> Result<()> {
     for (index, handle) in boot.stdio.into_iter().enumerate() {
         let Some(handle) = handle.map(|handle| host.own(handle)) else {
             // Otherwise the program's next file would get the number, and be taken for its input or output.
-            if boot.is_private {
+            if boot.safeguards.is_private {
                 task.files().replace(index, OpenFile::boxed(None, Box::new(Plain::Null), linux::O_RDWR), false);
             }
             continue;

@@ -153,7 +153,7 @@ impl Application {
             trace: false,
             broker: Default::default(),
             patching: cloister_boot::Patching::WhenHot,
-            is_private: false,
+            safeguards: Default::default(),
         }
     }
 }

@@ -10,7 +10,7 @@ fn compare(amend: fn(&mut Boot, Application), script: fn(&Guest, Application, bo
     for is_private in [false, true] {
         let application = Application::new(false);
         let amend = |boot: &mut Boot| {
-            boot.is_private = is_private;
+            boot.safeguards.is_private = is_private;
             amend(boot, application);
         };
         application.start_with(amend, move |guest, application| script(guest, application, is_private));
