@@ -193,7 +193,8 @@ impl Task {
         let (kernel, process, thread) = (self.kernel, self.process.clone(), self.thread.clone());
         // Its files close first: a parent that has waited for it must find its pipes closed and its locks free.
         let (cpu, memory, vfork_parent) = self.leave_program();
-        drop((cpu, memory));
+        drop(cpu);
+        memory.leave();
         kernel.remove_thread(&process, &thread, code);
         drop(vfork_parent);
     }
@@ -223,6 +224,12 @@ impl Task {
     /// Who it acts as.
     pub fn credentials(&self) -> Ref<'_, Arc<Credentials>> {
         self.credentials.borrow()
+    }
+
+    /// Whether it may look into a process, given whether Linux would let it trace that. Where all are domains, not even
+    /// root may: the descriptors of a process lead to memory that it has mapped.
+    pub fn may_look_into(&self, process: Pid, is_traceable: bool) -> bool {
+        process == self.process.id || is_traceable && !self.kernel.domains_only
     }
 
     /// Changes who it acts as, unless `change` fails.

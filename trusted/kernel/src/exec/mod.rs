@@ -81,9 +81,9 @@ impl From<ExecError> for Errno {
         match error {
             ExecError::Open(error) | ExecError::Format(ElfError::Unreadable(error)) => error,
             ExecError::Format(_) | ExecError::BadScript => Self::ENOEXEC,
-            ExecError::Unlisted | ExecError::Untrusted | ExecError::WritableCode | ExecError::Refused(_) => {
-                Self::EACCES
-            }
+            ExecError::Unlisted | ExecError::Untrusted | ExecError::WritableCode => Self::EACCES,
+            // For ENOEXEC, a shell would try the file as a script.
+            ExecError::Ordinary | ExecError::Refused(_) => Self::EACCES,
             ExecError::Linker(_, cause) if matches!(*cause, ExecError::Format(_)) => Self::ELIBBAD,
             ExecError::Interpreter(_, cause) | ExecError::Linker(_, cause) => (*cause).into(),
         }

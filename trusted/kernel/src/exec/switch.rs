@@ -58,12 +58,12 @@ impl Task {
                 memory.map(|memory| Some(begin(start, cpu, memory, program, vfork_parent)))
             }
             Way::Relocating => {
-                drop(old_memory);
+                old_memory.leave();
                 let space = cpu.relocate().ok_or(Errno::EAGAIN);
                 space.map(|space| Some(begin(start, cpu, enter(space), program, vfork_parent)))
             }
             Way::NewThread => {
-                drop(old_memory);
+                old_memory.leave();
                 let founder = |space| -> ThreadBody {
                     let memory = enter(space);
                     Box::new(move |cpu| begin(start, cpu, memory, program, vfork_parent).run())

@@ -130,6 +130,24 @@ impl Tenancy {
         self.0.tenants.load(SeqCst) == 1
     }
 
+    /// Gives the place up, for the thread that holds it.
+    ///
+    /// A domain's slot is emptied only after its parent has heard of its end. By then, a file that it had mapped must be free
+    /// to seal.
+    pub fn leave(self) {
+        let memory = self.0.clone();
+        drop(self);
+        if memory.is_domain() && memory.tenants.load(SeqCst) == 0 {
+            memory.edit(|state| {
+                let shared = state.regions.all().filter(|region| region.traits.contains(Traits::SHARED));
+                for range in shared.map(|region| region.range.clone()).collect::<Vec<_>>() {
+                    // Whole regions can always be unmapped.
+                    let _ = memory.remove(state, range);
+                }
+            });
+        }
+    }
+
     /// Empties an address space that [is sole](Tenancy::is_sole), for a new program.
     pub fn renew(self, kernel: &Kernel, limits: Arc<Limits>, randomise: bool) -> Result<Self> {
         self.space.unmap(self.bounds.clone())?;

@@ -159,7 +159,7 @@ fn sys_set_robust_list(task: &Task, head: usize, size: usize) -> SysResult {
 fn sys_get_robust_list(task: &Task, id: i32, head: UserPtr<usize>, size: UserPtr<usize>) -> SysResult {
     let (process, thread) = task.target(id)?;
     let allowed = task.credentials().may_inspect(&thread.credentials(), linux::CAP_SYS_PTRACE);
-    require(allowed || process.id == task.process.id, Errno::EPERM)?;
+    require(task.may_look_into(process.id, allowed), Errno::EPERM)?;
     let list = thread.settings.lock().robust_list;
     task.memory.write(size, &LIST_HEAD_SIZE)?;
     task.memory.write(head, &list).map(|()| 0)

@@ -55,7 +55,7 @@ fn inspect(task: &Task, thread: &Thread) -> Result<Resources> {
     let (own, resources) = (task.credentials(), thread.resources().ok_or(Errno::ESRCH)?);
     let willing = resources.memory.swap_dumpable(None) || own.capable(linux::CAP_SYS_PTRACE);
     let allowed = willing && own.may_inspect(&thread.credentials(), linux::CAP_SYS_PTRACE);
-    require(allowed || thread.process == task.process.id, Errno::EPERM).map(|()| resources)
+    require(task.may_look_into(thread.process, allowed), Errno::EPERM).map(|()| resources)
 }
 
 fn sys_pidfd_getfd(task: &Task, pidfd: Fd, fd: Fd, flags: u32) -> SysResult {

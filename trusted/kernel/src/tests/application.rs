@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use cloister_boot::network::{Grants, Network};
-use cloister_boot::{Boot, Content, Entry, Machine, Program};
+use cloister_boot::{Boot, Content, Entry, Machine, Program, Safeguards};
 use cloister_hostcall::Handle;
 use cloister_platform::{Platform, ThreadId};
 
@@ -29,9 +29,10 @@ pub struct Application {
     pub user: u32,
     /// Whether it may use all of the host's network.
     pub is_online: bool,
+    pub domains_only: bool,
     /// The kernel's own thread.
     pub service: ThreadId,
-    kernel: &'static OnceLock<&'static Kernel>,
+    pub(super) kernel: &'static OnceLock<&'static Kernel>,
 }
 
 /// Runs `script` as an ordinary user's first process.
@@ -51,6 +52,7 @@ impl Application {
             stdio,
             user: USER,
             is_online: false,
+            domains_only: false,
             service: mock.reserve_thread().unwrap(),
             kernel: Box::leak(Box::default()),
         }
@@ -153,7 +155,7 @@ impl Application {
             trace: false,
             broker: Default::default(),
             patching: cloister_boot::Patching::WhenHot,
-            safeguards: Default::default(),
+            safeguards: Safeguards { is_private: false, domains_only: self.domains_only },
         }
     }
 }

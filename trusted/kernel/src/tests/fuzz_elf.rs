@@ -2,8 +2,7 @@
 
 use fastrand::Rng;
 
-use super::executable::{ET_DYN, ET_EXEC, FILE_HEADER_SIZE, HEADERS_SIZE, build};
-use super::mock::BOUNDS;
+use super::executable::{ET_DYN, ET_EXEC, FILE_HEADER_SIZE, HEADERS_SIZE, build, domain};
 use super::prelude::*;
 use super::{edge, seeds};
 use crate::exec::{ExecError, Program, Target};
@@ -67,7 +66,7 @@ fn attempt(task: &Task, path: &[u8]) -> String {
         Err(ExecError::Linker(_, cause)) => format!("linker: {cause}"),
         Err(error) => error.to_string(),
     };
-    task.memory.unmap(0, BOUNDS.end).unwrap();
+    task.memory.regions().iter().for_each(|region| task.memory.unmap(region.range.start, region.range.len()).unwrap());
     outcome
 }
 
@@ -104,5 +103,29 @@ fn damaged_programs_and_linkers_are_loaded_or_refused() {
             outcomes.iter().any(|outcome| outcome.contains(words)),
             "no case ended with \"{words}\": {outcomes:#?}"
         );
+    }
+}
+
+#[test]
+fn damaged_domains_are_loaded_or_refused() {
+    const REFUSALS: [&str; 6] =
+        ["loaded", "is refused", "is writable", "shares a page", "outside a domain's", "not a domain binary"];
+    let outcomes = Arc::new(Mutex::new(BTreeSet::new()));
+    for seed in seeds(2) {
+        let (application, outcomes) = (Application { domains_only: true, ..Application::new(false) }, outcomes.clone());
+        let cases = move |task: &Task| {
+            let mut random = Rng::with_seed(seed);
+            for _ in 0..CASES_PER_SEED {
+                let mut file = domain(0x40_0000, 0, b"", false);
+                damage(&mut file, &mut random);
+                application.host.put(application.folder, "damaged", &file);
+                outcomes.lock().insert(attempt(task, b"/host/damaged"));
+            }
+        };
+        assert_eq!(application.with_task(cases), Ok(0));
+    }
+    let outcomes = outcomes.lock();
+    for words in REFUSALS {
+        assert!(outcomes.iter().any(|outcome| outcome.contains(words)), "none ended with \"{words}\": {outcomes:#?}");
     }
 }

@@ -6,6 +6,7 @@ mod guest;
 mod mock;
 
 mod contract;
+mod domains;
 mod every_lie;
 mod files;
 mod fuzz_calls;

@@ -70,10 +70,9 @@ impl Subject {
     fn check_access(self, task: &Task) -> Result<Arc<Thread>> {
         let ((process, thread), own) = (self.find(task)?, task.credentials());
         let dumpable = || thread.resources().is_none_or(|resources| resources.memory.swap_dumpable(None));
-        let allowed = process.id == task.process.id
-            || own.capable(linux::CAP_SYS_PTRACE)
+        let is_traceable = own.capable(linux::CAP_SYS_PTRACE)
             || (own.may_inspect(&thread.credentials(), linux::CAP_SYS_PTRACE) && dumpable());
-        require(allowed, Errno::EACCES).map(|()| thread)
+        require(task.may_look_into(process.id, is_traceable), Errno::EACCES).map(|()| thread)
     }
 
     /// The thread's resources, if `task` may look into them.

@@ -7,7 +7,7 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
-use cloister_platform::{Cpu, CpuFault, Exit, Fault, Registers, Segments, ThreadId};
+use cloister_platform::{AddressSpace, Cpu, CpuFault, Exit, Fault, Registers, Segments, SpaceKind, ThreadId};
 
 use super::{Mock, Space, halt};
 use crate::prelude::*;
@@ -115,6 +115,13 @@ impl Cpu for ScriptedCpu {
         *registers = after;
         self.extended[XMM0].copy_from_slice(xmm0.as_bytes());
         exit
+    }
+
+    fn relocate(&mut self) -> Option<Arc<dyn AddressSpace>> {
+        let space = Arc::new(Space::new(self.mock, SpaceKind::Domain));
+        space.move_in();
+        *self = Self::new(self.mock, space.clone(), self.thread);
+        Some(space)
     }
 
     fn segments(&self) -> Segments {

@@ -12,7 +12,7 @@ use std::thread;
 
 use cloister_hostcall::Host;
 use cloister_platform::sync::{self, Sleep};
-use cloister_platform::{Founder, MemoryObject, Platform, ThreadBody, ThreadId};
+use cloister_platform::{Code, CodeError, Founder, MemoryObject, Platform, SpaceKind, ThreadBody, ThreadId};
 pub use cpu::{Core, ROUTINES};
 pub use host::{Event, Lie, MockHost};
 pub use space::{BOUNDS, Space};
@@ -34,6 +34,8 @@ pub struct Mock {
     random: Mutex<fastrand::Rng>,
     /// How many address spaces have been made.
     pub spaces: AtomicUsize,
+    /// How many pieces of code have been put to the verifier.
+    pub verifications: AtomicUsize,
     /// Whether forks fail, before they call their founder.
     pub refuses_forks: AtomicBool,
 }
@@ -50,6 +52,7 @@ impl Mock {
             next_thread: AtomicU32::new(0),
             random: Mutex::new(fastrand::Rng::with_seed(0)),
             spaces: AtomicUsize::new(0),
+            verifications: AtomicUsize::new(0),
             refuses_forks: AtomicBool::new(false),
         }));
         mock.this.call_once(|| mock)
@@ -97,8 +100,21 @@ impl Platform for Mock {
     }
 
     fn spawn(&self, thread: ThreadId, founder: Founder<'_>) -> Result<()> {
-        Space::new(self.this.wait()).found(thread, founder);
+        Space::new(self.this.wait(), SpaceKind::Ordinary).found(thread, founder);
         Ok(())
+    }
+
+    fn spawn_domain(&self, thread: ThreadId, founder: Founder<'_>) -> Result<()> {
+        Space::new(self.this.wait(), SpaceKind::Domain).found(thread, founder);
+        Ok(())
+    }
+
+    fn verify(&self, bytes: &[u8]) -> Result<Arc<dyn Code>, CodeError> {
+        self.verifications.fetch_add(1, SeqCst);
+        cloister_verifier::verify(bytes).map_err(CodeError::Refused)?;
+        let copy = object::Object::default();
+        copy.resize(bytes.len() as u64).and_then(|()| copy.write(0, bytes)).map_err(CodeError::Failed)?;
+        Ok(Arc::new(copy))
     }
 
     fn interrupt(&self, thread: ThreadId) {

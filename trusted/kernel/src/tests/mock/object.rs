@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use cloister_platform::MemoryObject;
+use cloister_platform::{Code, MemoryObject};
 
 use crate::prelude::*;
 
@@ -44,6 +44,12 @@ impl Contents {
 /// Clones are the same object.
 #[derive(Clone, Default)]
 pub struct Object(pub Arc<Mutex<Contents>>);
+
+impl Code for Object {
+    fn length(&self) -> usize {
+        self.0.lock().length
+    }
+}
 
 impl MemoryObject for Object {
     fn resize(&self, length: u64) -> Result<()> {

@@ -5,7 +5,10 @@ use std::cell::Cell;
 use std::ops::Range;
 use std::sync::atomic::Ordering::SeqCst;
 
-use cloister_platform::{AddressSpace, Advice, Backing, CpuFault, Fault, Founder, Protection, ThreadBody, ThreadId};
+use cloister_domain_abi::GUEST;
+use cloister_platform::{
+    AddressSpace, Advice, Backing, CpuFault, Fault, Founder, Protection, SpaceKind, ThreadBody, ThreadId,
+};
 
 use super::Mock;
 use super::object::{Object, Page, blank_page, pieces};
@@ -101,12 +104,13 @@ impl Table {
 pub struct Space {
     mock: &'static Mock,
     number: usize,
+    kind: SpaceKind,
     table: Arc<Mutex<Table>>,
 }
 
 impl Space {
-    pub(super) fn new(mock: &'static Mock) -> Self {
-        Self { mock, number: mock.spaces.fetch_add(1, SeqCst), table: Arc::default() }
+    pub(super) fn new(mock: &'static Mock, kind: SpaceKind) -> Self {
+        Self { mock, kind, number: mock.spaces.fetch_add(1, SeqCst), table: Arc::default() }
     }
 
     /// Starts its first thread.
@@ -146,7 +150,7 @@ impl Space {
     fn table_for(&self, range: &Range<usize>) -> MutexGuard<'_, Table> {
         self.assert_home();
         let whole = range.start.is_multiple_of(PAGE_SIZE) && range.end.is_multiple_of(PAGE_SIZE);
-        let inside = BOUNDS.start <= range.start && range.start < range.end && range.end <= BOUNDS.end;
+        let inside = self.bounds().start <= range.start && range.start < range.end && range.end <= self.bounds().end;
         assert!(whole && inside, "{range:#x?} is not whole pages within the bounds");
         self.table.lock()
     }
@@ -170,8 +174,13 @@ impl Space {
 }
 
 impl AddressSpace for Space {
+    /// A real domain would refuse to execute anything but verified code. This one leaves that to the kernel.
+    fn kind(&self) -> SpaceKind {
+        self.kind
+    }
+
     fn bounds(&self) -> Range<usize> {
-        BOUNDS
+        if self.kind == SpaceKind::Domain { GUEST } else { BOUNDS }
     }
 
     fn maps_host_files(&self) -> bool {
@@ -179,7 +188,7 @@ impl AddressSpace for Space {
     }
 
     fn has_gate(&self) -> bool {
-        self.mock.has_gate
+        self.mock.has_gate && self.kind == SpaceKind::Ordinary
     }
 
     fn map(&self, range: Range<usize>, protection: Protection, backing: Backing<'_>, reserve: bool) -> Result<()> {
@@ -190,7 +199,10 @@ impl AddressSpace for Space {
                 (Some((&**object as &dyn Any).downcast_ref::<Object>().unwrap().clone()), offset.widen(), shared)
             }
             Backing::HostFile { .. } => panic!("this address space does not map host files"),
-            Backing::Code(_) => panic!("this address space is no domain"),
+            Backing::Code(code) => {
+                assert_eq!((self.kind, code.length()), (SpaceKind::Domain, range.len()));
+                (Some((&**code as &dyn Any).downcast_ref::<Object>().unwrap().clone()), 0, false)
+            }
         };
         assert!(offset.is_multiple_of(PAGE_SIZE), "the offset {offset:#x} is misaligned");
         require(!reserve || shared || !protection.contains(Protection::WRITE) || range.len() <= SUPPLY, Errno::ENOMEM)?;
@@ -282,7 +294,7 @@ impl AddressSpace for Space {
             return Err(Errno::EAGAIN);
         }
         let table = Arc::new(Mutex::new(self.table.lock().clone()));
-        Self { table, ..Self::new(self.mock) }.found(thread, founder);
+        Self { table, ..Self::new(self.mock, self.kind) }.found(thread, founder);
         Ok(())
     }
 }

@@ -1,6 +1,7 @@
 //! Mappings of trusted files, whose blocks are fetched as they are touched.
 
 use super::*;
+use crate::tests::domains;
 use crate::tests::{executable, seeds};
 
 fn map(guest: &Guest, length: usize, protection: u32, flags: u32) -> usize {
@@ -114,6 +115,24 @@ fn a_trusted_program_runs() {
     let entry = Guest::routine(application.mock, __NR_exit_group, script);
     let host = Trusting::with(application, &[("program", &executable::at_fixed_address(entry))]);
     assert_eq!(host.start(|boot| boot.program.path = "/signed/program".into(), |_, _| unreachable!()), Ok(7));
+}
+
+#[test]
+fn a_trusted_domain_is_verified_once_and_only_as_it_was_signed() {
+    let application = Application::new(false);
+    let domain = domains::program(application, b"", |_| {});
+    let host = Trusting::with(application, &[("one", &domain), ("other", &domain)]);
+    let script = move |guest: &Guest, host: Trusting| {
+        assert_eq!([(); 2].map(|()| domains::spawn(guest, 0, "/signed/one")), [Ok(0); 2]);
+        assert_eq!(application.mock.verifications.load(std::sync::atomic::Ordering::SeqCst), 1);
+        // From one harmless instruction to another.
+        let mut changed = domain.clone();
+        changed[PAGE_SIZE] = 0x90;
+        host.put("other", &changed);
+        assert_eq!(domains::spawn(guest, 0, "/host/other"), Ok(0));
+        assert_eq!(domains::spawn(guest, 0, "/signed/other"), Err(Errno::EIO));
+    };
+    assert_eq!(host.start(|_| {}, script), Ok(0));
 }
 
 /// The cache has room for an eighth of the file, so blocks keep being emptied while others read and write.

@@ -1,5 +1,6 @@
 //! Programs on a volume, whose host loses power, fills up, fails and lies.
 
+mod domains;
 mod faults;
 mod model;
 mod opening;
@@ -126,16 +127,24 @@ impl Setup {
         amend: impl FnOnce(&mut Origin),
         script: impl Fn(&Guest, Self) + Send + Sync + 'static,
     ) -> Result<u8, &'static str> {
+        self.run_amended(key, |boot| amend(&mut boot.volumes[0]), script)
+    }
+
+    fn run_amended(
+        self,
+        key: &[u8],
+        amend: impl FnOnce(&mut cloister_boot::Boot),
+        script: impl Fn(&Guest, Self) + Send + Sync + 'static,
+    ) -> Result<u8, &'static str> {
         let pipe = self.application.host.new_stream();
         self.application.host.feed(pipe, key);
         let (file, name, key) = (self.file, b"data.vol".into(), KeySource::Pipe(pipe));
-        let mut origin =
-            Origin { file, name, writable: true, expected_root: None, key, final_root: Some(self.final_root) };
-        amend(&mut origin);
+        let origin = Origin { file, name, writable: true, expected_root: None, key, final_root: Some(self.final_root) };
         let add_volume = |boot: &mut cloister_boot::Boot| {
             boot.volumes.push(origin);
             boot.tree.push(Entry { path: b"/vol".into(), content: Content::Volume { index: 0 } });
             (boot.log, boot.machine.memory) = (self.log, MEMORY);
+            amend(boot);
         };
         self.application.start_with(add_volume, move |guest, _| script(guest, self));
         self.application.finish()
