@@ -143,7 +143,7 @@ fn the_encodings_change_only_with_the_version_of_the_enclaves_interface() {
 
 #[test]
 fn any_other_change_is_refused_by_name() {
-    let changes: [(Change, Part); 22] = [
+    let changes: [(Change, Part); 23] = [
         (|boot| boot.program.path = "/bin/sh".into(), Part::Command),
         (|boot| boot.program.arguments[1] = "dump".into(), Part::Command),
         (|boot| boot.program.arguments.truncate(1), Part::Command),
