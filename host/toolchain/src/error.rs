@@ -14,6 +14,16 @@ pub enum Error {
     Start { program: String, cause: io::Error },
     #[error("{program} failed ({status}):\n{said}")]
     Tool { program: String, status: ExitStatus, said: String },
+    #[error("{place}: `{statement}` cannot be part of a domain: {reason}")]
+    Unsafe { place: String, statement: String, reason: &'static str },
+    #[error("{} cannot run as a domain: {fault}", path.display())]
+    Unverified { path: PathBuf, fault: String },
+    #[error("a domain has only 64-bit code; leave out -m32 and -mx32")]
+    Not64Bit,
+    #[error("{}: files of arguments name each other without end", .0.display())]
+    EndlessArguments(PathBuf),
+    #[error("{} should have `{expected}` once; set CLOISTER_SOURCES to a folder with musl 1.2.3", path.display())]
+    UnknownLibc { path: PathBuf, expected: &'static str },
     #[error("there is nowhere to keep the libraries; set CLOISTER_CACHE to a folder")]
     NoCache,
     #[error("cannot write to the cache in {}: {cause}; set CLOISTER_CACHE to another folder", path.display())]

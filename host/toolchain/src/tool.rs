@@ -26,6 +26,12 @@ pub fn run(command: &mut Command) -> Result<String> {
     }
 }
 
+/// Runs `command`, which speaks to the user itself, and returns 0 or 1.
+pub fn status(command: &mut Command) -> Result<u8> {
+    let program = command.get_program().to_string_lossy().into_owned();
+    command.status().map(|status| u8::from(!status.success())).map_err(|cause| Error::Start { program, cause })
+}
+
 /// Runs `commands`, one on each processor, until one fails.
 pub fn run_all(commands: Vec<Command>) -> Result<()> {
     commands.into_iter().par_bridge().try_for_each(|mut command| run(&mut command).map(drop))

@@ -1,0 +1,105 @@
+//! Memory operands, string instructions, and addresses that are taken from rip.
+
+use super::Reason;
+use super::syntax::{Instruction, Memory, is_wide, low_half};
+use super::writer::{ADD_BASE, Writer};
+
+impl Writer<'_> {
+    /// Writes an instruction that is no branch, and does not have rsp as an operand.
+    pub fn access(&mut self, instruction: &Instruction) -> Result<(), Reason> {
+        if let Some(pointers) = string_pointers(instruction) {
+            self.string(instruction, pointers);
+            return Ok(());
+        }
+        let Some((position, memory)) = instruction.memory().filter(|_| !instruction.is(&["nop"])) else {
+            self.put(instruction);
+            return Ok(());
+        };
+        if instruction.is(&["lea"]) {
+            return self.take_address(instruction, memory);
+        }
+        if instruction.is(&["bt", "bts", "btr", "btc"]) && is_wide(&instruction.operands[0]) {
+            return self.access(&instruction.narrowed());
+        }
+        match (memory.segment, memory.base, memory.index) {
+            ("%gs", ..) => return Err("GS holds the domain's base"),
+            ("%fs", ..) => return self.thread_local(instruction, position, memory),
+            (_, "%rip" | "%rsp", "") => self.put(instruction),
+            (_, "", "") => {
+                let mut confined = instruction.with_operand(position, Memory { segment: "%gs", ..memory });
+                confined.mnemonic = confined.mnemonic.replace("movabs", "mov");
+                self.put(format_args!("addr32 {confined}"));
+            }
+            // The assembler refuses a signed relocation in a 32-bit address, so it must not see that this is one.
+            _ if memory.displacement.contains('@') => {
+                let confined = instruction.with_operand(position, Memory { segment: "%gs", ..memory });
+                self.put_together(format_args!(".byte 0x67; {confined}"));
+            }
+            (_, base, index) => {
+                let (base, index) = (&low_half(base), &low_half(index));
+                self.put(instruction.with_operand(position, Memory { segment: "%gs", base, index, ..memory }));
+            }
+        }
+        Ok(())
+    }
+
+    fn take_address(&mut self, lea: &Instruction, memory: Memory) -> Result<(), Reason> {
+        match (memory.base, lea.operands.as_slice()) {
+            ("%rip", [_, target]) if is_wide(target) => self.put(lea.narrowed()),
+            ("%rsp", [_, target]) if is_wide(target) => self.address_in_stack(lea, memory, target)?,
+            _ => self.put(lea),
+        }
+        Ok(())
+    }
+
+    /// FS holds the thread pointer, and not the thread's storage.
+    fn thread_local(&mut self, instruction: &Instruction, position: usize, memory: Memory) -> Result<(), Reason> {
+        let is_pointer = (memory.displacement, memory.base, memory.index) == ("0", "", "");
+        if is_pointer && position == 0 && instruction.is(&["mov", "add", "sub"]) {
+            self.put(instruction);
+            return Ok(());
+        }
+        self.with_scratch(instruction, |writer, scratch, _| {
+            writer.put(format_args!("movq %fs:0,{scratch}"));
+            if !memory.base.is_empty() {
+                writer.put(format_args!("leal ({},{scratch}),{}", memory.base, low_half(scratch)));
+            }
+            writer.access(&instruction.with_operand(position, Memory { segment: "", base: scratch, ..memory }))
+        })
+    }
+
+    /// These ignore GS, so their pointers are real addresses while they run.
+    fn string(&mut self, instruction: &Instruction, pointers: &[&str]) {
+        let cut = |pointer: &&str| format!("movl {0},{0}", low_half(pointer));
+        let guard: String = pointers.iter().map(|pointer| format!("{}; {ADD_BASE}{pointer}; ", cut(pointer))).collect();
+        let keeps_flags = !instruction.is(&["cmps", "scas"]) && self.program.needs_flags_after(self.index);
+        if keeps_flags {
+            self.spill("%rax");
+            self.put("seto %al; lahf");
+            self.push("%rax");
+            self.put("movq 8(%rsp),%rax");
+        }
+        self.put_together(format_args!("{guard}{instruction}"));
+        pointers.iter().for_each(|pointer| self.put(cut(pointer)));
+        if keeps_flags {
+            self.put("movq %rax,8(%rsp)");
+            self.pop("%rax");
+            self.put("addb $127,%al; sahf");
+            self.unspill("%rax");
+        }
+    }
+}
+
+fn string_pointers(instruction: &Instruction) -> Option<&'static [&'static str]> {
+    let is = |stem| {
+        instruction.is(&[stem]) || instruction.operands.is_empty() && instruction.mnemonic.strip_prefix(stem) == Some("d")
+    };
+    let extends_sign = instruction.operands.last().is_some_and(|last| Memory::parse(last).is_none());
+    if is("movs") && !extends_sign || is("cmps") {
+        Some(&["%rsi", "%rdi"])
+    } else if is("stos") || is("scas") {
+        Some(&["%rdi"])
+    } else {
+        is("lods").then_some(&["%rsi"])
+    }
+}
