@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod cc;
 mod doctor;
 mod init;
 mod inspect;
@@ -38,11 +39,20 @@ enum Command {
     #[command(subcommand)]
     Volume(volume::Action),
     Verify(verify::Options),
+    /// Compile and link C for a domain. It takes GCC's arguments.
+    Cc,
+    /// The same for C++.
+    #[command(name = "c++")]
+    Cxx,
     Doctor(doctor::Options),
 }
 
 fn main() -> ExitCode {
+    if let Some(status) = cc::run_if_asked() {
+        return status.into();
+    }
     ExitCode::from(match Command::try_parse() {
+        Ok(Command::Cc | Command::Cxx) => fail("`cc` or `c++` must be the first argument"),
         Ok(Command::Run(options)) => run::run(*options).unwrap_or_else(|error| {
             say(&error);
             error.status()

@@ -28,7 +28,8 @@ const FLAGS: [&str; 7] = [
     "-D__builtin_return_address(n)=((void *)((unsigned long)__builtin_return_address(n) & 0xffffffff))",
 ];
 const GCC_FLAGS: [&str; 3] = ["-fno-ipa-ra", "-mindirect-branch-register", "-mtls-dialect=gnu"];
-const CLANG_FLAGS: [&str; 4] = ["-fno-integrated-as", "-fno-addrsig", "-Qunused-arguments", "-fdebug-default-version=4"];
+const CLANG_FLAGS: [&str; 4] =
+    ["-fno-integrated-as", "-fno-addrsig", "-Qunused-arguments", "-fdebug-default-version=4"];
 
 /// All that decides how the compiler is run.
 pub fn recipe() -> String {
@@ -98,7 +99,8 @@ impl Driver {
                 let (hooks, libc) = (hooks.display(), libc.display());
                 return Ok(Some(format!("install: {hooks}/\nprograms: ={hooks}/\nlibraries: ={libc}/").into()));
             }
-            let name = after(question, "file-name=").or((question == "libgcc-file-name").then_some("libgcc.a".as_ref()));
+            let name =
+                after(question, "file-name=").or((question == "libgcc-file-name").then_some("libgcc.a".as_ref()));
             if let Some(name) = name.filter(|name| Path::new(name).extension().is_some()) {
                 let stem = name.to_string_lossy();
                 let path = link::folder_for(self, stem.split('.').next().unwrap_or_default())?.join(name);

@@ -37,7 +37,9 @@ pub fn folder(driver: &Driver) -> Result<PathBuf> {
         for (name, role) in [("as", ASSEMBLE), ("ld", LINK)] {
             let (path, cloister) = (draft.out.join(name), shell_word(&driver.cloister));
             let script = [b"#!/bin/sh\nexec ", &cloister[..], b" cc ", role.as_bytes(), b" \"$@\"\n"].concat();
-            fs::write(&path, script).and_then(|()| fs::set_permissions(&path, PermissionsExt::from_mode(0o755))).about(&path)?;
+            fs::write(&path, script)
+                .and_then(|()| fs::set_permissions(&path, PermissionsExt::from_mode(0o755)))
+                .about(&path)?;
         }
         fs::write(draft.out.join(SCRIPT), SCRIPT_TEXT).about(&draft.out)?;
         std::os::unix::fs::symlink(&stub, draft.out.join(INTERPRETER)).about(&draft.out)?;

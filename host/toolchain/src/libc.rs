@@ -93,7 +93,8 @@ fn build(driver: &Driver, draft: &Draft) -> Result<()> {
     let linux = draft.out.join("linux");
     fs::create_dir(&linux).about(&linux)?;
     for name in LINUX_HEADERS {
-        if let Some(found) = LINUX_FOLDERS.iter().map(|folder| Path::new(folder).join(name)).find(|path| path.is_dir()) {
+        if let Some(found) = LINUX_FOLDERS.iter().map(|folder| Path::new(folder).join(name)).find(|path| path.is_dir())
+        {
             symlink(found, linux.join(name)).about(&linux)?;
         }
     }

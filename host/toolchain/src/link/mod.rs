@@ -20,8 +20,7 @@ pub const RECIPE: [&str; 2] = [include_str!("padding.rs"), include_str!("stubs.r
 
 const HOST_LIBRARIES: [&str; 4] = ["/lib", "/lib64", "/usr/lib", "/usr/lib64"];
 /// A stub is never bound lazily, and code has its pages to itself.
-const FLAGS: [&str; 8] =
-    ["-nostdlib", "--eh-frame-hdr", "-z", "now", "-z", "separate-code", "-z", "noexecstack"];
+const FLAGS: [&str; 8] = ["-nostdlib", "--eh-frame-hdr", "-z", "now", "-z", "separate-code", "-z", "noexecstack"];
 /// What a compiler adds to every link, whether it is needed or not.
 const IMPLIED: [&str; 3] = ["-lgcc", "-lgcc_eh", "-lgcc_s"];
 
@@ -135,7 +134,9 @@ fn is_in_runtime(symbol: &str) -> bool {
     let modes = symbol.trim_end_matches(['2', '3', '4']);
     ["_Unwind_", "__gcc_personality", "__cpu_", "__clear_cache"].iter().any(|start| symbol.starts_with(start))
         || symbol.strip_prefix("__").is_some_and(|name| !name.contains('_'))
-            && ["si", "di", "ti", "hf", "sf", "df", "xf", "tf", "hc", "sc", "dc", "xc", "tc"].iter().any(|mode| modes.ends_with(mode))
+            && ["si", "di", "ti", "hf", "sf", "df", "xf", "tf", "hc", "sc", "dc", "xc", "tc"]
+                .iter()
+                .any(|mode| modes.ends_with(mode))
 }
 
 /// The arguments go in a file, since there may be more than a command line holds.
@@ -143,7 +144,11 @@ fn link(arguments: &[OsString]) -> Result<Output> {
     let file = tempfile::NamedTempFile::new().about(std::env::temp_dir())?;
     fs::write(&file, arguments::quote(arguments)).about(&file)?;
     let argument: OsString = ["@".as_ref(), file.path().as_os_str()].into_iter().collect();
-    Command::new("ld").arg(argument).stdin(Stdio::null()).output().map_err(|cause| Error::Start { program: "ld".into(), cause })
+    Command::new("ld")
+        .arg(argument)
+        .stdin(Stdio::null())
+        .output()
+        .map_err(|cause| Error::Start { program: "ld".into(), cause })
 }
 
 fn report(output: &Output) -> Result<u8> {

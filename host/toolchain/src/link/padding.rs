@@ -27,11 +27,16 @@ const CS: u8 = 0x2e;
 enum Kind {
     Nop,
     /// A direct branch, whose last `width` bytes are the distance.
-    Branch { target: usize, width: usize },
+    Branch {
+        target: usize,
+        width: usize,
+    },
     /// Its end must stay where it is.
     Fixed,
     /// It may have a distance from rip, this far into it.
-    Plain { distance_at: Option<usize> },
+    Plain {
+        distance_at: Option<usize>,
+    },
 }
 
 struct Instruction {
@@ -60,7 +65,10 @@ pub fn improve(code: &mut [u8]) {
     for run in instructions.chunk_by(|_, next| next.kind == Kind::Nop && !is_target[next.start]) {
         let (first, end) = (&run[0], run[run.len() - 1].end);
         let mut start = if first.kind == Kind::Nop { first.start } else { first.end };
-        if let Kind::Plain { distance_at } = first.kind && start < end && !is_entry(start) {
+        if let Kind::Plain { distance_at } = first.kind
+            && start < end
+            && !is_entry(start)
+        {
             let padding = end.min(start.next_multiple_of(BUNDLE_SIZE)) - start;
             if padding <= MOST_ADDED && first.end - first.start + padding <= LONGEST {
                 lengthen(&mut code[first.start..start + padding], padding, distance_at);
@@ -100,7 +108,8 @@ fn decode(code: &[u8]) -> Option<Vec<Instruction>> {
 /// Changes the branch that ends at `end`, if it can reach `target`.
 fn aim(code: &mut [u8], end: usize, width: usize, target: usize) -> Option<()> {
     let distance = i32::try_from(target.checked_signed_diff(end)?).ok()?;
-    (width == 4 || i8::try_from(distance).is_ok()).then(|| code[end - width..end].copy_from_slice(&distance.to_le_bytes()[..width]))
+    (width == 4 || i8::try_from(distance).is_ok())
+        .then(|| code[end - width..end].copy_from_slice(&distance.to_le_bytes()[..width]))
 }
 
 /// Fills `room`, which has an instruction and then `extra` bytes, with that instruction. It gets more of the segment

@@ -35,7 +35,8 @@ pub fn guard(code: &mut [u8], tables: [Range<usize>; 2], room: Range<usize>) -> 
             let ahead = i32::try_from(bundle.checked_sub(at)?).ok()?;
             stub[..5].copy_from_slice(&[&[JUMP][..], &(ahead - 5).to_le_bytes()].concat());
             // The load is one byte longer than the jump was.
-            let guarded = [&LOAD[..], &distance.checked_sub(ahead)?.checked_sub(1)?.to_le_bytes(), &GUARDED_JUMP].concat();
+            let guarded =
+                [&LOAD[..], &distance.checked_sub(ahead)?.checked_sub(1)?.to_le_bytes(), &GUARDED_JUMP].concat();
             code.get_mut(bundle..bundle + guarded.len())?.copy_from_slice(&guarded);
         }
     }

@@ -96,20 +96,21 @@ impl Program {
                 Kind::Instruction(next) if next.is(&["push", "pop", "call", "ret", "leave"]) => return true,
                 Kind::Instruction(next) if next.is_branch() || next.is(&["syscall"]) || next.is_dead_end() => break,
                 Kind::Instruction(next) if next.operands.last().is_some_and(|last| last == "%rsp") => break,
-                Kind::Instruction(next) if next.is(&["mov", "movaps", "movups", "movsd", "movss", "or"]) => {
-                    if next.memory().is_some_and(|(_, memory)| {
-                        (memory.segment, memory.base, memory.index) == ("", "%rsp", "")
-                            && syntax::number(memory.displacement).is_some_and(|distance| distance.abs() < NEAR)
-                    }) {
-                        return true;
-                    }
-                }
+                Kind::Instruction(next) if is_near_rsp(next) => return true,
                 Kind::Directive { name, .. } if !is_transparent(name) => break,
                 _ => {}
             }
         }
         false
     }
+}
+
+fn is_near_rsp(instruction: &Instruction) -> bool {
+    instruction.is(&["mov", "movaps", "movups", "movsd", "movss", "or"])
+        && instruction.memory().is_some_and(|(_, memory)| {
+            (memory.segment, memory.base, memory.index) == ("", "%rsp", "")
+                && syntax::number(memory.displacement).is_some_and(|distance| distance.abs() < NEAR)
+        })
 }
 
 fn effect(instruction: &Instruction, value: Value) -> Effect {
@@ -135,8 +136,8 @@ fn effect_on_register(instruction: &Instruction, register: &str) -> Effect {
 
 fn effect_on_flags(instruction: &Instruction, is_carry: bool) -> Effect {
     const SET_ALL: [&str; 27] = [
-        "add", "sub", "cmp", "test", "and", "or", "xor", "neg", "mul", "imul", "div", "idiv", "shl", "sal", "shr", "sar",
-        "shld", "shrd", "bsf", "bsr", "popcnt", "lzcnt", "tzcnt", "xadd", "cmpxchg", "andn", "sahf",
+        "add", "sub", "cmp", "test", "and", "or", "xor", "neg", "mul", "imul", "div", "idiv", "shl", "sal", "shr",
+        "sar", "shld", "shrd", "bsf", "bsr", "popcnt", "lzcnt", "tzcnt", "xadd", "cmpxchg", "andn", "sahf",
     ];
     let mnemonic = instruction.mnemonic.as_str();
     let condition = ["j", "set", "cmov", "fcmov", "loop"].iter().find_map(|stem| mnemonic.strip_prefix(stem));

@@ -92,7 +92,8 @@ impl Writer<'_> {
 
 fn string_pointers(instruction: &Instruction) -> Option<&'static [&'static str]> {
     let is = |stem| {
-        instruction.is(&[stem]) || instruction.operands.is_empty() && instruction.mnemonic.strip_prefix(stem) == Some("d")
+        instruction.is(&[stem])
+            || instruction.operands.is_empty() && instruction.mnemonic.strip_prefix(stem) == Some("d")
     };
     let extends_sign = instruction.operands.last().is_some_and(|last| Memory::parse(last).is_none());
     if is("movs") && !extends_sign || is("cmps") {

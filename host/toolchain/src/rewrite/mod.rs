@@ -62,7 +62,8 @@ fn place(name: &str, texts: &[Text], line: usize) -> String {
     let mut before = texts.iter().take_while(|(at, _)| *at < line);
     match before.clone().filter_map(|(at, text)| Some((at, syntax::marker(text)?))).last() {
         Some((at, (first, file))) if !file.is_empty() => format!("{file}:{}", first.saturating_add(line - at - 1)),
-        _ => match before.find_map(|(_, text)| text.trim_ascii().strip_prefix(".file")?.trim_ascii().strip_prefix('"')) {
+        _ => match before.find_map(|(_, text)| text.trim_ascii().strip_prefix(".file")?.trim_ascii().strip_prefix('"'))
+        {
             Some(source) => format!("{}, line {} of its assembly", source.trim_end_matches('"'), line + 1),
             None => format!("{name}:{}", line + 1),
         },

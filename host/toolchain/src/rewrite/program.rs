@@ -152,7 +152,8 @@ impl Program {
         }
         tables.extend(start.map(|start| start..end));
         // A line marker must have its line to itself, so a table cannot start with one.
-        let is_marker = |&index: &usize| matches!(&self.statements[index].kind, Kind::Directive { name, .. } if name == "#");
+        let is_marker =
+            |&index: &usize| matches!(&self.statements[index].kind, Kind::Directive { name, .. } if name == "#");
         for table in &mut tables {
             table.start += table.clone().take_while(is_marker).count();
         }

@@ -43,7 +43,9 @@ impl Writer<'_> {
             return Err("rsp can be set only by mov, lea, add, sub, and, or and xor");
         };
         let step = match Memory::parse(source) {
-            Some(Memory { base: "%rsp", index: "", displacement, .. }) if instruction.is(&["lea"]) => Some(displacement),
+            Some(Memory { base: "%rsp", index: "", displacement, .. }) if instruction.is(&["lea"]) => {
+                Some(displacement)
+            }
             _ => source.strip_prefix('$').filter(|_| instruction.is(&["add", "sub"])),
         };
         if target == "%rsp" && step.and_then(number).is_some_and(|step| step.unsigned_abs() < MARGIN) {

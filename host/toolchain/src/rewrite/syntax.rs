@@ -20,7 +20,10 @@ pub struct Statement {
 pub enum Kind {
     Label(String),
     /// Also an assignment, whose name is empty, and a preprocessor's line marker, whose name is `#`.
-    Directive { name: String, arguments: String },
+    Directive {
+        name: String,
+        arguments: String,
+    },
     Instruction(Instruction),
 }
 
@@ -120,7 +123,9 @@ pub fn first_name(text: &str) -> (&str, &str) {
 
 /// The symbols and numbers in an expression.
 pub fn names(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|character| !is_in_name(character)).map(|name| name.trim_start_matches('$')).filter(|name| !name.is_empty())
+    text.split(|character| !is_in_name(character))
+        .map(|name| name.trim_start_matches('$'))
+        .filter(|name| !name.is_empty())
 }
 
 /// The items between commas that are outside brackets and strings.

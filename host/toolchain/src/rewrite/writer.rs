@@ -9,8 +9,28 @@ use super::{Fault, Reason};
 /// The mnemonics, or their starts, of the forbidden instructions that programs are known to use. The verifier has the
 /// last word, but it cannot name a line.
 const FORBIDDEN: [&str; 22] = [
-    "sysenter", "iret", "lret", "lcall", "ljmp", "enter", "popf", "xlat", "maskmov", "vmaskmovdqu", "xsave", "xrstor",
-    "wrpkru", "wrfsbase", "wrgsbase", "rdfsbase", "rdgsbase", "encl", "vgather", "vpgather", "vscatter", "vpscatter",
+    "sysenter",
+    "iret",
+    "lret",
+    "lcall",
+    "ljmp",
+    "enter",
+    "popf",
+    "xlat",
+    "maskmov",
+    "vmaskmovdqu",
+    "xsave",
+    "xrstor",
+    "wrpkru",
+    "wrfsbase",
+    "wrgsbase",
+    "rdfsbase",
+    "rdgsbase",
+    "encl",
+    "vgather",
+    "vpgather",
+    "vscatter",
+    "vpscatter",
 ];
 
 pub const ALIGN: &str = ".p2align 5";
@@ -61,9 +81,9 @@ impl<'a> Writer<'a> {
             if table.is_some_and(|table| table.start == index) {
                 writer.put(".pushsection .data.rel.ro,\"aw\"");
             }
-            writer.statement(&statement.kind, table.is_none() && program.sections[index] == Section::Code).map_err(
-                |(text, reason)| Fault { line: statement.line, text, reason },
-            )?;
+            writer
+                .statement(&statement.kind, table.is_none() && program.sections[index] == Section::Code)
+                .map_err(|(text, reason)| Fault { line: statement.line, text, reason })?;
             let next = program.statements.get(index + 1).map(|next| &next.kind);
             let is_described_next = matches!(next, Some(Kind::Directive { name, .. }) if name.ends_with("_cfa_offset"));
             if let Some(touch) = writer.pending_touch.take_if(|_| !is_described_next) {
