@@ -14,7 +14,18 @@ use crate::cache::Key;
 use crate::error::{About, Error, Result};
 use crate::tool;
 
-const CONFIG: &str = include_str!("c++config.h");
+/// Our own headers under `bits`, each of which amends the machine's.
+const AMENDMENTS: [(&str, &str); 2] =
+    [("c++config.h", include_str!("c++config.h")), ("gthr-default.h", include_str!("gthr-default.h"))];
+
+/// The portable code has only the C locale, and refuses other names, so `std::locale("")` would throw for most users.
+/// musl takes any name for the C locale. This does the same, by way of the file's one comparison.
+const ANY_LOCALE: &str = "\
+#include <cstring>
+#include <locale>
+#define strcmp(name, c) 0
+#include \"c_locale.cc\"
+";
 
 /// Where each portable header is under `config`, and its name under `bits`.
 const PORTABLE_HEADERS: [(&str, &str); 6] = [
@@ -42,7 +53,9 @@ const FOLDERS: [(&str, &str); 8] = [
 ];
 
 /// How the paths start of files that are for other targets, for old binaries, or for `_GLIBCXX_USE_CXX11_ABI=0`.
-const LEFT_OUT: [&str; 9] = [
+/// The first is compiled as part of [`ANY_LOCALE`].
+const LEFT_OUT: [&str; 10] = [
+    "config/locale/generic/c_locale",
     "src/c++98/compatibility-",
     "src/c++98/hash-long-double",
     "src/c++98/concept-inst",
@@ -73,11 +86,13 @@ impl Gcc<'_> {
     /// The folders to search for C++ headers, before the C library's.
     pub fn cxx_headers(&self) -> Result<Vec<PathBuf>> {
         let folder = |top: &Path, index: usize| top.join(index.to_string());
-        let key = Key::new().with(include_str!("cxx.rs")).with(CONFIG).with_program("g++")?;
+        let key = with_recipe(Key::new())?;
         let top = self.cache.entry("c++-headers", &key, "the C++ headers", |draft| {
             let (config, bits) = (self.source()?.join("libstdc++-v3/config"), folder(&draft.out, 0).join("bits"));
             fs::create_dir_all(&bits).about(&bits)?;
-            write(&bits.join("c++config.h"), CONFIG)?;
+            for (name, text) in AMENDMENTS {
+                write(&bits.join(name), text)?;
+            }
             for (from, to) in PORTABLE_HEADERS {
                 copy(&config.join(from), &bits.join(to))?;
             }
@@ -92,14 +107,17 @@ impl Gcc<'_> {
 
     /// The folder that holds libstdc++.
     pub fn cxx_library(&self) -> Result<PathBuf> {
-        let key = self.runtime_key().with(include_str!("cxx.rs")).with(CONFIG).with_program("g++")?;
+        let key = with_recipe(self.runtime_key())?;
         self.cache.entry("c++", &key, "the C++ library, which takes a few minutes", |draft| {
             let (source, runtime) = (self.source()?, self.runtime()?);
             let top = source.join("libstdc++-v3");
             let flags = "-fno-implicit-templates -ffunction-sections -fdata-sections -D_GLIBCXX_SHARED";
             let mut library = Library::new(self, draft, "stdc++", flags);
             configure(&top, &draft.scratch)?;
-            library.include("-iquote", [top.join("libsupc++"), source.join("libgcc"), source.join("include")]);
+            library.include(
+                "-iquote",
+                ["libsupc++", "config/locale/generic", "../libgcc", "../include"].map(|folder| top.join(folder)),
+            );
             library.include("-I", [draft.scratch.clone()]);
 
             for (folder, flags) in FOLDERS {
@@ -112,8 +130,11 @@ impl Gcc<'_> {
                 let file = top.join(format!("config/locale/generic/{facet}_members.cc"));
                 library.add(&file, "-std=gnu++98 -fimplicit-templates -D_GLIBCXX_USE_CXX11_ABI=0");
             }
+            library.add(&draft.scratch.join("any_locale.cc"), "-std=gnu++98");
             library.add(&top.join("config/cpu/generic/atomicity_builtins/atomicity.h"), "-x c++");
             library.add(&source.join("libiberty/cp-demangle.c"), "-DIN_GLIBCPP_V3 -DHAVE_STDLIB_H -DHAVE_STRING_H");
+            // Makefiles from before std::filesystem joined the library still ask for this.
+            Library::new(self, draft, "stdc++fs", "").archive()?;
             self.share(
                 &library.archive()?,
                 "libstdc++.so",
@@ -124,12 +145,17 @@ impl Gcc<'_> {
     }
 }
 
-/// Writes the headers that only the library's own files include.
+fn with_recipe(key: Key) -> Result<Key> {
+    AMENDMENTS.iter().fold(key.with(include_str!("cxx.rs")), |key, (_, text)| key.with(text)).with_program("g++")
+}
+
+/// Writes what only the library's own build uses.
 fn configure(top: &Path, scratch: &Path) -> Result<()> {
     fs::create_dir(scratch.join("bits")).about(scratch)?;
     for name in ["config.h", "bits/largefile-config.h"] {
         write(&scratch.join(name), "")?;
     }
+    write(&scratch.join("any_locale.cc"), ANY_LOCALE)?;
     write(&scratch.join("cxxabi_forced.h"), "#include <bits/cxxabi_forced.h>\n")?;
     copy(&top.join("config/locale/generic/c++locale_internal.h"), &scratch.join("bits/c++locale_internal.h"))
 }
