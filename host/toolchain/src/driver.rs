@@ -69,6 +69,7 @@ impl Driver {
         match arguments.first().and_then(|first| first.to_str()) {
             Some(hooks::ASSEMBLE) => return assemble::run(arguments.split_off(1)),
             Some(hooks::LINK) => return link::run(self, arguments.split_off(1)),
+            Some("--prepare") if arguments.len() == 1 => return self.prepare(language).map(|()| 0),
             _ => {}
         }
         if let Some(answer) = self.answer(&arguments)? {
@@ -77,6 +78,17 @@ impl Driver {
         let mut compiler = self.compiler(language, arguments::join(arguments, &["-I", "-isystem", "-x"]))?;
         let cause = compiler.exec();
         Err(Error::Start { program: compiler.get_program().to_string_lossy().into_owned(), cause })
+    }
+
+    /// Builds all that a program in `language` can need, so that no later compilation waits or uses the network.
+    fn prepare(&self, language: Language) -> Result<()> {
+        let driver = Self { cache: self.cache.clone().watched(), cloister: self.cloister.clone() };
+        link::folder_for(&driver, "libc")?;
+        link::folder_for(&driver, "libgcc")?;
+        if language == Language::Cxx {
+            link::folder_for(&driver, "libstdc++")?;
+        }
+        hooks::folder(&driver).map(drop)
     }
 
     /// This compiler as a command. Our own libraries are always built by GCC.
