@@ -18,6 +18,13 @@ impl Writer<'_> {
         if instruction.is(&["lea"]) {
             return self.take_address(instruction, memory);
         }
+        // The linker may make this a `lea`, which must give an offset too.
+        if instruction.is(&["mov"])
+            && memory.displacement.to_ascii_uppercase().ends_with("@GOTPCREL")
+            && instruction.operands.last().is_some_and(|target| is_wide(target))
+        {
+            return self.access(&instruction.narrowed());
+        }
         if instruction.is(&["bt", "bts", "btr", "btc"]) && is_wide(&instruction.operands[0]) {
             return self.access(&instruction.narrowed());
         }

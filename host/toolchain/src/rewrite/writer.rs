@@ -184,6 +184,13 @@ impl<'a> Writer<'a> {
                 self.set_rsp(&Instruction::parse("movq %rbp,%rsp"))?;
                 self.put("popq %rbp");
             }
+            // GCC's short ways to align the stack.
+            "movb" | "xorb" if matches!(&*instruction.operands.concat(), "$0%spl" | "%spl%spl") => {
+                self.set_rsp(&Instruction::parse("andq $-256,%rsp"))?;
+            }
+            "movw" | "xorw" if matches!(&*instruction.operands.concat(), "$0%sp" | "%sp%sp") => {
+                self.set_rsp(&Instruction::parse("andq $-65536,%rsp"))?;
+            }
             _ if instruction.is_branch() => self.branch(instruction)?,
             _ if instruction.operands.iter().any(|operand| operand == "%esp" || operand == "%rsp") => {
                 self.use_rsp(instruction)?;
