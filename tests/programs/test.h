@@ -24,6 +24,14 @@
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
+#ifndef __GLIBC__
+#include "musl.h"
+#endif
+
+// Whether this build is a domain, or the one for Linux that a domain is compared with.
+#ifndef AS_DOMAIN
+#define AS_DOMAIN false
+#endif
 
 #define PAGE 4096L
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
@@ -132,6 +140,13 @@ static inline void baton_take(struct baton baton) {
     REQUIRE(TEMP_FAILURE_RETRY(read(baton.ends[0], &byte, 1)) == 1);
 }
 
+// The arguments, for a constructor: only glibc passes them. They lie between their count and the first `environ`.
+static inline char **early_arguments(void) {
+    long count = 0;
+    while ((long)environ[-count - 2] != count) count++;
+    return environ - count - 1;
+}
+
 // Gives others time to run, in a loop that polls. It proves nothing about what they have done.
 static inline void nap(void) { nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL); }
 
@@ -227,6 +242,14 @@ static size_t test_entry_count;
 
 // Defines a case. Cases run in the order of the source.
 #define CASE(name) TEST_ENTRY(case_##name, #name, false)
+// Defines a case that cannot apply to a domain. There its code is left out, since it might not verify.
+#if AS_DOMAIN
+#define ORDINARY_CASE(name, reason) \
+    CASE(name) { say("skipped: %s", reason); } \
+    UNUSED static inline void skipped_##name(void)
+#else
+#define ORDINARY_CASE(name, reason) CASE(name)
+#endif
 // Defines what the program does when a case runs it again with `ROLE_ARGV(name, more arguments...)`.
 #define ROLE(name) TEST_ENTRY(role_##name, #name, true)
 #define ROLE_ARGV(name, ...) ((char *[]){test_program, "--role", #name, ##__VA_ARGS__, NULL})

@@ -17,6 +17,7 @@ pub const FOR_TESTS: &[Package] = &[
     ("git", "git"),
     ("libc6-dev", "/usr/include/stdio.h"),
     ("make", "make"),
+    ("musl-tools", "musl-gcc"),
     ("openssl", "openssl"),
     ("perl", "/usr/bin/perl"),
     ("python3", "/usr/bin/python3"),

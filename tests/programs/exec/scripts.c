@@ -5,10 +5,10 @@
 
 // The interpreter of most cases is a link to this program, named "i". It never reaches `main`: it compares its
 // arguments, joined by bars, with the variable WANTED.
-__attribute__((constructor(101))) static void interpret(int argc, char **argv) {
+__attribute__((constructor(101))) static void interpret(void) {
     if (!getenv("WANTED")) return;
-    char joined[1024] = "";
-    for (int i = 0; i < argc; i++) strcat(strcat(joined, i ? "|" : ""), argv[i]);
+    char joined[1024] = "", **argv = early_arguments();
+    for (int i = 0; argv[i]; i++) strcat(strcat(joined, i ? "|" : ""), argv[i]);
     EXPECT_STR(joined, getenv("WANTED"));
     EXPECT_STR((char *)getauxval(AT_EXECFN), "./script");
     EXPECT_STR(read_file("/proc/self/comm"), "script\n");

@@ -25,8 +25,9 @@ CASE(strings_are_only_bytes) {
     MUST(execve(test_program, ROLE_ARGV(strings, "", "caf\xc3\xa9 \xff"), (char *[]){"no equals sign", "", NULL}));
 }
 
-__attribute__((constructor(101))) static void check_empty_name(int argc, char **argv) {
-    if (getenv("NO_ARGUMENTS")) _exit(!CHECK(argc == 1 && !argv[0][0]));
+__attribute__((constructor(101))) static void check_empty_name(void) {
+    char **argv = early_arguments();
+    if (getenv("NO_ARGUMENTS")) _exit(!CHECK(argv[0] && !argv[0][0] && !argv[1]));
 }
 
 CASE(no_arguments_become_one_empty_one) {

@@ -1,5 +1,6 @@
 // File transfers keep every register, though on a volume they run a cipher that uses the wide vectors.
 // also: tmp
+// not as a domain: its probe makes raw system calls
 #include "probe.h"
 
 MOV_SITE(pread_site, SYS_pread64);

@@ -1,5 +1,6 @@
 // A system call changes rax, rcx and r11, and nothing else: at any kind of site, and however signals interrupt it.
 // also: static non-pie
+// not as a domain: it makes raw system calls
 #include "probe.h"
 #include <link.h>
 #include <sys/time.h>

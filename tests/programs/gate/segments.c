@@ -1,5 +1,6 @@
 // The bases of FS and GS belong to the program.
 // also: static
+// not as a domain: FS and GS are not a domain's to set
 #include "test.h"
 #include <asm/prctl.h>
 

@@ -1,5 +1,6 @@
 // Code around a system call that patching must not break.
 // also: static non-pie
+// not as a domain: it makes raw system calls
 #include "test.h"
 
 #define FUNCTION(name, code) \

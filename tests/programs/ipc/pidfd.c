@@ -6,7 +6,9 @@
 #include <linux/sched.h>
 #include <poll.h>
 #include <sys/epoll.h>
+#ifdef __GLIBC__
 #include <sys/pidfd.h>
+#endif
 #include <sys/prctl.h>
 #include <sys/uio.h>
 

@@ -1,5 +1,6 @@
 // Code that the program writes, changes and maps itself. Its system calls must reach the same kernel.
 // also: tmp
+// not as a domain: it makes code
 #include "memory.h"
 
 // Writes `mov $number, %eax; syscall; ret`.

@@ -60,7 +60,7 @@ CASE(overflow_can_be_caught_only_on_another_stack) {
     KILLED(SPAWN(thread_join(thread_start(overflow, NULL))), SIGSEGV);
 }
 
-CASE(libc_finds_the_main_stack) {
+ORDINARY_CASE(libc_finds_the_main_stack, "musl reports only the part that has been used") {
     pthread_attr_t attributes;
     void *bottom;
     size_t size;

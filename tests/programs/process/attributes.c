@@ -55,7 +55,7 @@ CASE(scheduling_attributes_are_kept) {
     EXITS(SPAWN(EXPECT(sched_getscheduler(0), SCHED_BATCH); EXPECT(getpriority(PRIO_PROCESS, 0), 19)), 0);
     FAILS(syscall(SYS_sched_getattr, 0, &got, 8, 0), EINVAL);
     OK(sched_setparam(0, &(struct sched_param){0}));
-    FAILS(sched_setparam(0, &(struct sched_param){1}), EINVAL);
+    FAILS(sched_setparam(0, &(struct sched_param){.sched_priority = 1}), EINVAL);
     struct timespec slice;
     CHECK(sched_rr_get_interval(0, &slice) == 0 && slice.tv_sec == 0);
     FAILS(sched_rr_get_interval(-1, &slice), EINVAL);

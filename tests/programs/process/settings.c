@@ -55,7 +55,7 @@ CASE(policies) {
     CHECK(sched_getparam(0, &parameters) == 0 && parameters.sched_priority == 0);
     OK(sched_setscheduler(0, SCHED_OTHER, &parameters));
     EXPECT(sched_getscheduler(0), SCHED_OTHER);
-    FAILS(sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){1}), EINVAL);
+    FAILS(sched_setscheduler(0, SCHED_OTHER, &(struct sched_param){.sched_priority = 1}), EINVAL);
     FAILS(sched_getscheduler(NO_PROCESS), ESRCH);
     FAILS(sched_getscheduler(-1), EINVAL);
     EXPECT(sched_get_priority_max(SCHED_OTHER), 0);

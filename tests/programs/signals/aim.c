@@ -1,6 +1,5 @@
 // Which thread and which processes a signal reaches, and when it takes effect.
 #include "test.h"
-#include <execinfo.h>
 #include <sys/prctl.h>
 #include <sys/time.h>
 #include <time.h>
@@ -82,6 +81,9 @@ CASE(exec_drops_the_signals_of_timers) {
     EXEC_ROLE(has_nothing_pending);
 }
 
+#ifdef __GLIBC__ // musl has no `backtrace`.
+#include <execinfo.h>
+
 static void *outermost;
 static volatile int traces, whole_traces;
 
@@ -100,6 +102,7 @@ CASE(a_handler_can_unwind_through_the_clock) {
     BLOCK(SIGALRM);
     CHECK(whole_traces == traces);
 }
+#endif
 
 CASE(a_timer_on_a_threads_own_time_fires) {
     BLOCK(SIGUSR1);

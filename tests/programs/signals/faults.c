@@ -118,7 +118,8 @@ static void edit(UNUSED int number, UNUSED siginfo_t *info, void *context) {
     REGISTERS(context)[REG_RCX] = 1;
     REGISTERS(context)[REG_R11] = 2;
     REGISTERS(context)[REG_EFL] |= 0x3001; // The carry, and a privilege level that is not ours to set.
-    ((ucontext_t *)context)->uc_sigmask.__val[0] = 1 << (SIGUSR2 - 1) | 1 << (SIGKILL - 1);
+    sigaddset(&((ucontext_t *)context)->uc_sigmask, SIGUSR2);
+    sigaddset(&((ucontext_t *)context)->uc_sigmask, SIGKILL);
 }
 
 CASE(edits_take_effect) {

@@ -1,6 +1,5 @@
 // The signal frame, and the floating-point state that a handler, a thread and a child start with.
 #include "test.h"
-#include <execinfo.h>
 #include <fenv.h>
 
 #define DIRECTION_FLAG 0x400
@@ -69,6 +68,9 @@ CASE(threads_and_children_inherit) {
     CHECK(rounds(FE_UPWARD));
 }
 
+#ifdef __GLIBC__ // musl has no `backtrace`.
+#include <execinfo.h>
+
 static void *volatile caller;
 
 static void find_the_caller(UNUSED int number, UNUSED siginfo_t *info, UNUSED void *context) {
@@ -83,3 +85,4 @@ CASE(unwinders_get_through_the_frame) {
     caller = __builtin_return_address(0);
     raise(SIGUSR1);
 }
+#endif

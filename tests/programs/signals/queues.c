@@ -40,7 +40,8 @@ CASE(senders) {
     CHECK(received[1].si_code == SI_TKILL && received[1].si_pid == getpid());
     MUST(sigqueue(getpid(), SIGUSR1, (union sigval){.sival_ptr = &child}));
     CHECK(received[2].si_code == SI_QUEUE && received[2].si_pid == getpid() && received[2].si_ptr == &child);
-    EXPECT(pthread_sigqueue(pthread_self(), SIGUSR1, (union sigval){.sival_int = 7}), 0);
+    siginfo_t seven = {.si_code = SI_QUEUE, .si_int = 7};
+    OK(syscall(SYS_rt_tgsigqueueinfo, getpid(), gettid(), SIGUSR1, &seven));
     CHECK(received[3].si_code == SI_QUEUE && received[3].si_int == 7);
 }
 

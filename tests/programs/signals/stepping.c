@@ -1,6 +1,7 @@
 // A program that steps itself with the trap flag.
 // not in an enclave: SGX does not let the trap flag be set
 // also: static
+// not as a domain: a domain cannot set the trap flag
 #include "test.h"
 
 #define TRAP_FLAG 0x100

@@ -89,7 +89,9 @@ CASE(a_spliced_socket_may_carry_an_end_of_the_pipe) {
         struct cmsghdr header;
         int fd;
     } rights = {{CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS}, p.in};
-    MUST(sendmsg(pair[0], &(struct msghdr){NULL, 0, &(struct iovec){"x", 1}, 1, &rights, sizeof rights, 0}, 0));
+    struct iovec byte = {"x", 1};
+    struct msghdr message = {.msg_iov = &byte, .msg_iovlen = 1, .msg_control = &rights, .msg_controllen = sizeof rights};
+    MUST(sendmsg(pair[0], &message, 0));
     close(p.in);
     // Whether the byte gets in before the reader goes is not specified. The call must return.
     signal(SIGPIPE, SIG_IGN);

@@ -5,6 +5,10 @@
 #include <sys/time.h>
 #include <sys/timerfd.h>
 
+#ifndef sigev_notify_thread_id
+#define sigev_notify_thread_id _sigev_un._tid
+#endif
+
 #define MILLISECOND 1000000L
 #define SETTING(first, period) (&(struct itimerspec){{0, period}, {0, first}})
 
@@ -116,7 +120,7 @@ CASE(bad_timers_are_refused) {
     FAILS(syscall(SYS_timer_create, CLOCK_MONOTONIC_COARSE, NULL, &id), EOPNOTSUPP);
     FAILS(syscall(SYS_timer_create, CLOCK_REALTIME, NULL, BAD), EFAULT);
     FAILS(syscall(SYS_timer_create, CLOCK_REALTIME, &(struct sigevent){.sigev_signo = 65}, &id), EINVAL);
-    struct sigevent stranger = {.sigev_signo = SIGUSR1, .sigev_notify = SIGEV_THREAD_ID, ._sigev_un._tid = getppid()};
+    struct sigevent stranger = {.sigev_signo = SIGUSR1, .sigev_notify = SIGEV_THREAD_ID, .sigev_notify_thread_id = getppid()};
     FAILS(syscall(SYS_timer_create, CLOCK_REALTIME, &stranger, &id), EINVAL);
     FAILS(set(create(CLOCK_REALTIME, NULL), 0, SETTING(-1, 0)), EINVAL);
     FAILS(timerfd_create(CLOCK_PROCESS_CPUTIME_ID, 0), EINVAL);
