@@ -1,6 +1,7 @@
 //! Finishes the code in a linked file, and verifies it.
 
 use std::fs;
+use std::mem::offset_of;
 use std::ops::Range;
 use std::path::Path;
 
@@ -15,6 +16,7 @@ use crate::error::{About, Error, Result};
 const PAGE: usize = 4096;
 pub const HLT: u8 = 0xf4;
 
+type Section = object::elf::SectionHeader64<LittleEndian>;
 type Elf<'a> = ElfFile64<'a, LittleEndian>;
 
 /// The symbols that a linked file takes from others.
@@ -49,8 +51,23 @@ fn finished(linked: &[u8]) -> std::result::Result<Vec<u8>, String> {
         let code = bytes.get_mut(pages.clone()).filter(|_| pages.start.is_multiple_of(PAGE) && flags.0 & PF_W.0 == 0);
         let code = code.ok_or("its code is writable, or shares a page with data")?;
         finish_piece(&elf, code, size(segment.p_vaddr(LittleEndian)))?;
+        close_gaps(&elf, &mut bytes, offset..offset.saturating_add(length));
     }
     Ok(bytes)
+}
+
+/// Has each section in this part of the file reach the next. `strip` puts zeros between sections, and they do not verify.
+fn close_gaps(elf: &Elf, bytes: &mut [u8], segment: Range<u64>) {
+    let code = elf.sections().filter(|section| section.kind() == SectionKind::Text && section.size() > 0);
+    let mut starts: Vec<_> = code.filter_map(|section| Some((section.file_range()?.0, section.index().0))).collect();
+    starts.retain(|(start, _)| segment.contains(start));
+    starts.sort_unstable();
+    let ends = starts.iter().skip(1).map(|&(start, _)| start).chain([segment.end]);
+    let headers = size(elf.elf_header().e_shoff.get(LittleEndian));
+    for (&(start, index), end) in starts.iter().zip(ends) {
+        let field = headers + index * size_of::<Section>() + offset_of!(Section, sh_size);
+        bytes[field..][..size_of::<u64>()].copy_from_slice(&(end - start).to_le_bytes());
+    }
 }
 
 fn finish_piece(elf: &Elf, code: &mut [u8], address: usize) -> std::result::Result<(), String> {
