@@ -85,7 +85,8 @@ lighttpd_serve() {
 lighttpd_suite() {
     export PATH=/usr/bin:/bin
     cp -r /tree/tests . && ln -s /tree/src . && cd tests && sh prepare.sh || exit
-    for file in *.t; do perl "./$file" | sed "s|^ok \([0-9]*\) - |PASS: $file/\1 |"; done
+    for file in *.t; do perl "./$file" 2>> errors | sed "s|^ok \([0-9]*\) - |PASS: $file/\1 |"; done
+    cat errors
 }
 
 lighttpd_units() {

@@ -1,9 +1,14 @@
 -- Lua's release has no tests. These reach the parts of it that lean on the compiler and the C library.
 
+local failures = 0
+
 local function case(name, body)
     local passed, why = pcall(body)
     print((passed and "PASS: " or "FAIL: ") .. name)
-    if not passed then print(why) end
+    if not passed then
+        print(why)
+        failures = failures + 1
+    end
 end
 
 case("errors unwind through C", function()
@@ -55,3 +60,5 @@ case("commands", function()
 end)
 
 case("dates", function() assert(os.date("!%F %T", 86400 * 365) == "1971-01-01 00:00:00") end)
+
+os.exit(failures == 0)

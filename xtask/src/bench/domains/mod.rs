@@ -2,15 +2,11 @@
 
 mod rows;
 
-use std::fs::{self, File};
-use std::path::Path;
+use std::fs::File;
 
 use anyhow::{Context, Result, ensure};
 use cloister_toolchain::tool;
-use object::LittleEndian as Le;
-use object::elf::{FileHeader64, PF_X, PT_LOAD};
-use object::read::elf::{FileHeader, ProgramHeader};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::report::{self, Cell, Line, median, verdict};
 use super::rows::System;
@@ -124,7 +120,13 @@ impl Bench {
         eprintln!("Measuring verifier");
         let library = tool::run(self.domain.command().arg("-print-file-name=libc.so"))?;
         let (large, small) = (library.trim_end(), &built(System::Domain, "dynamic"));
-        let bytes = code_size(large.as_ref())? - code_size(&self.workbench.folder().join(small))?;
+        let size = |file| -> Result<f64> {
+            let words = [self.workbench.cloister(), "verify", "--json", file];
+            let verdict: Value =
+                serde_json::from_str(&tool::run(&mut self.workbench.command(&[], System::Linux, &words))?)?;
+            verdict["code_bytes"].as_f64().with_context(|| format!("the verdict on {file} gives no size"))
+        };
+        let bytes = size(large)? - size(small)?;
         let time = |file| self.workbench.time_command(System::Linux, &[self.workbench.cloister(), "verify", file]);
         let times = (0..self.rounds).map(|_| Ok(time(large)? - time(small)?)).collect::<Result<Vec<_>>>()?;
         Ok(bytes / median(&times) * 1e3)
@@ -134,14 +136,6 @@ impl Bench {
 /// Where a program that was built for `system` is.
 fn built(system: System, name: &str) -> String {
     format!("./{name}-{}", system.name())
-}
-
-fn code_size(file: &Path) -> Result<f64> {
-    let bytes = fs::read(file).with_context(|| format!("cannot read {}", file.display()))?;
-    let headers = FileHeader64::<Le>::parse(&*bytes).and_then(|header| header.program_headers(Le, &*bytes));
-    let headers = headers.ok().with_context(|| format!("{} is not an ELF file", file.display()))?;
-    let code = headers.iter().filter(|header| header.p_type(Le) == PT_LOAD && header.p_flags(Le).contains(PF_X));
-    Ok(code.map(|header| header.p_filesz(Le) as f64).sum())
 }
 
 /// There is none if a program failed: leaving it out could flatter the rest.
