@@ -58,10 +58,14 @@ impl<'a> Enclave<'a> {
     /// A debug enclave, signed with a key that everyone has.
     pub fn debug(image: &'a [u8], measured: Vec<u8>) -> Result<Self, Error> {
         let contents = Contents { image: image.into(), measured, size: DEFAULT_SIZE };
-        let unsigned =
-            Identity { product_id: 0, security_version: 0, is_debug: true }.vouch_for(contents.measurement()?);
-        let key = debug::key()?;
-        let signature = key.pkcs1v15_sign::<sha2::Sha256>(&message(&unsigned))?;
-        Ok(Self { contents, sigstruct: complete(unsigned, &key.to_public_key(), &signature)? })
+        Ok(Self { sigstruct: sign_for_debugging(contents.measurement()?)?, contents })
     }
+}
+
+/// The SIGSTRUCT of a debug enclave, signed with a key that everyone has.
+pub fn sign_for_debugging(measurement: Measurement) -> Result<SigStruct, Error> {
+    let unsigned = Identity { product_id: 0, security_version: 0, is_debug: true }.vouch_for(measurement);
+    let key = debug::key()?;
+    let signature = key.pkcs1v15_sign::<sha2::Sha256>(&message(&unsigned))?;
+    Ok(complete(unsigned, &key.to_public_key(), &signature)?)
 }

@@ -10,6 +10,7 @@ use cloister_abi::Errno;
 use cloister_linux::errno;
 use cloister_platform::Registers;
 use cloister_platform::sync::Mutex;
+use cloister_sgx_abi::linux::Run;
 use cloister_sgx_abi::{ENCLU, GprSgx, Leaf, PageFlags};
 use cloister_sgx_driver::{Device, Passed, Seat};
 use rustix::mm::{MapFlags, ProtFlags};
@@ -21,7 +22,7 @@ use crate::native::link::{Control, Ending, Lane, Link, Mailbox, Side, Visit, WIN
 use crate::native::process::Process;
 use crate::processor::{ensure, is_zero};
 use crate::table::List;
-use crate::{Counters, PAGE, Settings, State, word};
+use crate::{Counters, Exception, PAGE, Settings, State, word};
 
 /// How long a wait lasts before it looks whether the processor process has died.
 const PATIENCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 250_000_000 };
@@ -176,11 +177,21 @@ fn name(seat: &Seat) -> usize {
 }
 
 /// Checks the arguments of `mmap` or `mprotect`. SECINFO's permissions are the same bits as `PROT_*`.
-fn mapping(range: &Range<usize>, protection: u32) -> Result<(Range<u64>, PageFlags), Errno> {
+pub(crate) fn mapping(range: &Range<usize>, protection: u32) -> Result<(Range<u64>, PageFlags), Errno> {
     let allowed = u8::try_from(protection).map(PageFlags::from_bits_retain).map_err(|_| Errno::EINVAL)?;
     let end = (range.end as u64).checked_next_multiple_of(PAGE).ok_or(Errno::ENOMEM)?;
     ensure((range.start as u64).is_multiple_of(PAGE) && PageFlags::RWX.contains(allowed), Errno::EINVAL)?;
     Ok((range.start as u64..end, allowed))
+}
+
+impl Exception {
+    /// Reports it as the vDSO does.
+    pub(crate) fn describe(self, run: &mut Run, passed: &mut Passed) {
+        let [error_code, _]: [u16; 2] = zerocopy::transmute!(self.error_code);
+        (run.exception_vector, run.exception_error_code, run.exception_addr) =
+            (self.vector.into(), error_code, self.address);
+        [passed[0], passed[1], passed[2]] = [self.vector.into(), self.error_code.into(), self.address].map(word);
+    }
 }
 
 impl Device for Model {
@@ -236,22 +247,18 @@ impl Device for Model {
         let mut state = State { registers, ..State::default() };
 
         let ending = self.enclu(&mut state, seat)?;
-        let after = &mut state.registers;
+        let after = &state.registers;
         let next = if ending == Ending::Exited { rip + ENCLU.len() as u64 } else { rip };
         ensure((after.rip, after.rsp, after.rbp) == (next, rsp, rbp), Errno::EFAULT)?;
+        *passed = [after.rdi, after.rsi, after.rdx, after.r8, after.r9].map(word);
         run.function = match ending {
             Ending::Exited => Leaf::EExit as u32,
             Ending::Interrupted => Leaf::EResume as u32,
             Ending::Faulted(exception) => {
-                let [error_code, _]: [u16; 2] = zerocopy::transmute!(exception.error_code);
-                (run.exception_vector, run.exception_error_code) = (exception.vector.into(), error_code);
-                run.exception_addr = exception.address;
-                (after.rdi, after.rsi, after.rdx) =
-                    (exception.vector.into(), exception.error_code.into(), exception.address);
+                exception.describe(run, passed);
                 if after.rax == Leaf::EResume as u64 { Leaf::EResume as u32 } else { function }
             }
         };
-        *passed = [after.rdi, after.rsi, after.rdx, after.r8, after.r9].map(word);
         Ok(())
     }
 

@@ -5,7 +5,7 @@
 //! It has three layers, and each knows only those before it:
 //! - `processor` is the architecture, from the pseudocode in volume 3D of Intel's manual.
 //! - `linux` is what Linux does with such a processor: the driver, its mappings and its page faults.
-//! - `native` runs enclave code on the real processor, in a process of its own.
+//! - `native` runs enclave code on the real processor, in a process of its own or in the host's.
 //!
 //! Nothing here uses the heap, which in the carrier is untrusted memory.
 
@@ -19,6 +19,7 @@ mod settings;
 mod table;
 
 pub use device::Model;
+pub use native::in_place::InPlace;
 pub use native::link::Ending;
 pub use processor::{Exception, State};
 pub use settings::{Costs, Counters, Settings, Stepping, Tally};

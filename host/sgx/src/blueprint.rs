@@ -30,7 +30,7 @@ impl Part {
     }
 }
 
-/// An enclave at address zero, in the form that Linux takes. Any number can be built from one.
+/// An enclave, in the form that Linux takes. Any number can be built from one.
 pub struct Blueprint {
     pub(crate) secs: Box<Secs>,
     pub(crate) parts: Vec<Part>,
@@ -42,7 +42,7 @@ pub struct Blueprint {
 }
 
 impl Blueprint {
-    /// The enclave has the attributes that `signature` asks for, and the XSAVE components in `xfrm`.
+    /// The enclave is at address zero. It has the attributes that `signature` asks for, and the XSAVE components in `xfrm`.
     pub fn new(layout: &Layout<'_>, signature: &SigStruct, xfrm: u64) -> Self {
         let secs = Secs {
             size: layout.size as u64,
@@ -58,5 +58,21 @@ impl Blueprint {
         });
         let (size, tcs) = (layout.size, layout.tcs);
         Self { secs: secs.into(), parts: parts.collect(), signature: Box::new(*signature), size, tcs }
+    }
+
+    /// The same enclave, `distance` bytes higher. That is a multiple of its size.
+    #[must_use]
+    pub fn moved(mut self, distance: usize) -> Self {
+        self.secs.base += distance as u64;
+        self.tcs += distance;
+        for part in &mut self.parts {
+            part.range = part.range.start + distance..part.range.end + distance;
+        }
+        self
+    }
+
+    #[expect(clippy::cast_possible_truncation, reason = "addresses have 64 bits")]
+    pub(crate) fn range(&self) -> Range<usize> {
+        self.secs.base as usize..self.secs.base as usize + self.size
     }
 }

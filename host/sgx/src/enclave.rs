@@ -17,17 +17,17 @@ use cloister_sgx_abi::{PAGE_SIZE, PageType};
 use crate::blueprint::Part;
 use crate::{Blueprint, Device, Error, Step};
 
-/// The usual `vm.mmap_min_addr`. The enclave's range starts below it, but has no page there.
+/// The usual `vm.mmap_min_addr`. An enclave's range may start below it, but has no page there.
 const LOWEST_ADDRESS: usize = 0x1_0000;
 /// What a page that Linux adds at its first use is mapped with.
 const PROT_ALL: u32 = PROT_READ | PROT_WRITE | PROT_EXEC;
 /// Linux never joins the device's mappings, and each new one can add two. After this many, one replaces them all.
 pub(crate) const MOST_REMAPS: usize = 8192;
 
-/// An enclave that has passed EINIT. It starts at address zero, so its offsets are addresses.
+/// An enclave that has passed EINIT. Its methods take addresses, not offsets.
 pub struct Enclave {
     pub(crate) device: Box<dyn Device>,
-    size: usize,
+    range: Range<usize>,
     /// The addresses below the first page that was added. All that is ever removed lies there.
     dynamic: Range<usize>,
     /// Linux answers a request that overlaps another with `EBUSY`.
@@ -47,12 +47,13 @@ impl Enclave {
     /// Builds an enclave on a device that has none.
     ///
     /// # Safety
-    /// The calling process uses no address below the blueprint's size, and never will.
+    /// The calling process uses no address in the blueprint's range while the enclave lasts.
     pub unsafe fn build(device: Box<dyn Device>, blueprint: &Blueprint) -> Result<Self, Error> {
+        let range = blueprint.range();
         let enclave = Self {
             device,
-            size: blueprint.size,
-            dynamic: LOWEST_ADDRESS..blueprint.parts.first().map_or(blueprint.size, |first| first.range.start),
+            dynamic: range.start.max(LOWEST_ADDRESS)..blueprint.parts.first().map_or(range.end, |it| it.range.start),
+            range,
             requests: Mutex::new(()),
             is_closed: false.into(),
             arrivals: 0.into(),
@@ -75,7 +76,7 @@ impl Enclave {
 
     fn add(&self, part: &Part) -> Result<(), Errno> {
         let request = |offset: u64, length| AddPages {
-            src: address(&*part.contents) + (offset - part.range.start as u64),
+            src: address(&*part.contents) + (offset - (part.range.start - self.range.start) as u64),
             offset,
             length,
             secinfo: address(&part.info),
@@ -89,14 +90,14 @@ impl Enclave {
     /// use, and leaves its permissions to the processor.
     fn map(&self, parts: &[Part]) -> Result<(), Errno> {
         // SAFETY: `build` was given the range.
-        unsafe { self.device.mmap(LOWEST_ADDRESS..self.size, PROT_NONE) }?;
-        let mut end = LOWEST_ADDRESS;
+        unsafe { self.device.mmap(self.dynamic.start..self.range.end, PROT_NONE) }?;
+        let mut end = self.dynamic.start;
         for part in parts {
             self.protect(end..part.range.start, PROT_ALL)?;
             self.protect(part.range.clone(), part.protection())?;
             end = part.range.end;
         }
-        self.protect(end..self.size, PROT_ALL)
+        self.protect(end..self.range.end, PROT_ALL)
     }
 
     fn protect(&self, range: Range<usize>, protection: u32) -> Result<(), Errno> {
@@ -140,7 +141,7 @@ impl Enclave {
 
     /// Whether Linux would add a page here, if there were none.
     pub(crate) fn maps(&self, address: u64) -> bool {
-        (LOWEST_ADDRESS as u64..self.size as u64).contains(&address)
+        (self.dynamic.start as u64..self.range.end as u64).contains(&address)
     }
 
     /// See [`Device::prepare`].
@@ -162,7 +163,7 @@ impl Enclave {
         count: impl Fn(&R) -> u64,
     ) -> Result<(), Errno> {
         let range = self.inside(range)?;
-        let (mut next, end) = (range.start as u64, range.end as u64);
+        let (mut next, end) = ((range.start - self.range.start) as u64, (range.end - self.range.start) as u64);
         while next < end {
             let mut request = make(next, end - next);
             match self.request(&mut request) {
@@ -177,7 +178,9 @@ impl Enclave {
 
     fn inside(&self, range: Range<usize>) -> Result<Range<usize>, Errno> {
         let is_whole = range.start.is_multiple_of(PAGE_SIZE) && range.end.is_multiple_of(PAGE_SIZE);
-        (is_whole && range.start <= range.end && range.end <= self.size).then_some(range).ok_or(Errno::EINVAL)
+        (is_whole && [self.range.start, range.start, range.end, self.range.end].is_sorted())
+            .then_some(range)
+            .ok_or(Errno::EINVAL)
     }
 
     fn request<R: Request>(&self, request: &mut R) -> Result<(), Errno> {

@@ -46,10 +46,13 @@ pub trait Application {
     }
 }
 
-/// Makes the crate an enclave's image that runs an [`Application`].
+/// Makes the crate an enclave's image that runs an [`Application`]. The advice follows the text of a panic.
 #[macro_export]
 macro_rules! enclave {
     ($application:ty) => {
+        $crate::enclave!($application, "\nThis is a bug in Cloister; please report it.");
+    };
+    ($application:ty, $advice:literal) => {
         const _: () = {
             #[unsafe(naked)]
             #[unsafe(no_mangle)]
@@ -67,7 +70,7 @@ macro_rules! enclave {
 
             #[panic_handler]
             fn panic(info: &core::panic::PanicInfo<'_>) -> ! {
-                $crate::fail(format_args!("the enclave {info}\nThis is a bug in Cloister; please report it."))
+                $crate::fail(format_args!("the enclave {info}{}", $advice))
             }
         };
     };

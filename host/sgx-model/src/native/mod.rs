@@ -3,8 +3,12 @@
 //! The enclave's pages and all the model's state are in the *processor process*, a fork of the host's. It shares the
 //! host's descriptors, and whatever memory the host had mapped as shared. Its first thread carries out the driver's
 //! requests. Each other thread is a *lane*: a logical processor, which a host thread borrows for one visit.
+//!
+//! `in_place` does without all that, and runs the code on the host's own threads.
 
 mod execute;
+mod frame;
+pub mod in_place;
 mod lane;
 pub mod link;
 mod memory;

@@ -11,6 +11,7 @@ use rustix::mm::MapFlags;
 use rustix::process::{Pid, Signal};
 use rustix::thread::futex::Timespec;
 
+use super::frame::set_signal_mask;
 use super::link::{Control, LANES, Link, Side, WINDOW};
 use super::memory::Memory;
 use super::{Machine, enabled_components, lane};
@@ -49,10 +50,10 @@ impl Process {
         })?;
         let this = &home[0];
         // Until the child has a signal stack of its own, a handler would run on its parent's.
-        let mask = lane::set_signal_mask(u64::MAX);
+        let mask = set_signal_mask(u64::MAX);
         // SAFETY: the stack is unused, and the child's copy of `this` is never dropped.
         let id = unsafe { raw::clone(linux::SIGCHLD, this.stack(0), Self::run, [&raw const *this as usize, 0]) };
-        lane::set_signal_mask(mask);
+        set_signal_mask(mask);
         Ok((home, id?))
     }
 
