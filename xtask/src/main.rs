@@ -8,6 +8,7 @@ mod examples;
 mod hardware;
 mod packages;
 mod ports;
+mod sdk;
 mod test;
 
 use std::process::{Command, ExitCode, Stdio};
@@ -26,6 +27,8 @@ enum Task {
     Conformance(conformance::Options),
     Examples(examples::Options),
     HardwareCheck(hardware::Options),
+    /// Build the headers, libraries and program for embedding an enclave, in target/sdk
+    Sdk,
 }
 
 fn main() -> ExitCode {
@@ -37,6 +40,7 @@ fn main() -> ExitCode {
 fn perform(task: Task) -> Result<()> {
     std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/..")).context("cannot enter the workspace")?;
     match task {
+        Task::Sdk => sdk::build().map(|folder| println!("{}", folder.display())),
         Task::Test => test::run(),
         Task::Bench(options) => bench::run(&options),
         Task::Conformance(options) => conformance::run(&options),

@@ -30,13 +30,18 @@ const LINTERS: [Linter; 3] = [
     Linter { package: ("pyflakes3", "pyflakes3"), line: "pyflakes3", endings: &[".py"] },
 ];
 
-const RUST_LINTS: [(&str, &str); 3] = [
+const RUST_LINTS: [(&str, &str); 4] = [
     ("rustfmt", "cargo fmt --all --check"),
     ("clippy", "cargo clippy --locked --workspace --all-targets -- --deny warnings"),
     (
         "clippy on the images",
         "cargo clippy --locked --package cloister-carrier --package cloister-direct --package cloister-sgx \
-         --package cloister-probe --features image --profile image-dev -- --deny warnings",
+         --package cloister-probe --package cloister-capsule-test-enclave --package embed-rust-enclave \
+         --features image --profile image-dev -- --deny warnings",
+    ),
+    (
+        "clippy on the runtime for C",
+        "cargo clippy --locked --package cloister-capsule-runtime --features c --profile image-dev -- --deny warnings",
     ),
 ];
 

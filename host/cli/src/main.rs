@@ -4,6 +4,7 @@
 
 mod cc;
 mod doctor;
+mod edl;
 mod init;
 mod inspect;
 mod key;
@@ -44,6 +45,7 @@ enum Command {
     /// The same for C++.
     #[command(name = "c++")]
     Cxx,
+    Edl(edl::Options),
     Doctor(doctor::Options),
 }
 
@@ -64,6 +66,7 @@ fn main() -> ExitCode {
         Ok(Command::Measure(options)) => measure::run(&options).map_or_else(fail, |()| 0),
         Ok(Command::Volume(action)) => volume::run(action).unwrap_or_else(fail),
         Ok(Command::Verify(options)) => verify::run(&options).unwrap_or_else(fail),
+        Ok(Command::Edl(options)) => edl::run(options).map_or_else(fail, |()| 0),
         Ok(Command::Doctor(options)) => {
             doctor::run(&options).unwrap_or_else(|error| fail(format_args!("cannot write the report: {error}")))
         }

@@ -21,6 +21,7 @@ fn a_mistake_gets_its_status_and_a_message_on_standard_error() {
         (&["run", "true"], "model", 125, "CLOISTER_PLATFORM"),
         (&["run", "--statistics", "/dev/null", "true"], "direct", 125, "counts what enclaves do"),
         (&["run", "--statistics", "/no/folder", "true"], "sgx-model", 125, "cannot write to /no/folder"),
+        (&["edl", "Cargo.toml"], "direct", 125, "Cargo.toml:1:1: expected `enclave`"),
         (&["run", "no-such-program"], "direct", 127, "no-such-program: not found"),
         (&["run", "--env", "PATH=/nowhere", "true"], "direct", 127, "/nowhere"),
     ] {
@@ -38,6 +39,7 @@ fn every_help_has_an_example() {
         &["run", "--help"],
         &["doctor", "--help"],
         &["key", "new", "--help"],
+        &["edl", "--help"],
         &["sign", "--help"],
         &["inspect", "--help"],
         &["volume", "--help"],

@@ -1,6 +1,7 @@
 //! `cargo xtask bench`: times the same work on Linux and on Cloister, in turns.
 
 mod domains;
+mod embedding;
 mod enclave;
 mod report;
 mod rows;
@@ -37,6 +38,9 @@ pub struct Options {
     /// Measure programs, spawning, pipes and the verifier as domains, beside the same sources built with musl-gcc
     #[arg(long, conflicts_with_all = ["scaling", "volumes", "enclave"])]
     domains: bool,
+    /// Measure the ECALLs and OCALLs of an embedded enclave on the model, confined and not
+    #[arg(long, conflicts_with_all = ["scaling", "volumes", "enclave", "json", "filter"])]
+    embedding: bool,
     /// Print JSON instead of a table
     #[arg(long)]
     json: bool,
@@ -56,6 +60,9 @@ impl Options {
 pub fn run(options: &Options) -> Result<()> {
     if let Some(platform) = &options.enclave {
         return enclave::run(options, platform);
+    }
+    if options.embedding {
+        return embedding::run(options);
     }
     if options.scaling {
         return scale::run(options);

@@ -1,0 +1,55 @@
+// Times calls to one enclave that is unconfined and one that is in a process, in turns, and prints the medians.
+#include <err.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+#include "calls_u.h"
+
+enum { CALLS = 2000 };
+static const char *const ROWS[] = {"Empty ECALL", "Empty OCALL", "ECALL with 64 KiB in"};
+static char bytes[64 << 10];
+
+void ocall(void) {}
+
+static void check(cloister_status status) {
+    if (status != CLOISTER_OK) errx(1, "%s", cloister_error());
+}
+
+static double microseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * 1e6 + now.tv_nsec / 1e3;
+}
+
+static double measure(cloister_enclave *enclave, int row) {
+    double start = microseconds();
+    if (row == 1)
+        check(make_ocalls(enclave, CALLS));
+    else
+        for (int call = 0; call < CALLS; call++) check(ecall(enclave, bytes, row ? sizeof bytes : 0));
+    return (microseconds() - start) / CALLS;
+}
+
+static int compare(const void *one, const void *other) {
+    double difference = *(const double *)one - *(const double *)other;
+    return (difference > 0) - (difference < 0);
+}
+
+int main(int argc, char **argv) {
+    if (argc != 4) errx(2, "usage: host ENCLAVE CLOISTER-CAPSULE ROUNDS");
+    int rounds = atoi(argv[3]);
+    cloister_enclave *enclaves[2];
+    struct cloister_options options = {.version = CLOISTER_OPTIONS_VERSION, .platform = CLOISTER_SGX_MODEL, .program = argv[2]};
+    check(cloister_load(argv[1], &calls_interface, &options, &enclaves[1]));
+    options.confinement = CLOISTER_UNCONFINED;
+    check(cloister_load(argv[1], &calls_interface, &options, &enclaves[0]));
+
+    puts("| On sgx-model, µs | Unconfined | In a process |\n|---|---|---|");
+    for (int row = 0; row < 3; row++) {
+        double times[2][rounds];
+        for (int turn = 0; turn < 2 * rounds; turn++) times[turn % 2][turn / 2] = measure(enclaves[turn % 2], row);
+        for (int mode = 0; mode < 2; mode++) qsort(times[mode], rounds, sizeof(double), compare);
+        printf("| %s | %.1f | %.1f |\n", ROWS[row], times[0][rounds / 2], times[1][rounds / 2]);
+    }
+}

@@ -1,0 +1,201 @@
+//! An enclave in the calling process, and what its runtime asks of a host. Nothing here protects that process.
+
+use std::arch::x86_64::{__cpuid_count, _xgetbv};
+use std::fs::File;
+use std::ops::Range;
+use std::sync::atomic::AtomicU32;
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::time::Duration;
+
+use cloister_abi::Errno;
+use cloister_builder::measure;
+use cloister_enclave_abi::{Entry, Exit, Layout, Refusal, XFRM_ALLOWED, area, layout};
+use cloister_platform::sync::{Sleep, set_sleep};
+use cloister_sgx_abi::{PAGE_SIZE, PageType, vector};
+use cloister_sgx_driver::{
+    self as driver, Blueprint, CPUID_LEAF, DEVICE_PATH, Device, Enclave, Function, Hardware, Seat,
+};
+use cloister_sgx_model::InPlace;
+use rustix::thread::futex;
+use zerocopy::IntoBytes;
+
+use crate::error::{cannot, printable};
+use crate::memory::Mapping;
+use crate::{Error, Options, Platform, Rule};
+
+/// A thread that waits for one of the enclave's locks looks this often whether the holder has crashed.
+const LONGEST_WAIT: Duration = Duration::from_millis(100);
+/// Below this, a fault is a null pointer's.
+const LOWEST_ADDRESS: usize = 0x1_0000;
+
+pub struct Machine {
+    enclave: Enclave,
+    /// The enclave's range, which outlasts the device.
+    range: Mapping,
+    /// The runtime's own untrusted memory: an area for each thread, and the words that its threads sleep on.
+    areas: Mapping,
+    bells: OnceLock<Mapping>,
+    /// Each thread's control structure, once the enclave has named it.
+    threads: Vec<OnceLock<usize>>,
+    fate: Mutex<Option<Error>>,
+}
+
+impl Machine {
+    /// Builds the enclave, and runs none of its code.
+    pub fn build(image: &[u8], options: &Options) -> Result<Self, Error> {
+        set_sleep(&Futex);
+        let layout = layout(image, &[], options.enclave_size).map_err(|error| Error::Load(error.to_string()))?;
+        let (device, offered) = open(options.platform)?;
+        let range = Mapping::reserve(layout.size).map_err(cannot("reserve its addresses"))?;
+        let blueprint = blueprint(&layout, offered)?.moved(range.range().start);
+        // SAFETY: the range is reserved for as long as the enclave lasts.
+        let enclave = unsafe { Enclave::build(device, &blueprint) }.map_err(|error| Error::Load(error.to_string()))?;
+        let areas = Mapping::private(options.threads * area::SIZE).map_err(cannot("map memory for its threads"))?;
+        let threads = [blueprint.tcs.into()].into_iter().chain(std::iter::repeat_with(OnceLock::new));
+        let threads = threads.take(options.threads).collect();
+        Ok(Self { enclave, range, areas, bells: OnceLock::new(), threads, fate: Mutex::new(None) })
+    }
+
+    /// Runs each thread until it has put its first message in its part of `buffers`.
+    pub fn start(&self, buffers: Range<usize>) -> Result<(), Error> {
+        let (count, area) = (self.threads.len(), |thread| self.areas.range().start + thread * area::SIZE);
+        self.run(0, Entry::Start { area: area(0), arguments: [buffers.start, buffers.len() / count, count] })?;
+        (1..count).try_for_each(|thread| self.run(thread, Entry::Thread { area: area(thread) }))
+    }
+
+    /// Lets a thread read its parameter buffer, and runs it until it has put another message there.
+    pub fn resume(&self, thread: usize) -> Result<(), Error> {
+        self.run(thread, Entry::Return { result: 0 })
+    }
+
+    /// Refuses every later entry. Gives the first reason that there was.
+    pub fn stop(&self, reason: Error) -> Error {
+        let mut fate = self.fate.lock().unwrap_or_else(PoisonError::into_inner);
+        self.enclave.close();
+        fate.get_or_insert(reason).clone()
+    }
+
+    fn run(&self, thread: usize, mut entry: Entry) -> Result<(), Error> {
+        let seat = Seat::new(*self.threads[thread].get().ok_or_else(|| self.stop(Error::Broke(Rule::Interface)))?);
+        loop {
+            let result = match self.enter(&seat, entry).map_err(|error| self.stop(error))? {
+                Exit::HostCall { .. } => return Ok(()),
+                exit => self.serve(thread, exit).map_err(|error| self.stop(error))?,
+            };
+            entry = Entry::Return { result: result.unwrap_or_else(Errno::to_register) };
+        }
+    }
+
+    fn enter(&self, seat: &Seat, entry: Entry) -> Result<Exit, Error> {
+        let on_event = |exception| {
+            // SAFETY: the seat is this thread's, which is outside the enclave.
+            let address = usize::try_from(unsafe { (*seat.run.get()).exception_addr }).unwrap_or_default();
+            if exception == Some(vector::PAGE) && address >= LOWEST_ADDRESS && !self.range.range().contains(&address) {
+                self.stop(Error::Broke(Rule::Memory));
+            }
+            exception
+        };
+        // SAFETY: the seat is this thread's. Either this process holds nothing, or the application chose to trust the enclave.
+        unsafe { self.enclave.call(seat, entry, on_event) }.map_err(|error| match error {
+            driver::Error::UnknownExit(_) => Error::Broke(Rule::Interface),
+            driver::Error::Nested { vector, .. } => {
+                Error::Failed(format!("it raised exception {vector} in its handler"))
+            }
+            error => Error::Failed(error.to_string()),
+        })
+    }
+
+    /// The answer to an exit, unless that ends the enclave.
+    fn serve(&self, thread: usize, exit: Exit) -> Result<Result<usize, Errno>, Error> {
+        let (area, span) = (thread * area::SIZE, |address: usize, length| address..address.saturating_add(length));
+        let outcome = match exit {
+            Exit::Allocate { length } if self.bells.get().is_none() && length <= area::SIZE => {
+                let bells = Mapping::private(length.next_multiple_of(PAGE_SIZE)).map_err(|_| Errno::ENOMEM);
+                return Ok(bells.map(|bells| self.bells.get_or_init(|| bells).range().start));
+            }
+            Exit::StartThread { thread, tcs } => {
+                self.threads.get(thread).and_then(|it| it.set(tcs).ok()).ok_or(Errno::EAGAIN)
+            }
+            Exit::Wait { address, expected, nanoseconds } => self.bell(address).map(|bell| {
+                let timeout = Duration::from_nanos(nanoseconds as u64).min(LONGEST_WAIT).try_into().ok();
+                let _ =
+                    futex::wait(bell, futex::Flags::PRIVATE, expected.try_into().unwrap_or_default(), timeout.as_ref());
+            }),
+            Exit::Wake { address, .. } => self.bell(address).map(|bell| Futex.wake(bell)),
+            Exit::Cpuid { count } if count <= area::BUFFER.len() / size_of::<[u32; 4]>() => {
+                (0..count).for_each(|index| self.cpuid(area + area::BUFFER.start + index * size_of::<[u32; 4]>()));
+                Ok(())
+            }
+            Exit::RestrictPages { address, length, permissions } => {
+                self.enclave.restrict(span(address, length), permissions as u64)
+            }
+            Exit::RetypePages { address, length, page_type } => {
+                let page_type = page_type.try_into().ok().and_then(PageType::from_raw).ok_or(Errno::EINVAL);
+                page_type.and_then(|page_type| self.enclave.retype(span(address, length), page_type))
+            }
+            Exit::RemovePages { address, length } => self.enclave.remove(span(address, length)),
+            Exit::Fail { length } => {
+                let mut text = vec![0; length.min(area::MESSAGE.len())];
+                self.areas.read(area + area::MESSAGE.start, &mut text);
+                return Err(Error::Failed(printable(&text)));
+            }
+            Exit::Refuse { refusal } => {
+                return Err(Error::Failed(Refusal::from_raw(refusal).unwrap_or(Refusal::Unknown).to_string()));
+            }
+            _ => return Err(Error::Broke(Rule::Interface)),
+        };
+        Ok(outcome.map(|()| 0))
+    }
+
+    fn bell(&self, address: usize) -> Result<&AtomicU32, Errno> {
+        let is_bell =
+            self.bells.get().is_some_and(|bells| bells.range().contains(&address)) && address.is_multiple_of(4);
+        // SAFETY: the word is aligned and in a mapping that lasts as long as we do.
+        is_bell.then(|| unsafe { AtomicU32::from_ptr(address as *mut u32) }).ok_or(Errno::EINVAL)
+    }
+
+    fn cpuid(&self, offset: usize) {
+        let mut question = [0_u32; 2];
+        self.areas.read(offset, question.as_mut_bytes());
+        let answer = __cpuid_count(question[0], question[1]);
+        self.areas.write(offset, [answer.eax, answer.ebx, answer.ecx, answer.edx].as_bytes());
+    }
+}
+
+/// A device, and the XSAVE components that it offers.
+fn open(platform: Platform) -> Result<(Box<dyn Device>, u64), Error> {
+    if platform == Platform::SgxModel {
+        return Ok((Box::new(InPlace::open([0; 32]).map_err(cannot("start the SGX model"))?), u64::MAX));
+    }
+    let file = File::options().read(true).write(true).open(DEVICE_PATH);
+    let file =
+        file.map_err(|error| Error::Load(format!("cannot open {DEVICE_PATH}: {error}; see `cloister doctor`")))?;
+    // SAFETY: the first call only reads, and gives zero or the vDSO's address.
+    let enter = unsafe {
+        let vdso = usize::try_from(libc::getauxval(libc::AT_SYSINFO_EHDR)).ok().filter(|&address| address != 0);
+        vdso.and_then(|vdso| Function::enter_enclave(vdso))
+    };
+    let enter =
+        enter.ok_or_else(|| Error::Load("Linux's vDSO has no way into an enclave; see `cloister doctor`".into()))?;
+    Ok((Box::new(Hardware { file: file.into(), enter }), __cpuid_count(CPUID_LEAF, 1).ecx.into()))
+}
+
+fn blueprint(layout: &Layout<'_>, offered: u64) -> Result<Blueprint, Error> {
+    let signature =
+        cloister_builder::sign_for_debugging(measure(layout)).map_err(|error| Error::Load(error.to_string()))?;
+    // SAFETY: Linux has enabled XSAVE on every machine that Cloister supports.
+    Ok(Blueprint::new(layout, &signature, unsafe { _xgetbv(0) } & XFRM_ALLOWED & offered))
+}
+
+/// How the driver's and the model's locks sleep. It uses no thread-local storage, since the model's handler has none.
+struct Futex;
+
+impl Sleep for Futex {
+    fn wait(&self, word: &AtomicU32, expected: u32) {
+        let _ = futex::wait(word, futex::Flags::PRIVATE, expected, None);
+    }
+
+    fn wake(&self, word: &AtomicU32) {
+        let _ = futex::wake(word, futex::Flags::PRIVATE, 1);
+    }
+}
