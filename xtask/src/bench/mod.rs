@@ -39,7 +39,7 @@ pub struct Options {
     #[arg(long, conflicts_with_all = ["scaling", "volumes", "enclave"])]
     domains: bool,
     /// Measure the ECALLs and OCALLs of an embedded enclave on the model, confined and not
-    #[arg(long, conflicts_with_all = ["scaling", "volumes", "enclave", "json", "filter"])]
+    #[arg(long, conflicts_with_all = ["scaling", "volumes", "enclave", "domains", "json"])]
     embedding: bool,
     /// Print JSON instead of a table
     #[arg(long)]
