@@ -16,6 +16,7 @@ cloister_tests::suite![
     transitions_are_counted_and_charged,
     cpuid_and_rdtsc_are_emulated,
     programs_survive_constant_interrupts,
+    an_unsigned_run_fits_the_processors_limit,
     bad_values_are_refused,
 ];
 
@@ -86,6 +87,15 @@ fn programs_survive_constant_interrupts() -> Result<()> {
     let script = "seq 100000 | sort -r | md5sum";
     let linux = User::Current.command(&scratch, "sh")?.args(["-c", script]).run()?.success()?;
     on_model(&scratch, &["--model-tick", "100", "sh", "-c", script])?.run()?.matches(&linux).map(drop)
+}
+
+fn an_unsigned_run_fits_the_processors_limit() -> Result<()> {
+    let scratch = Scratch::new()?;
+    let run = |bits| on_model(&scratch, &["--model-size-limit", bits, "sh", "-c", "echo fits | cat"])?.run();
+    for bits in ["36", "46", "255"] {
+        run(bits)?.success()?.prints("fits\n")?;
+    }
+    run("28")?.exits(125)?.complains("2^28 bytes").map(drop)
 }
 
 fn bad_values_are_refused() -> Result<()> {

@@ -14,7 +14,7 @@ use zerocopy::IntoBytes;
 use crate::{Map, Parameters, slot};
 
 /// The sizes that an enclave may have, which are also powers of two.
-const SIZES: core::ops::RangeInclusive<usize> = 1 << 28..=crate::DEFAULT_SIZE;
+const SIZES: core::ops::RangeInclusive<usize> = crate::SMALLEST_SIZE..=crate::DEFAULT_SIZE;
 
 /// Why there is no layout.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]

@@ -27,6 +27,8 @@ pub const HANDSHAKE_LABEL: [u8; 32] = *b"Cloister handshake of enclaves 1";
 
 /// The usual size of an enclave's range of addresses.
 pub const DEFAULT_SIZE: usize = 1 << 46;
+/// The least.
+pub const SMALLEST_SIZE: usize = 1 << 28;
 
 /// The most bytes that an image has, in its file or in memory. A signed file's is read and measured before it is trusted.
 pub const MAX_IMAGE: usize = 64 << 20;

@@ -10,7 +10,7 @@ mod tests;
 
 use std::borrow::Cow;
 
-use cloister_enclave_abi::{DEFAULT_SIZE, LayoutError, layout};
+use cloister_enclave_abi::{LayoutError, layout};
 use cloister_sgx_abi::{Measurement, SigStruct};
 pub use debug::key as debug_key;
 pub use measurement::measure;
@@ -56,8 +56,8 @@ pub struct Enclave<'a> {
 
 impl<'a> Enclave<'a> {
     /// A debug enclave, signed with a key that everyone has.
-    pub fn debug(image: &'a [u8], measured: Vec<u8>) -> Result<Self, Error> {
-        let contents = Contents { image: image.into(), measured, size: DEFAULT_SIZE };
+    pub fn debug(image: &'a [u8], measured: Vec<u8>, size: usize) -> Result<Self, Error> {
+        let contents = Contents { image: image.into(), measured, size };
         Ok(Self { sigstruct: sign_for_debugging(contents.measurement()?)?, contents })
     }
 }

@@ -1,5 +1,6 @@
 //! The flags of the SGX model.
 
+use std::num::NonZeroU8;
 use std::path::PathBuf;
 
 use clap::Args;
@@ -25,6 +26,9 @@ pub struct ModelFlags {
     /// Have sgx-model forbid `rdtsc`, as the first processors with SGX do
     #[arg(long, env = "CLOISTER_MODEL_NO_RDTSC", hide_short_help = true)]
     model_no_rdtsc: bool,
+    /// Have sgx-model refuse an enclave of 2^BITS bytes or more
+    #[arg(long, env = "CLOISTER_MODEL_SIZE_LIMIT", value_name = "BITS", hide_short_help = true)]
+    model_size_limit: Option<NonZeroU8>,
 }
 
 impl From<ModelFlags> for ModelRequest {
@@ -34,6 +38,7 @@ impl From<ModelFlags> for ModelRequest {
             tick: flags.model_tick.unwrap_or_default(),
             stepping: flags.model_step.unwrap_or_default(),
             forbids_rdtsc: flags.model_no_rdtsc,
+            size_limit: flags.model_size_limit,
             ..Settings::default()
         };
         Self { secret_file: flags.model_secret, settings }

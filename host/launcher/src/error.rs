@@ -98,6 +98,17 @@ pub enum Error {
     /// Its enclave cannot be laid out or signed.
     #[error(transparent)]
     Enclave(#[from] cloister_builder::Error),
+    /// The processor takes no enclave of this size.
+    #[error(
+        "the enclave has 2^{bits} bytes, and this processor takes only those below 2^{limit}; \
+         sign the application with a smaller `enclave.size`"
+    )]
+    EnclaveSize {
+        /// The logarithm of its size.
+        bits: u32,
+        /// MaxEnclaveSize_64.
+        limit: u32,
+    },
     /// The host lacks something that the platform needs.
     #[error("this machine lacks {feature} ({reason}), which the {platform} platform needs; see `cloister doctor`")]
     Unsupported {
@@ -161,6 +172,7 @@ impl Error {
             | Self::NoModelSecret
             | Self::Measurement(_)
             | Self::Enclave(_)
+            | Self::EnclaveSize { .. }
             | Self::Lookup { .. }
             | Self::Unsupported { .. }
             | Self::Lacks(_)

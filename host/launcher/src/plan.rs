@@ -236,9 +236,9 @@ impl Plan {
             safeguards: Safeguards { is_private: false, domains_only: self.request.domains_only },
         };
         if let Some(processor) = platform.processor() {
-            let enclave = self.enclave(images, &mut boot)?;
             let seals = boot.volumes.iter().any(|volume| !matches!(volume.key, KeySource::Pipe(_)));
             let model = (platform == Platform::SgxModel).then(|| self.request.model.settings(seals)).transpose()?;
+            let enclave = self.enclave(images, &mut boot, platform::unsigned_size(model.as_ref()))?;
             child.launch = Some(platform::launch(processor, enclave, model, statistics.as_ref(), &mut child)?);
         }
 
@@ -254,10 +254,10 @@ impl Plan {
         Ok(Ending { status, journal: journal::read(journal) })
     }
 
-    /// A signed application has its own enclave. Any other gets a debug one, which measures all of `boot`.
-    fn enclave(&self, images: &Images, boot: &mut Boot) -> Result<Enclave<'static>, Error> {
+    /// A signed application has its own enclave. Any other gets a debug one of `size`, which measures all of `boot`.
+    fn enclave(&self, images: &Images, boot: &mut Boot, size: usize) -> Result<Enclave<'static>, Error> {
         let Some(signed) = self.signed().first().filter(|signed| signed.manifest.program.is_some()) else {
-            return Ok(Enclave::debug(images.enclave, cloister_measured::measure(boot, Default::default())?)?);
+            return Ok(Enclave::debug(images.enclave, cloister_measured::measure(boot, Default::default())?, size)?);
         };
         boot.safeguards.is_private = !signed.manifest.enclave.debug;
         let imports = |volume: &&Volume| matches!(volume.key, KeySource::Sealed { import: Some(_), .. });

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use cloister_boot::enclave::{Launch, Processor};
 use cloister_builder::Enclave;
-use cloister_enclave_abi::Counter;
+use cloister_enclave_abi::{Counter, DEFAULT_SIZE, SMALLEST_SIZE};
 use cloister_sgx_model::{Settings, Tally};
 use rustix::fs::{MemfdFlags, memfd_create};
 use zerocopy::IntoBytes;
@@ -75,6 +75,16 @@ impl Images {
     }
 }
 
+/// The processor's enclaves, or the model's, must be smaller than 2 to this power.
+fn size_bits(model: Option<&Settings>) -> u32 {
+    model.map_or_else(probe::enclave_size_bits, Settings::size_bits)
+}
+
+/// The size of an enclave that no signed file fixes: the usual one, or the largest that the processor takes.
+pub(crate) fn unsigned_size(model: Option<&Settings>) -> usize {
+    1 << size_bits(model).saturating_sub(1).clamp(SMALLEST_SIZE.ilog2(), DEFAULT_SIZE.ilog2())
+}
+
 /// Tells the carrier to run `enclave`.
 pub(crate) fn launch(
     processor: Processor,
@@ -83,14 +93,15 @@ pub(crate) fn launch(
     statistics: Option<&Statistics>,
     child: &mut Child,
 ) -> Result<Launch, Error> {
-    if processor == Processor::Hardware {
-        probe::require_enclave_size(contents.size)?;
+    let limit = size_bits(model.as_ref());
+    if contents.size.ilog2() >= limit {
+        return Err(Error::EnclaveSize { bits: contents.size.ilog2(), limit });
     }
     let image = memory_file(&contents.image).step("load the enclave's image")?;
     let counters = statistics.map(|it| it.counters.try_clone()).transpose().step("share the counters")?;
     let mischief = cfg!(debug_assertions).then(|| std::env::var("CLOISTER_MISCHIEF").ok()).flatten();
     let stranger = (mischief.as_deref() == Some("child-of-other-measurement"))
-        .then(|| Enclave::debug(&contents.image, [&contents.measured[..], &[1]].concat()))
+        .then(|| Enclave::debug(&contents.image, [&contents.measured[..], &[1]].concat(), contents.size))
         .transpose()?
         .map(|stranger| (stranger.contents.measured, stranger.sigstruct.as_bytes().into()));
     Ok(Launch {

@@ -1,5 +1,6 @@
 //! What a user can choose about the model, and what it counts.
 
+use core::num::NonZeroU8;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -20,6 +21,15 @@ pub struct Settings {
     /// The microseconds between timer interrupts, or zero for none. Each is an asynchronous exit that only Linux sees.
     /// With them, Linux also loses the races that its driver has between threads.
     pub tick: u32,
+    /// MaxEnclaveSize_64, if it is not that of Intel's server processors.
+    pub size_limit: Option<NonZeroU8>,
+}
+
+impl Settings {
+    /// An enclave must be smaller than 2 to this power.
+    pub fn size_bits(&self) -> u32 {
+        self.size_limit.map_or(56, |bits| bits.get().into())
+    }
 }
 
 /// Nanoseconds for each kind of transition.

@@ -10,7 +10,7 @@ use cloister_boot::broker::Mode;
 use rustix::fs::{self, CWD, OFlags, ResolveFlags, openat2};
 use rustix::process::{self, Pid, Resource, WaitOptions};
 
-pub(crate) use self::sgx::require_enclave_size;
+pub(crate) use self::sgx::enclave_size_bits;
 use crate::confine::{self, namespace_mode};
 use crate::sys::{self, checked};
 use crate::{Error, Platform, spawn};

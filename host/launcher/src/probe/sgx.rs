@@ -12,8 +12,8 @@ use cloister_sgx_driver::{CPUID_LEAF, DEVICE_PATH, Function};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 
 use super::{Feature, Finding};
+use crate::Platform;
 use crate::sys::checked;
-use crate::{Error, Platform};
 
 const fn feature(key: &'static str, name: &'static str, probe: fn() -> Finding) -> Feature {
     Feature { key, name, platforms: &[Platform::Sgx], probe }
@@ -53,7 +53,7 @@ impl Processor {
         match (self.features.ebx >> 2 & 1, self.details.eax & 1) {
             (0, _) => lacks("CPUID shows no SGX; a virtual machine may be hiding it"),
             (_, 0) => lacks("the processor has SGX, but it is off; enable it in the firmware's settings"),
-            _ => Ok(Some(format!("enclaves of up to 2^{} bytes", self.size_bits()))),
+            _ => Ok(Some(format!("enclaves of under 2^{} bytes", self.size_bits()))),
         }
     }
 
@@ -77,25 +77,11 @@ impl Processor {
     fn size_bits(&self) -> u32 {
         self.details.edx >> 8 & 0xff
     }
-
-    fn holds(&self, size: usize) -> io::Result<()> {
-        match size.ilog2() {
-            // ECREATE wants the size below that limit, not equal to it.
-            bits if bits >= self.size_bits() => {
-                lacks(format!("2^{bits} bytes is not below its limit of 2^{}", self.size_bits()))
-            }
-            _ => Ok(()),
-        }
-    }
 }
 
-/// Fails if the processor's enclaves are smaller than `size`, which is a power of two.
-pub(crate) fn require_enclave_size(size: usize) -> Result<(), Error> {
-    Processor::here().holds(size).map_err(|reason| Error::Unsupported {
-        platform: Platform::Sgx,
-        feature: "a processor with large enclaves",
-        reason: reason.to_string(),
-    })
+/// The processor's enclaves must be smaller than 2 to this power.
+pub(crate) fn enclave_size_bits() -> u32 {
+    Processor::here().size_bits()
 }
 
 fn open(device: &Path) -> io::Result<File> {
@@ -177,12 +163,6 @@ mod tests {
         ] {
             assert!(first_lack(&processor(missing)).contains(words), "{missing:?}");
         }
-    }
-
-    #[test]
-    fn an_enclave_must_be_below_the_processors_limit() {
-        assert!(processor([0; 4]).holds(cloister_enclave_abi::DEFAULT_SIZE).is_ok());
-        assert!(processor([0; 4]).holds(1 << 47).is_err());
     }
 
     #[test]

@@ -114,7 +114,8 @@ impl InPlace {
         PREVIOUS.call_once(install).as_ref().map_err(|&error| error)?;
         let xsave = Xsave::new(enabled_components());
         let xsave_size = xsave.size(xsave.components);
-        Ok(Self { linux: Mutex::new(Linux::new(Processor::new(Memory::new()?, xsave, secret)?, false)?), xsave_size })
+        let processor = Processor::new(Memory::new()?, xsave, &crate::Settings { secret, ..Default::default() })?;
+        Ok(Self { linux: Mutex::new(Linux::new(processor, false)?), xsave_size })
     }
 }
 

@@ -36,7 +36,7 @@ pub struct Process {
 impl Process {
     /// Forks the processor process, which ends when the calling thread does. Gives the host's copy, and the id.
     pub fn start(settings: &Settings, counters: &'static Counters) -> Result<(List<Self>, u32), Errno> {
-        let processor = Processor::new(Memory::new()?, Xsave::new(enabled_components()), settings.secret)?;
+        let processor = Processor::new(Memory::new()?, Xsave::new(enabled_components()), settings)?;
         let mut home = List::new(1)?;
         home.push(Self {
             machine: Machine {

@@ -14,8 +14,7 @@ use super::{
 };
 use crate::PAGE;
 
-/// An enclave must be smaller than this, in 64-bit mode and outside it. They are the limits of Intel's server processors.
-const SIZE_LIMIT: u64 = 1 << 56;
+/// Outside 64-bit mode, an enclave must be smaller than this. It is the limit of Intel's server processors.
 const SIZE_LIMIT_32: u64 = 1 << 31;
 
 impl<E: Epc> Processor<E> {
@@ -27,7 +26,7 @@ impl<E: Epc> Processor<E> {
         let frame_size = u64::from(secs.ssa_frame_size) * PAGE;
         require(frame_size >= (self.xsave.size(secs.attributes.xfrm) + misc_size + size_of::<GprSgx>()) as u64)?;
         if flags.contains(AttributeFlags::MODE64BIT) {
-            require(is_canonical(secs.base) && secs.size < SIZE_LIMIT)?;
+            require(is_canonical(secs.base) && secs.size.unbounded_shr(self.size_bits) == 0)?;
         } else {
             require(secs.base >> 32 == 0 && secs.size < SIZE_LIMIT_32)?;
         }

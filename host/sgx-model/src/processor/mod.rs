@@ -28,8 +28,8 @@ use zerocopy::{FromBytes, IntoBytes};
 pub use self::illegal::{LONGEST_INSTRUCTION, is_illegal};
 pub use self::threads::{Core, Cpu, State};
 pub use self::xsave::Xsave;
-use crate::PAGE;
 use crate::table::Table;
+use crate::{PAGE, Settings};
 
 /// The attributes that this processor lets ECREATE set.
 pub const ATTRIBUTES: AttributeFlags = AttributeFlags::DEBUG
@@ -198,6 +198,8 @@ pub struct Processor<E> {
     pub epc: E,
     pub xsave: Xsave,
     secret: [u8; 32],
+    /// MaxEnclaveSize_64.
+    size_bits: u32,
     elrange: Range<u64>,
     /// The bytes in a frame of the state save area.
     frame_size: u64,
@@ -213,12 +215,13 @@ pub struct Processor<E> {
 }
 
 impl<E: Epc> Processor<E> {
-    pub fn new(epc: E, xsave: Xsave, secret: [u8; 32]) -> Result<Self, Errno> {
+    pub fn new(epc: E, xsave: Xsave, settings: &Settings) -> Result<Self, Errno> {
         keys::detect_features();
         Ok(Self {
             epc,
             xsave,
-            secret,
+            secret: settings.secret,
+            size_bits: settings.size_bits(),
             elrange: 0..0,
             frame_size: 0,
             identity: ReportBody { cpu_svn: keys::CPU_SVN, ..ReportBody::default() },

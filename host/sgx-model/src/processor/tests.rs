@@ -40,7 +40,7 @@ impl PageTables for PageFlags {
 }
 
 fn enclave(flags: AttributeFlags) -> Processor<Vec<u8>> {
-    let mut processor = Processor::new(vec![0; word(4 * PAGE)], Xsave::new(XFRM_LEGACY), [0; _]).unwrap();
+    let mut processor = Processor::new(vec![0; word(4 * PAGE)], Xsave::new(XFRM_LEGACY), &Settings::default()).unwrap();
     let attributes = Attributes { flags: flags | AttributeFlags::MODE64BIT, xfrm: XFRM_LEGACY };
     processor.ecreate(&Secs { size: 4 * PAGE, ssa_frame_size: 1, attributes, ..Secs::default() }).unwrap();
     for page in [DATA, FRAME, SPARE] {
