@@ -92,7 +92,7 @@ fn programs_survive_constant_interrupts() -> Result<()> {
 fn an_unsigned_run_fits_the_processors_limit() -> Result<()> {
     let scratch = Scratch::new()?;
     let run = |bits| on_model(&scratch, &["--model-size-limit", bits, "sh", "-c", "echo fits | cat"])?.run();
-    for bits in ["36", "46", "255"] {
+    for bits in ["29", "32", "34", "35", "36", "46", "255"] {
         run(bits)?.success()?.prints("fits\n")?;
     }
     run("28")?.exits(125)?.complains("2^28 bytes").map(drop)

@@ -47,21 +47,22 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// The layout of an address space that ends at `end`, which is 16 GiB or more.
+    /// The layout of an address space that ends at `end`. A small one keeps no room for stubs.
     pub(super) fn new(end: usize, stack_limit: usize, entropy: [usize; 4]) -> Self {
         let shift = |random: usize, most: usize| page_down(random % most);
         let stack_top = end - shift(entropy[0], end / 8192);
-        let stack = page_down(stack_limit.clamp(GIB, end / 16)) + STACK_GUARD;
-        let code_end = stack_top - stack - shift(entropy[1], end / 128) - STUB_DISTANCE;
-        let code = code_end - STUB_DISTANCE..code_end;
+        let stack = page_down(stack_limit.max(GIB).min(end / 16)) + STACK_GUARD;
+        let stub_room = if end >= 12 * STUB_DISTANCE { STUB_DISTANCE } else { 0 };
+        let code_end = stack_top - stack - shift(entropy[1], end / 128) - stub_room;
+        let code = code_end - stub_room..code_end;
         let program = page_down(end / 4) + shift(entropy[2], end / 128);
         Self {
             stack_top,
             general: page_down(end / 8 * 3)..code.start,
             code,
             program,
-            heap_gap: shift(entropy[3], 32 << 20),
-            stub_room: STUB_DISTANCE,
+            heap_gap: shift(entropy[3], (32 * MIB).min(end / 128)),
+            stub_room,
             stack_room: 512 << 10,
         }
     }
