@@ -9,7 +9,8 @@ use cloister_cell::requests::Requests;
 use cloister_cell::slot::Slot;
 use cloister_cell::thread::{self, Body, Kind};
 use cloister_cell::{LOW_ADDRESSES, keeper};
-use cloister_domain::{Arena, Domains};
+use cloister_domain::{Arena, Domains, Pool};
+use cloister_gate::{Block, Gate};
 use cloister_hostcall::Handle;
 use cloister_hostcall::system::{Account, System, Usage};
 use cloister_linux::LinuxHost;
@@ -19,10 +20,10 @@ use rustix::process::{Pid, getpid};
 
 use crate::object::Memfd;
 use crate::platform::Direct;
-use crate::pool;
 use crate::space::Resident;
 
 pub static DOMAINS: Domains = Domains::new(&Process);
+pub static POOL: Pool = Pool::new(&LinuxHost);
 
 /// The arena's first thread, which runs no guest code. It starts threads there for those who are elsewhere.
 static PORTER: Once<ThreadId> = Once::new();
@@ -42,7 +43,7 @@ fn found() -> Result<ThreadId, Errno> {
 }
 
 /// Starts a new host thread in the arena.
-pub fn start_thread(thread: ThreadId, body: Body) -> Result<(), Errno> {
+fn start_thread(thread: ThreadId, body: Body) -> Result<(), Errno> {
     if PROCESS.get() == Some(&getpid()) {
         return thread::start(thread, Kind::Thread, body);
     }
@@ -57,12 +58,15 @@ impl Arena for Process {
         LOW_ADDRESSES
     }
 
-    fn space(&self) -> &dyn AddressSpace {
+    fn space(&self, _: usize) -> &dyn AddressSpace {
         &Resident
     }
 
     fn start(&self, thread: ThreadId, body: ThreadBody) -> Result<(), Errno> {
-        pool::start(thread, body)
+        let Some(worker) = POOL.start(thread, body) else { return Ok(()) };
+        // SAFETY: that thread owns the block, and the last body's processor could not outlive that body.
+        let work = |block: &'static Block| worker.work(|| Box::new(unsafe { Gate::for_domains(block) }));
+        start_thread(thread, crate::thread::with_block(thread, work))
     }
 
     fn interrupt(&self, thread: ThreadId) {

@@ -12,7 +12,6 @@ extern crate alloc;
 mod arena;
 mod object;
 mod platform;
-mod pool;
 mod signals;
 mod space;
 mod thread;

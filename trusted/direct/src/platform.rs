@@ -13,10 +13,10 @@ use cloister_platform::sync::Once;
 use cloister_platform::{Code, CodeError, Founder, MemoryObject, Platform, SpaceKind, ThreadId};
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use crate::arena::DOMAINS;
+use crate::arena::{DOMAINS, POOL};
 use crate::object::Memfd;
 use crate::space::Resident;
-use crate::{pool, thread};
+use crate::thread;
 
 pub struct Direct;
 
@@ -30,11 +30,13 @@ impl Platform for Direct {
     }
 
     fn reserve_thread_for(&self, kind: SpaceKind) -> Result<ThreadId, Errno> {
-        if kind == SpaceKind::Domain { pool::reserve() } else { Slot::reserve() }
+        POOL.reserve(kind).map_or_else(Slot::reserve, Ok)
     }
 
     fn release_thread(&self, thread: ThreadId) {
-        pool::release(thread);
+        if !POOL.release(thread) {
+            Slot::release(thread);
+        }
     }
 
     fn spawn(&self, thread: ThreadId, founder: Founder<'_>) -> Result<(), Errno> {

@@ -13,8 +13,8 @@ pub trait Arena: Sync {
     /// The addresses for slots and their guards. Nothing else may ever be mapped there.
     fn range(&self) -> Range<usize>;
 
-    /// The memory, by its real addresses. Only threads of the arena use it, and never to start a thread.
-    fn space(&self) -> &dyn AddressSpace;
+    /// The memory of the slot at `base`, by its real addresses. Only threads of the arena use it, and never to start a thread.
+    fn space(&self, base: usize) -> &dyn AddressSpace;
 
     /// Starts a thread in the arena. Any thread may call it.
     ///
@@ -35,6 +35,9 @@ pub trait Arena: Sync {
     fn keep_file(&self, _handle: Handle) -> Result<Arc<dyn MemoryObject>, Errno> {
         Err(Errno::ENODEV)
     }
+
+    /// Hears that a domain could not start, because all of its slots are in use.
+    fn note_full(&self, _slots: usize) {}
 
     /// Whether a private page that has been written may at present be reported as not resident.
     fn is_swapping(&self) -> bool {

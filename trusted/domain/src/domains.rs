@@ -77,7 +77,9 @@ impl Domains {
         let mut vacancies = self.vacancies.lock();
         let table = match vacancies.warm.pop() {
             Some(table) => table,
-            None => Table::new(Window { space: self.arena.space(), base: self.bare_base(&mut vacancies)? }),
+            None => {
+                self.bare_base(&mut vacancies).map(|base| Table::new(Window { space: self.arena.space(base), base }))?
+            }
         };
         Ok(Slot::new(self, table))
     }
@@ -89,6 +91,7 @@ impl Domains {
         let range = self.arena.range();
         let base = range.start.next_multiple_of(SLOT_SIZE) + GUARD_SIZE + vacancies.used * STRIDE;
         if base + STRIDE > range.end {
+            self.arena.note_full(vacancies.used);
             return Err(Errno::EAGAIN);
         }
         vacancies.used += 1;

@@ -23,6 +23,10 @@ impl Table {
         let was_swapping = arena.is_swapping();
         let is_swapping = || was_swapping || arena.is_swapping();
         for (range, region) in parent.regions.clone() {
+            if region.source.is_some() && region.may_differ() && self.leftovers.overlaps(&range) {
+                // A leftover would be all copies, where the parent's untouched pages still follow their object.
+                self.unmap(range.clone())?;
+            }
             self.map(range.clone(), region.renewed())?;
             if !region.may_differ() {
                 continue;

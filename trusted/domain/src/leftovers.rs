@@ -4,12 +4,13 @@
 //! as it was first mapped, with all that it wrote wiped. The next one takes over each mapping that is just what it asks for,
 //! and the rest go before it can look.
 
+use alloc::vec;
 use alloc::vec::Vec;
 use core::ops::Range;
 
 use cloister_abi::Errno;
 use cloister_domain_abi::GUEST;
-use cloister_platform::{Advice, Protection};
+use cloister_platform::Advice;
 
 use crate::region::{Region, Regions, Sharing, is_covered, parts};
 use crate::table::Table;
@@ -18,9 +19,24 @@ use crate::window::ZEROS;
 /// Up to this size, writing zeros costs less than giving the pages up and faulting them in again.
 const MOST_WIPED: usize = 128 << 10;
 
+fn is_small(range: &Range<usize>) -> bool {
+    range.len() <= MOST_WIPED
+}
+
 impl Table {
-    pub fn is_left_over(&self, range: &Range<usize>, region: &Region) -> bool {
-        self.leftovers.get_key_value(&range.start).is_some_and(|(whole, left)| range.end <= whole.end && left == region)
+    /// Makes a leftover serve as a new mapping, if one is there that can.
+    pub fn take_over(&self, range: &Range<usize>, region: &Region) -> bool {
+        let left = self.leftovers.get_key_value(&range.start);
+        left.is_some_and(|(whole, left)| range.end <= whole.end && left == region)
+            && self.refill(range, region).is_some()
+    }
+
+    /// Copies an object's bytes into pages that were wiped. That waits until now, since the object may have changed.
+    fn refill(&self, range: &Range<usize>, region: &Region) -> Option<()> {
+        let Some(source) = region.source.as_ref().filter(|_| region.may_differ()) else { return Some(()) };
+        let mut bytes = is_small(range).then(|| vec![0; range.len()])?;
+        source.object.read(source.shift.wrapping_add(range.start as u64), &mut bytes).ok()?;
+        (self.window.copy_out(range.start, &bytes) == bytes.len()).then_some(())
     }
 
     pub fn clear_leftovers(&mut self) -> Result<(), Errno> {
@@ -57,7 +73,7 @@ impl Table {
         Ok(())
     }
 
-    /// Makes `range` as mapping `first` there would, if it still has that backing.
+    /// Makes `range` fit to be taken over as `first`, if it still has that backing.
     fn renew(&self, range: &Range<usize>, first: &Region) -> Option<Region> {
         let now = || parts(&self.regions, range).map(|(_, region)| region);
         let is_same = now().all(|region| region.source == first.source && region.is_reserved == first.is_reserved);
@@ -68,9 +84,11 @@ impl Table {
             self.window.protect(range, first.protection).ok()?;
         }
         if now().any(Region::may_differ) {
-            let is_small =
-                first.source.is_none() && first.protection.contains(Protection::WRITE) && range.len() <= MOST_WIPED;
-            if is_small { self.wipe(range) } else { self.window.advise(range, Advice::Discard).ok() }?;
+            if first.may_differ() && is_small(range) {
+                self.wipe(range)
+            } else {
+                self.window.advise(range, Advice::Discard).ok()
+            }?;
         }
         Some(first.renewed())
     }

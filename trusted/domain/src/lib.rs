@@ -22,6 +22,7 @@ mod crew;
 mod domains;
 mod fork;
 mod leftovers;
+mod pool;
 mod region;
 mod slot;
 mod table;
@@ -31,3 +32,4 @@ mod window;
 
 pub use arena::Arena;
 pub use domains::Domains;
+pub use pool::{Pool, Worker};

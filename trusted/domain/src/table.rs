@@ -15,7 +15,7 @@ use crate::window::{Window, check_pages};
 pub struct Table {
     pub window: Window,
     pub regions: Regions,
-    /// Mappings that the last program left behind, with nothing in them but their backing. None overlaps a region.
+    /// Mappings that the last program left behind, with nothing in them but their backing or zeros. None overlaps a region.
     pub leftovers: Regions,
     /// The regions as they were when the program started to run, if it has.
     pub opening: Option<Regions>,
@@ -62,7 +62,7 @@ impl Table {
 
     /// Like the three below, it takes a range that holds no piece.
     pub fn map(&mut self, range: Range<usize>, region: Region) -> Result<(), Errno> {
-        if !self.is_left_over(&range, &region) {
+        if !self.take_over(&range, &region) {
             self.note(self.window.map(&range, &region))?;
         }
         self.leftovers.remove(range.clone());

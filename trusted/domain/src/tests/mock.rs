@@ -240,7 +240,7 @@ impl Arena for Mock {
         0x1_0000..(2 * SLOTS + 2) << 32
     }
 
-    fn space(&self) -> &dyn AddressSpace {
+    fn space(&self, _: usize) -> &dyn AddressSpace {
         self
     }
 

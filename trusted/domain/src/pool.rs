@@ -1,0 +1,95 @@
+//! An arena's threads. One whose body has ended waits for another, and keeps its name meanwhile.
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use cloister_hostcall::Host;
+use cloister_platform::sync::Mutex;
+use cloister_platform::{Cpu, SpaceKind, ThreadBody, ThreadId};
+
+/// With this many waiting, a thread ends with its body.
+const MOST_IDLE: usize = 64;
+
+/// One of a pool's threads.
+pub struct Worker {
+    pool: &'static Pool,
+    thread: ThreadId,
+    next: Mutex<Option<ThreadBody>>,
+}
+
+struct Workers {
+    /// The latest to have finished is last.
+    idle: Vec<Arc<Worker>>,
+    /// Those whose names the kernel has reserved.
+    reserved: Vec<Arc<Worker>>,
+}
+
+impl Workers {
+    fn take_reserved(&mut self, thread: ThreadId) -> Option<Arc<Worker>> {
+        let index = self.reserved.iter().position(|worker| worker.thread == thread)?;
+        Some(self.reserved.swap_remove(index))
+    }
+}
+
+/// The threads that wait for a body.
+pub struct Pool {
+    host: &'static dyn Host,
+    workers: Mutex<Workers>,
+}
+
+impl Pool {
+    /// It has no thread yet.
+    pub const fn new(host: &'static dyn Host) -> Self {
+        Self { host, workers: Mutex::new(Workers { idle: Vec::new(), reserved: Vec::new() }) }
+    }
+
+    /// The name of a thread that waits, if one can serve an address space of this kind.
+    pub fn reserve(&self, kind: SpaceKind) -> Option<ThreadId> {
+        let mut workers = self.workers.lock();
+        let worker = workers.idle.pop_if(|_| kind == SpaceKind::Domain)?;
+        let thread = worker.thread;
+        workers.reserved.push(worker);
+        Some(thread)
+    }
+
+    /// Takes back the name of a thread that never started, if it is the pool's.
+    pub fn release(&self, thread: ThreadId) -> bool {
+        let mut workers = self.workers.lock();
+        workers.take_reserved(thread).map(|worker| workers.idle.push(worker)).is_some()
+    }
+
+    /// Hands `body` to the pool's thread of this name. If there is none, the caller must start one for the new worker.
+    #[must_use]
+    pub fn start(&'static self, thread: ThreadId, body: ThreadBody) -> Option<Arc<Worker>> {
+        let Some(worker) = self.workers.lock().take_reserved(thread) else {
+            return Some(Arc::new(Worker { pool: self, thread, next: Mutex::new(Some(body)) }));
+        };
+        *worker.next.lock() = Some(body);
+        self.host.unpark(thread);
+        None
+    }
+}
+
+impl Worker {
+    /// The whole life of its thread. It asks for a processor for each body, after the last body has returned.
+    pub fn work(self: Arc<Self>, new_processor: impl Fn() -> Box<dyn Cpu>) {
+        loop {
+            self.wait()(new_processor());
+            let mut workers = self.pool.workers.lock();
+            if workers.idle.len() >= MOST_IDLE {
+                return;
+            }
+            workers.idle.push(self.clone());
+        }
+    }
+
+    fn wait(&self) -> ThreadBody {
+        loop {
+            if let Some(body) = self.next.lock().take() {
+                return body;
+            }
+            self.pool.host.park(self.thread, None, &mut []);
+        }
+    }
+}
