@@ -85,7 +85,7 @@ impl<'a> Thread<'a> {
         let on_event = |vector| {
             counters::add(Counter::Events);
             #[cfg(debug_assertions)]
-            let vector = crate::mischief::claim(vector);
+            let vector = crate::mischief::claim(self, vector);
             vector
         };
         // SAFETY: a `Thread` cannot be shared, and the seat is its own. The carrier is at its enclaves' mercy, which is why

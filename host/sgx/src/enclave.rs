@@ -100,7 +100,8 @@ impl Enclave {
         self.protect(end..self.range.end, PROT_ALL)
     }
 
-    fn protect(&self, range: Range<usize>, protection: u32) -> Result<(), Errno> {
+    /// Changes what the host's page tables allow, as `PROT_*` bits.
+    pub fn protect(&self, range: Range<usize>, protection: u32) -> Result<(), Errno> {
         if range.is_empty() {
             return Ok(());
         }

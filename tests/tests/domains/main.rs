@@ -1,5 +1,7 @@
 //! Domains: the toolchain, the verifier's command, and verified programs on each platform.
 
+mod enclave;
+
 use std::process::ExitCode;
 
 use cloister_tests::domain::Toolchain;
@@ -10,6 +12,7 @@ pub const TOOLCHAIN: Toolchain = Toolchain::new(env!("CARGO_TARGET_TMPDIR"));
 
 const MODULES: &[fn() -> Vec<Trial>] = &[
     // One to a line.
+    enclave::tests,
 ];
 
 fn main() -> ExitCode {

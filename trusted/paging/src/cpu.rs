@@ -9,6 +9,7 @@ use cloister_abi::linux::general as linux;
 use cloister_platform::sync::Mutex;
 use cloister_platform::{AddressSpace, Cpu, CpuFault, Exit, Fault, Protection, Registers, Segments};
 
+use crate::Parts;
 use crate::commit::Miss;
 use crate::crew::Berth;
 use crate::frame::page_down;
@@ -92,6 +93,8 @@ impl Updates {
 pub struct PagedCpu {
     raw: Box<dyn Cpu>,
     berth: Arc<Berth>,
+    /// Those among which it moves, if it serves domains.
+    parts: Option<&'static Parts>,
     stall: Stall,
     updates: Updates,
     hold: Hold,
@@ -100,10 +103,11 @@ pub struct PagedCpu {
 }
 
 impl PagedCpu {
-    pub fn new(raw: Box<dyn Cpu>, berth: Arc<Berth>) -> Self {
+    pub fn new(raw: Box<dyn Cpu>, berth: Arc<Berth>, parts: Option<&'static Parts>) -> Self {
         Self {
             raw,
             berth,
+            parts,
             stall: Stall::default(),
             updates: Updates::default(),
             hold: Hold::new(),
@@ -229,6 +233,10 @@ impl Cpu for PagedCpu {
     }
 
     fn set_segments(&mut self, segments: Segments) {
+        if let Some(parts) = self.parts.filter(|_| segments.gs != self.raw.segments().gs) {
+            self.berth = parts.berth(segments.gs, self.berth.thread());
+            self.stall.touches.clear();
+        }
         self.raw.set_segments(segments);
     }
 

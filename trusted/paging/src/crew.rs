@@ -41,6 +41,10 @@ impl Berth {
         Self { space, member }
     }
 
+    pub fn thread(&self) -> ThreadId {
+        self.member.thread
+    }
+
     /// Runs guest code, once the address space is not paused.
     #[inline]
     pub fn run<T>(&self, guest: impl FnOnce() -> T) -> T {
@@ -59,7 +63,7 @@ impl Drop for Berth {
     fn drop(&mut self) {
         let (mut table, mut members) = (self.space.table.lock(), self.space.crew.members.lock());
         members.retain(|member| !Arc::ptr_eq(member, &self.member));
-        if members.is_empty() {
+        if members.is_empty() && !self.space.is_lasting {
             table.end();
         }
     }

@@ -6,8 +6,9 @@
 //! Locks, from first taken to last. The kernel may hold any of its own, since nothing here calls it.
 //!   `GATHERING`
 //!     `Space::table` (a parent's before its new child's)
-//!       `Member::running` and `Object::ledger`
-//!         whatever [`Pages`] takes
+//!       `Member::running` and `SPARE`
+//!         `Object::ledger`
+//!           whatever [`Pages`] takes
 //!
 //! A thread waits for a `Hold` with no lock but `GATHERING`.
 
@@ -27,6 +28,7 @@ mod hold;
 mod ledger;
 mod object;
 mod pages;
+mod parts;
 mod regions;
 mod space;
 mod table;
@@ -36,4 +38,5 @@ mod twins;
 
 pub use object::Object;
 pub use pages::{Machine, Pages};
+pub use parts::Parts;
 pub use space::Space;

@@ -23,6 +23,9 @@ pub struct Space {
     this: Weak<Self>,
     pub(crate) machine: &'static dyn Machine,
     enclave: Arc<dyn Pages>,
+    bounds: Range<usize>,
+    /// Whether it outlives its threads.
+    pub(crate) is_lasting: bool,
     pub(crate) table: Mutex<Table>,
     pub(crate) crew: Crew,
 }
@@ -58,20 +61,27 @@ impl Space {
         Self::start(berth, thread, body)
     }
 
-    /// An empty address space, and its first thread's place in it.
+    pub(crate) fn new(
+        machine: &'static dyn Machine,
+        enclave: Arc<dyn Pages>,
+        range: Range<usize>,
+        is_lasting: bool,
+    ) -> Arc<Self> {
+        Arc::new_cyclic(|this| {
+            let (table, bounds) = (Mutex::new(Table::new(this.clone(), enclave.clone())), twins::below_spare(range));
+            Self { this: this.clone(), machine, enclave, bounds, is_lasting, table, crew: Crew::default() }
+        })
+    }
+
+    /// An empty address space in a new enclave, and its first thread's place in it.
     fn create(machine: &'static dyn Machine, thread: ThreadId) -> Result<Berth, Errno> {
-        let enclave = machine.new_enclave()?;
-        let space = Arc::new_cyclic(|this| {
-            let table = Mutex::new(Table::new(this.clone(), enclave.clone()));
-            Self { this: this.clone(), machine, enclave, table, crew: Crew::default() }
-        });
-        Ok(Berth::new(space, thread))
+        Ok(Berth::new(Self::new(machine, machine.new_enclave()?, machine.bounds(), false), thread))
     }
 
     fn start(berth: Berth, thread: ThreadId, body: ThreadBody) -> Result<(), Errno> {
         let (enclave, berth) = (berth.space.enclave.clone(), Arc::new(berth));
         // The berth outlives the processor, which the kernel may drop before it has done with the memory.
-        enclave.start(thread, Box::new(move |raw| body(Box::new(PagedCpu::new(raw, berth.clone())))))
+        enclave.start(thread, Box::new(move |raw| body(Box::new(PagedCpu::new(raw, berth.clone(), None)))))
     }
 
     /// Where the first of `length` bytes is, and how many of them are there.
@@ -168,8 +178,7 @@ fn bytes_from(frame: &Option<Arc<Frame>>, address: usize) -> &[u8] {
 
 impl AddressSpace for Space {
     fn bounds(&self) -> Range<usize> {
-        let whole = self.machine.bounds();
-        whole.start..whole.end - twins::RESERVED
+        self.bounds.clone()
     }
 
     fn maps_host_files(&self) -> bool {

@@ -5,8 +5,10 @@
 
 use alloc::vec;
 use alloc::vec::Vec;
+use core::ops::Range;
 
 use cloister_abi::PAGE_SIZE;
+use cloister_platform::sync::Mutex;
 use cloister_platform::{Cpu, CpuFault, Exit, Protection, Registers};
 
 use crate::commit::Miss;
@@ -15,6 +17,14 @@ use crate::table::Table;
 
 /// How much is kept free above the guest's addresses: the spare page, and one that is never present.
 pub const RESERVED: usize = 2 * PAGE_SIZE;
+
+/// Held while a spare page is present. The parts of one enclave have the same.
+static SPARE: Mutex<()> = Mutex::new(());
+
+/// What is left of `range` for the guest. The spare page is the next.
+pub fn below_spare(range: Range<usize>) -> Range<usize> {
+    range.start..range.start.max(range.end - RESERVED)
+}
 
 impl Table {
     /// Runs `code`, which is the instruction at `rip`, with the object's page at `page` also at those of `others` that
@@ -26,6 +36,10 @@ impl Table {
         page: usize,
         others: impl Iterator<Item = usize>,
     ) -> Result<Option<Exit>, Miss> {
+        // Moving the bytes makes them executable, which in a domain only verified ones may be.
+        for address in [registers.rip, registers.rip + code.len() - 1] {
+            self.allowing(address, Protection::EXECUTE)?;
+        }
         let shown_at = |page| {
             let region = self.regions.at(page).filter(|_| !self.private.contains_key(&page))?;
             let source = region.source.as_ref()?;
@@ -42,7 +56,7 @@ impl Table {
         twins.dedup();
 
         // The lock keeps every other process from the page, so a locked instruction stays atomic.
-        let (mut ledger, mut before) = (book.lock(), vec![0; PAGE_SIZE]);
+        let (_spare, mut ledger, mut before) = (SPARE.lock(), book.lock(), vec![0; PAGE_SIZE]);
         if offset >= ledger.end() {
             return Err(Miss::PastTheEnd);
         }

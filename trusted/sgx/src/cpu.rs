@@ -50,7 +50,17 @@ impl EnclaveCpu {
     /// `local` must be the calling thread's, and have no other processor.
     pub unsafe fn new(local: &'static Local) -> Self {
         // SAFETY: the caller vouches for the block.
-        let mut gate = unsafe { Gate::new(&local.block, Detour::Trap) };
+        Self::with(unsafe { Gate::new(&local.block, Detour::Trap) }, local)
+    }
+
+    /// # Safety
+    /// As for [`EnclaveCpu::new`].
+    pub unsafe fn for_domains(local: &'static Local) -> Self {
+        // SAFETY: the caller vouches for the block.
+        Self::with(unsafe { Gate::for_domains(&local.block) }, local)
+    }
+
+    fn with(mut gate: Gate, local: &'static Local) -> Self {
         gate.set_segments(Segments::default());
         gate.reset_extended();
         Self { gate, local }

@@ -1,12 +1,13 @@
 //! The first stage of handling an exception or an interrupt in guest code.
 //!
 //! It only moves the guest's registers from the thread's frame to the gate, and points the frame at the kernel. So
-//! ERESUME puts the guest's extended state and FS back in the processor, where the kernel expects them.
+//! ERESUME puts the guest's extended state and FS back in the processor, where the kernel expects them. It finds the
+//! thread by the event's own stack, and uses nothing that the guest's stack pointer, FS or GS points to.
 
 use cloister_enclave::{Event, Exception};
-use cloister_gate::{Cause, Place};
+use cloister_gate::{Block, Cause, Place};
 use cloister_platform::{CpuFault, Registers};
-use cloister_sgx_abi::{GprSgx, vector};
+use cloister_sgx_abi::{GprSgx, PAGE_SIZE, PageFault, vector};
 
 use crate::cpu::is_canonical;
 use crate::thread::Local;
@@ -28,6 +29,11 @@ macro_rules! conversions {
 
 conversions!(rax rcx rdx rbx rsp rbp rsi rdi r8 r9 r10 r11 r12 r13 r14 r15 rflags rip);
 
+/// Whether a page fault was that of reading or writing the block, which the enclave always allows.
+fn is_in(block: &Block, address: usize, error: u32) -> bool {
+    address / PAGE_SIZE == (&raw const *block).addr() / PAGE_SIZE && error & PageFault::FETCH.bits() == 0
+}
+
 /// Ends the thread's run, if it stopped in one.
 pub fn handle(frame: &mut GprSgx, event: Event) -> bool {
     let (Local { block, counter }, stopped) = (Local::of(cloister_enclave::thread::current()), read(frame));
@@ -45,6 +51,10 @@ pub fn handle(frame: &mut GprSgx, event: Event) -> bool {
         }
         // The gate touches only our own memory, so this is the host's doing.
         (Place::Entering | Place::Trap, Some(Exception { vector: vector::PAGE, .. })) => None,
+        // So is this: guest code reads the block to find the gate, and a domain's does in every guard.
+        (Place::Guest, Some(Exception { vector: vector::PAGE, address, error })) if is_in(block, address, error) => {
+            None
+        }
         // The second stage checks it.
         (Place::Guest, None) if event.claims_stack_fault => {
             Some(Exception { vector: vector::STACK, ..Exception::default() })
@@ -58,6 +68,6 @@ pub fn handle(frame: &mut GprSgx, event: Event) -> bool {
     counter.set(event.counter);
     // SAFETY: as above.
     let registers = unsafe { block.divert(place, &stopped, cause, fault) };
-    write(frame, &registers, (&raw const *block).addr());
+    write(frame, &registers, block.kernel_gs());
     true
 }

@@ -1,12 +1,13 @@
 //! The `sgx` platform: the kernel runs in an enclave, with the first process beside it.
 //!
-//! Every other process has an enclave of its own, made from the same image. The first entry says which of the two an
-//! enclave is.
+//! Domains are there too. Every other process has an enclave of its own, made from the same image. The first entry says
+//! which of the two an enclave is.
 
 #![no_std]
 
 extern crate alloc;
 
+mod arena;
 mod cpu;
 mod event;
 mod host;
@@ -62,6 +63,7 @@ fn run_kernel(address: usize, length: usize) -> ! {
         .unwrap_or_else(|refusal| fail(format_args!("{refusal}")));
     drop(bytes);
     memory::set_capacity(boot.machine.memory);
+    arena::LOG.call_once(|| boot.log);
 
     remote::set_time_aside();
     let service = cloister_enclave::thread::current();

@@ -8,10 +8,12 @@ use core::time::Duration;
 
 use cloister_abi::Errno;
 use cloister_bare::guest::Guest;
+use cloister_domain_abi::{GUARD_SIZE, SLOT_SIZE};
 use cloister_enclave::pages;
 use cloister_enclave_abi::Counter;
 use cloister_paging::{Machine, Pages};
-use cloister_platform::{Fault, Platform, Protection, ThreadBody, ThreadId};
+use cloister_platform::sync::Once;
+use cloister_platform::{Fault, Platform, Protection, SpaceKind, ThreadBody, ThreadId};
 use cloister_sgx_abi::PageFlags;
 
 use crate::platform::Sgx;
@@ -22,6 +24,8 @@ const LOWEST: usize = 0x1_0000;
 const NAP: Duration = Duration::from_micros(50);
 
 static CAPACITY: AtomicU64 = AtomicU64::new(0);
+/// Who has the enclave's low addresses: an ordinary process from its first page on, unless domains came before that.
+static TENANT: Once<SpaceKind> = Once::new();
 
 /// Says how much memory the machine has.
 pub fn set_capacity(bytes: u64) {
@@ -34,7 +38,7 @@ pub fn nap() {
 
 impl Machine for Sgx {
     fn bounds(&self) -> Range<usize> {
-        guest()
+        LOWEST..divide()
     }
 
     fn capacity(&self) -> u64 {
@@ -43,7 +47,10 @@ impl Machine for Sgx {
 
     fn new_enclave(&self) -> Result<Arc<dyn Pages>, Errno> {
         static HAS_RESIDENT: AtomicBool = AtomicBool::new(false);
-        if HAS_RESIDENT.swap(true, Relaxed) { remote::new_enclave() } else { Ok(Arc::new(Local)) }
+        if HAS_RESIDENT.swap(true, Relaxed) || TENANT.is_completed() {
+            return remote::new_enclave();
+        }
+        Ok(Arc::new(Local(SpaceKind::Ordinary)))
     }
 
     fn interrupt(&self, thread: ThreadId) {
@@ -64,6 +71,21 @@ fn guest() -> Range<usize> {
     LOWEST..cloister_enclave::map().free().end
 }
 
+/// Where an ordinary process's addresses end. They leave a quarter of the enclave to domains, if that can hold any.
+fn divide() -> usize {
+    let quarter = cloister_enclave::map().whole().len() / 4;
+    guest().end - if quarter > SLOT_SIZE + 2 * GUARD_SIZE { quarter } else { 0 }
+}
+
+fn is_tenant(kind: SpaceKind) -> bool {
+    *TENANT.call_once(|| kind) == kind
+}
+
+/// The addresses that domains get. If they come first they get all, and every ordinary process has its own enclave.
+pub fn claim_for_domains() -> Range<usize> {
+    (if is_tenant(SpaceKind::Domain) { 0 } else { divide() })..guest().end
+}
+
 /// A range that holds nothing of the runtime's. Every change to the guest's pages goes through this.
 fn guest_pages(range: Range<usize>) -> Range<usize> {
     assert!(guest().start <= range.start && range.end <= guest().end, "was asked to change its own pages");
@@ -82,11 +104,12 @@ fn flags(protection: Protection) -> PageFlags {
     pairs.into_iter().filter(|(asked, _)| protection.contains(*asked)).map(|(_, flag)| flag).collect()
 }
 
-/// The guest's pages in the calling thread's enclave.
-pub struct Local;
+/// The guest's pages in the calling thread's enclave, for address spaces of one kind.
+pub struct Local(pub SpaceKind);
 
 impl Pages for Local {
     fn add(&self, range: Range<usize>, protection: Protection, bytes: Option<&[u8]>) {
+        assert!(self.0 == SpaceKind::Domain || is_tenant(self.0), "was asked for an ordinary page among domains");
         // SAFETY: the pages are the guest's, to which Rust holds no reference, and the page tables know them to be absent.
         unsafe {
             match (flags(protection), bytes) {

@@ -7,8 +7,9 @@ use cloister_enclave::cpuid;
 use cloister_hostcall::system::{Account, System, Usage};
 use cloister_hostcall::{Host, Reply, Untrusted};
 use cloister_paging::{Object, Space};
-use cloister_platform::{Founder, Identity, MemoryObject, Platform, ThreadId};
+use cloister_platform::{Code, CodeError, Founder, Identity, MemoryObject, Platform, SpaceKind, ThreadId};
 
+use crate::arena::{DOMAINS, POOL};
 use crate::host::HOST;
 use crate::identity::ThisEnclave;
 use crate::{remote, thread};
@@ -24,12 +25,26 @@ impl Platform for Sgx {
         cloister_enclave::thread::reserve()
     }
 
+    fn reserve_thread_for(&self, kind: SpaceKind) -> Result<ThreadId, Errno> {
+        POOL.reserve(kind).map_or_else(|| self.reserve_thread(), Ok)
+    }
+
     fn release_thread(&self, thread: ThreadId) {
-        cloister_enclave::thread::release(thread);
+        if !POOL.release(thread) {
+            cloister_enclave::thread::release(thread);
+        }
     }
 
     fn spawn(&self, thread: ThreadId, founder: Founder<'_>) -> Result<(), Errno> {
         Space::found(&Self, thread, founder)
+    }
+
+    fn spawn_domain(&self, thread: ThreadId, founder: Founder<'_>) -> Result<(), Errno> {
+        DOMAINS.spawn(thread, founder)
+    }
+
+    fn verify(&self, bytes: &[u8]) -> Result<Arc<dyn Code>, CodeError> {
+        DOMAINS.verify(bytes)
     }
 
     fn interrupt(&self, thread: ThreadId) {
@@ -39,7 +54,7 @@ impl Platform for Sgx {
     }
 
     fn usage(&self, account: Account) -> Reply<Usage> {
-        Untrusted::new(Ok(remote::usage(account)))
+        Untrusted::new(Ok(DOMAINS.usage(account).unwrap_or_else(|| remote::usage(account))))
     }
 
     fn new_object(&self) -> Result<Arc<dyn MemoryObject>, Errno> {

@@ -9,7 +9,7 @@ use cloister_enclave::{Exit, Outside, Word, ask, exit, fail, report, thread};
 use cloister_hostcall::Untrusted;
 use cloister_hostcall::system::{Account, Usage};
 use cloister_paging::Pages;
-use cloister_platform::ThreadId;
+use cloister_platform::{SpaceKind, ThreadId};
 use cloister_remote::{Remotes, Runtime};
 use cloister_sgx_abi::Report;
 
@@ -77,7 +77,7 @@ impl Runtime for ThisEnclave {
     }
 
     fn pages(&self) -> &dyn Pages {
-        &Local
+        &Local(SpaceKind::Ordinary)
     }
 
     fn current_thread(&self) -> ThreadId {

@@ -51,6 +51,7 @@ const TRICKS: &[(&str, Trick)] = &[
     ("spare-the-last-page", pages::spare_the_last_page),
     ("skip-trimming", pages::skip_trimming),
     ("skip-removal", pages::skip_removal),
+    ("hide-block", pages::hide_block),
 ];
 
 static CHOSEN: Once<Trick> = Once::new();
@@ -82,7 +83,8 @@ pub fn call(thread: &Thread<'_>, entry: Entry) -> Option<Exit> {
 }
 
 /// What to report of an asynchronous exit.
-pub fn claim(vector: Option<u8>) -> Option<u8> {
+pub fn claim(thread: &Thread<'_>, vector: Option<u8>) -> Option<u8> {
+    pages::show_block(thread);
     vector.or(entries::INVENTION.get().copied())
 }
 
