@@ -15,7 +15,11 @@ pub const PROGRAMS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/programs");
 /// The folder of programs that the end-to-end tests run.
 pub const GUESTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/guests");
 
-const FLAGS: [&str; 7] = ["-std=gnu11", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread"];
+/// What every test program is compiled with.
+pub const FLAGS: [&str; 7] = ["-std=gnu11", "-O1", "-g", "-Wall", "-Wextra", "-Werror", "-pthread"];
+
+/// Leaves out what cannot apply to a domain.
+pub const AS_DOMAIN: &str = "-DAS_DOMAIN";
 
 /// The kind of ELF file to make.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,9 +34,15 @@ pub enum Linking {
     StaticPie,
     /// Static, with no C library.
     Bare,
+    /// Dynamic, with musl and [`AS_DOMAIN`]: what a domain is compared with.
+    Musl,
 }
 
 impl Linking {
+    fn compiler(self) -> &'static str {
+        if self == Self::Musl { "musl-gcc" } else { "gcc" }
+    }
+
     fn flags(self) -> &'static [&'static str] {
         match self {
             Self::Pie => &["-fPIE", "-pie"],
@@ -40,6 +50,8 @@ impl Linking {
             Self::Static => &["-fno-PIE", "-static"],
             Self::StaticPie => &["-fPIE", "-static-pie"],
             Self::Bare => &["-fno-PIE", "-static", "-nostdlib", "-fno-stack-protector"],
+            // Those folders have Linux's headers.
+            Self::Musl => &[AS_DOMAIN, "-idirafter", "/usr/include/x86_64-linux-gnu", "-idirafter", "/usr/include"],
         }
     }
 }
@@ -49,7 +61,8 @@ pub fn compile(source: &Path, linking: Linking, cache: &str) -> Result<PathBuf> 
     let cache = &Path::new(cache).join("programs");
     let mut hasher = DefaultHasher::new();
     (FLAGS, linking.flags()).hash(&mut hasher);
-    let mut inputs = vec![source.to_owned(), Path::new(PROGRAMS).join("test.h")];
+    let mut inputs = vec![source.to_owned()];
+    inputs.extend(files_in(Path::new(PROGRAMS), "h")?);
     inputs.extend(files_in(source.parent().context("the source has no folder")?, "h")?);
     for input in inputs {
         fs::read(&input).with_context(|| format!("cannot read {}", input.display()))?.hash(&mut hasher);
@@ -61,7 +74,7 @@ pub fn compile(source: &Path, linking: Linking, cache: &str) -> Result<PathBuf> 
         // Another test run may share the cache, and must never see half a file.
         let staging = tempfile::tempdir_in(cache)?;
         let output = staging.path().join(name);
-        let mut gcc = Command::new("gcc");
+        let mut gcc = Command::new(linking.compiler());
         gcc.args(FLAGS).args(linking.flags()).args(["-I", PROGRAMS, "-o"]).arg(&output).arg(source).arg("-lm");
         gcc.run()?.success().context("gcc failed")?;
         fs::rename(output, &binary)?;

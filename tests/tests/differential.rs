@@ -1,15 +1,18 @@
 //! Runs each program in `tests/programs` on Linux, and requires the same of it in every configuration of Cloister.
 
-use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::{env, fs};
 
 use anyhow::{Context, Result, bail, ensure};
-use cloister_tests::compile::{Linking, PROGRAMS, compile, differential_programs};
+use cloister_tests::compile::{AS_DOMAIN, FLAGS, Linking, PROGRAMS, compile, differential_programs};
 use cloister_tests::configuration::{Configuration, Folder, System, User};
+use cloister_tests::domain::Toolchain;
 use cloister_tests::run::{Outcome, Run};
 use cloister_tests::scratch::Scratch;
 use cloister_tests::suite::{self, Skip};
+
+const TOOLCHAIN: Toolchain = Toolchain::new(env!("CARGO_TARGET_TMPDIR"));
 
 fn main() -> Result<ExitCode> {
     let mut tests = Vec::new();
@@ -19,6 +22,7 @@ fn main() -> Result<ExitCode> {
             let source = source.clone();
             tests.push(suite::test(format!("{group}{name}"), move || compare(&source, systems)));
         }
+        tests.push(suite::test(format!("domain/{name}"), move || compare_as_domain(&source)));
     }
     Ok(suite::run(tests))
 }
@@ -61,40 +65,76 @@ impl Requests {
         }
         Ok(requests)
     }
+
+    fn configurations(&self, user: User) -> impl Iterator<Item = Configuration> {
+        let in_folder = move |&folder| self.systems.iter().map(move |&system| Configuration { system, user, folder });
+        self.folders.iter().flat_map(in_folder).filter(|configuration| configuration.is_worth_running())
+    }
+}
+
+/// The reason that a line of the source gives after `prefix`.
+fn exclusion(source: &str, prefix: &str) -> Option<Skip> {
+    source.lines().find_map(|line| line.strip_prefix(prefix)).map(|reason| Skip(reason.to_owned().leak()))
 }
 
 fn compare(source: &Path, systems: &[System]) -> Result<()> {
     let text = fs::read_to_string(source)?;
-    if let Some(reason) = text.lines().find_map(|line| line.strip_prefix("// not in an enclave: ")) {
-        ensure!(!systems[0].uses_enclaves(), Skip(reason.to_owned().leak()));
+    if let Some(skip) = exclusion(&text, "// not in an enclave: ") {
+        ensure!(!systems[0].uses_enclaves(), skip);
     }
     let requests = Requests::parse(&text, systems)?;
-    let mut references = Vec::new();
-    for (linking, user) in requests.variants {
-        let binary = compile(source, linking, env!("CARGO_TARGET_TMPDIR"))?;
-        let linux = Configuration { user, ..Configuration::on(System::Linux) };
-        let reference = run(&binary, linux).and_then(passed).with_context(|| describe(&binary, linking, linux))?;
-        references.push((binary, linking, user, reference));
-    }
-    for (binary, linking, user, reference) in references {
-        for &folder in &requests.folders {
-            for &system in &requests.systems {
-                let configuration = Configuration { system, user, folder };
-                if !configuration.is_worth_running() {
-                    continue;
-                }
-                run(&binary, configuration)
-                    .and_then(|outcome| passed(outcome)?.matches(&reference))
-                    .with_context(|| describe(&binary, linking, configuration))?;
-            }
+    let on_linux = |&(linking, user)| Ok((on_linux(source, linking, user)?, linking, user));
+    for ((binary, reference), linking, user) in requests.variants.iter().map(on_linux).collect::<Result<Vec<_>>>()? {
+        for configuration in requests.configurations(user) {
+            run(&binary, configuration)
+                .and_then(|outcome| passed(outcome)?.matches(&reference))
+                .with_context(|| describe(&binary, linking, configuration))?;
         }
     }
     Ok(())
 }
 
+/// Compares a build by `cloister cc` with one for Linux that has the same C library.
+fn compare_as_domain(source: &Path) -> Result<()> {
+    let text = fs::read_to_string(source)?;
+    if let Some(skip) = exclusion(&text, "// not as a domain: ") {
+        bail!(skip);
+    }
+    let is_thorough = env::var_os("CLOISTER_TEST_THOROUGH_DOMAINS").is_some_and(|value| value == "1");
+    let asked = if is_thorough { &text } else { "" };
+    let platforms = System::groups().into_iter().map(|(_, systems)| Requests::parse(asked, &systems[..1]));
+    let platforms = platforms.collect::<Result<Vec<_>>>()?;
+    for &(linking, user) in &platforms[0].variants {
+        let ((_, reference), built) = (on_linux(source, Linking::Musl, user)?, Scratch::new()?);
+        // Another user may be unable to read the libraries in the cache.
+        let is_static = user == User::Ordinary || matches!(linking, Linking::Static | Linking::StaticPie);
+        let more = [AS_DOMAIN, "-I", PROGRAMS, "-lm"].into_iter().chain(is_static.then_some("-static"));
+        let binary = TOOLCHAIN.build(&built, source, &Vec::from_iter(FLAGS.into_iter().chain(more)))?;
+        for configuration in platforms.iter().flat_map(|requests| requests.configurations(user)) {
+            run(&binary, configuration).and_then(|outcome| passed(outcome)?.matches(&reference)).with_context(
+                || format!("as a {} domain\n{configuration}", if is_static { "static" } else { "dynamic" }),
+            )?;
+        }
+    }
+    Ok(())
+}
+
+/// Compiles a program, and gives the binary and what it does on Linux.
+fn on_linux(source: &Path, linking: Linking, user: User) -> Result<(PathBuf, Outcome)> {
+    let binary = compile(source, linking, env!("CARGO_TARGET_TMPDIR"))?;
+    let linux = Configuration { user, ..Configuration::on(System::Linux) };
+    let outcome = run(&binary, linux).and_then(passed).with_context(|| describe(&binary, linking, linux))?;
+    Ok((binary, outcome))
+}
+
 fn run(binary: &Path, configuration: Configuration) -> Result<Outcome> {
     let scratch = Scratch::new()?;
-    configuration.command(&scratch, scratch.install(binary, "program")?)?.run_within(configuration.system.time_limit())
+    let program = scratch.install(binary, "program")?;
+    let mut command = match configuration.system {
+        System::Linux => configuration.command(&scratch, program)?,
+        _ => TOOLCHAIN.run_in(&scratch, configuration, &[], program)?,
+    };
+    command.run_within(configuration.system.time_limit())
 }
 
 /// Requires that every check passed, even one in a process whose status nobody saw.

@@ -115,7 +115,7 @@ CASE(damaged_headers) {
     FAILS(DAMAGED(image.header.e_phoff = 1L << 40), ENOEXEC);
 }
 
-CASE(damaged_interpreters) {
+ORDINARY_CASE(damaged_interpreters, "a domain's own interpreter is ignored") {
     FAILS(DAMAGED(interpreter()->p_filesz = 1), ENOEXEC);
     FAILS(DAMAGED(interpreter()->p_filesz = PATH_MAX + 1), ENOEXEC);
     FAILS(DAMAGED(interpreter()->p_filesz -= 1), ENOEXEC);

@@ -108,7 +108,7 @@ static void *vdso_function(const char *name) {
 
 static long nanoseconds(struct timespec time) { return time.tv_sec * 1000000000 + time.tv_nsec; }
 
-CASE(vdso) {
+ORDINARY_CASE(vdso, "a domain has no vDSO") {
     CHECK(!memcmp((void *)getauxval(AT_SYSINFO_EHDR), ELFMAG, SELFMAG));
     int (*get_time)(clockid_t, struct timespec *) = vdso_function("__vdso_clock_gettime");
     int (*get_time_of_day)(struct timeval *, void *) = vdso_function("__vdso_gettimeofday");

@@ -40,8 +40,8 @@ CASE(hints) {
     EXPECT(map_at(free + PAGE, PAGE, 0), free + PAGE);
     CHECK(MUST(map_at(free + PAGE, PAGE, 0)) != free + PAGE);
     EXPECT(map_at((void *)0x70000000, PAGE, 0), 0x70000000);
-    // Go's runtime asks for this address.
-    EXPECT(map_at((void *)0xc000000000, 64 << 20, MAP_NORESERVE), 0xc000000000);
+    // Go's runtime asks for this address, which is beyond a domain's 4 GiB.
+    if (!AS_DOMAIN) EXPECT(map_at((void *)0xc000000000, 64 << 20, MAP_NORESERVE), 0xc000000000);
     OK(map_at((void *)(-16 * PAGE), PAGE, 0));
     CHECK((uintptr_t)MUST(map_at(NULL, 1 << 20, MAP_32BIT)) + (1 << 20) <= 1UL << 31);
 }
@@ -80,7 +80,7 @@ CASE(shared_with_children) {
     CHECK(*shared == 1 && *private == 0);
 }
 
-CASE(a_huge_reservation_costs_nothing) {
+ORDINARY_CASE(a_huge_reservation_costs_nothing, "it needs more than 4 GiB") {
     char *reserved = OK(mmap(NULL, 1L << 40, PROT_NONE, ANONYMOUS | MAP_NORESERVE, -1, 0));
     char *middle = reserved + (1L << 39);
     OK(mprotect(middle, PAGE, READ_WRITE));

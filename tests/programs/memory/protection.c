@@ -11,8 +11,11 @@ CASE(each_protection) {
     CHECK(reading(page + PAGE - 1) == ALLOWED && writing(page + PAGE - 1) == FORBIDDEN);
     OK(mprotect(page, PAGE, PROT_NONE));
     EXPECT(reading(page), FORBIDDEN);
-    OK(mprotect(page, PAGE, PROT_READ | PROT_EXEC));
-    CHECK(calling(page) == ALLOWED && writing(page) == FORBIDDEN);
+    // A domain cannot make code.
+    if (!AS_DOMAIN) {
+        OK(mprotect(page, PAGE, PROT_READ | PROT_EXEC));
+        CHECK(calling(page) == ALLOWED && writing(page) == FORBIDDEN);
+    }
     OK(mprotect(page, PAGE, PROT_WRITE));
     CHECK(reading(page) == ALLOWED && writing(page) == ALLOWED);
 }

@@ -96,10 +96,13 @@ CASE(descriptors_are_links) {
 
 CASE(maps_show_each_region) {
     char *pages = map_pages(3, PROT_READ), line[64];
-    MUST(mprotect(pages + PAGE, PAGE, PROT_READ | PROT_EXEC));
+    // A domain cannot make code, and has no vDSO.
+    MUST(mprotect(pages + PAGE, PAGE, PROT_READ | (AS_DOMAIN ? PROT_WRITE : PROT_EXEC)));
     load("/proc/self/maps");
-    snprintf(line, sizeof line, "%lx-%lx r-xp 00000000 00:00 0 \n", (long)pages + PAGE, (long)pages + 2 * PAGE);
-    CHECK(strstr(text, line) && strstr(text, " [stack]\n") && strstr(text, " [vdso]\n") && strstr(text, "/program\n"));
+    snprintf(line, sizeof line, "%08lx-%08lx r%sp 00000000 00:00 0 \n", (long)pages + PAGE, (long)pages + 2 * PAGE,
+             AS_DOMAIN ? "w-" : "-x");
+    CHECK(strstr(text, line) && strstr(text, " [stack]\n") && strstr(text, "/program\n"));
+    if (!AS_DOMAIN) CHECK(strstr(text, " [vdso]\n"));
 }
 
 CASE(the_arguments_and_the_auxiliary_vector_are_the_programs) {

@@ -70,11 +70,24 @@ CASE(autodisarm) {
     CHECK(current().ss_sp == memory && (unsigned)current().ss_flags == SS_AUTODISARM);
 }
 
-static void raise_again(int number, UNUSED siginfo_t *info, UNUSED void *context) { raise(number); }
+static void raise_again(int number, UNUSED siginfo_t *info, void *context) {
+    static void *last;
+    if (last && context >= last) _exit(0);
+    last = context;
+    raise(number);
+}
+
+// If the handler itself steps off the end, the next frame goes to the top again. Then another size is tried.
+static int overflow_with_frames(void) {
+    int status = 0;
+    for (size_t size = 65536; status == 0 && size > 60000; size -= 320)
+        status = test_reap(SPAWN(MUST(sigaltstack(&(stack_t){memory + 65536, 0, size}, NULL)); raise(SIGUSR1)));
+    return status;
+}
 
 CASE(a_frame_that_does_not_fit_is_fatal) {
     on_signal(SIGUSR1, raise_again, SA_ONSTACK | SA_NODEFER);
-    KILLED(SPAWN(MUST(sigaltstack(&(stack_t){memory + 65536, 0, 65536}, NULL)); raise(SIGUSR1)), SIGSEGV);
+    EXPECT(overflow_with_frames(), SIGSEGV);
     MUST(sigaltstack(&(stack_t){map_pages(16, PROT_READ), 0, 16 * PAGE}, NULL));
     KILLED(SPAWN(raise(SIGUSR1)), SIGSEGV);
     // The SIGSEGV can be caught, on a stack that works.

@@ -38,34 +38,38 @@ CASE(page_faults) {
     char *page = map_pages(1, PROT_READ);
     TRY("1: mov %%edx, (%%rax)", page + 4);
     CHECK(was(SIGSEGV, SEGV_ACCERR, page + 4) && at_fault[REG_ERR] & 2);
-    TRY("1: jmp *%%rax", BAD);
-    CHECK(was(SIGSEGV, SEGV_MAPERR, BAD) && at_fault[REG_RIP] == (greg_t)BAD);
+    // A domain would round a jump's target down to 32 bytes.
+    TRY("1: jmp *%%rax", 32);
+    CHECK(was(SIGSEGV, SEGV_MAPERR, (void *)32) && at_fault[REG_RIP] == 32);
 }
 
 CASE(protection_faults) {
-    TRY("1: mov (%%rax), %%edx", 1UL << 63);
-    CHECK(was(SIGSEGV, SI_KERNEL, NULL) && at_fault[REG_TRAPNO] == 13);
+    // A domain's addresses have 32 bits.
+    if (!AS_DOMAIN) {
+        TRY("1: mov (%%rax), %%edx", 1UL << 63);
+        CHECK(was(SIGSEGV, SI_KERNEL, NULL) && at_fault[REG_TRAPNO] == 13);
+    }
     TRY("1: hlt", 0);
     CHECK(was(SIGSEGV, SI_KERNEL, NULL) && at_fault[REG_RIP] == (greg_t)start);
     TRY("1: movaps (%%rax), %%xmm0", map_pages(1, PROT_READ) + 1);
     CHECK(was(SIGSEGV, SI_KERNEL, NULL));
 }
 
-CASE(interrupts_and_ports_are_forbidden) {
+ORDINARY_CASE(interrupts_and_ports_are_forbidden, "these instructions do not verify") {
     TRY("1: int $0x21", 0);
     CHECK(was(SIGSEGV, SI_KERNEL, NULL) && at_fault[REG_RIP] == (greg_t)start && at_fault[REG_TRAPNO] == 13);
     TRY("1: in $0x80, %%al", 0);
     CHECK(was(SIGSEGV, SI_KERNEL, NULL) && at_fault[REG_RIP] == (greg_t)start);
 }
 
-CASE(wild_pointers) {
+ORDINARY_CASE(wild_pointers, "a domain's addresses have 32 bits") {
     TRY("1: jmp *%%rax", 0x7ffffffff000);
     CHECK(was(SIGSEGV, SEGV_MAPERR, (void *)0x7ffffffff000));
     TRY("xchg %%rax, %%rbp; 1: mov (%%rbp), %%edx; 2: xchg %%rax, %%rbp", 0x4141414141414141);
     CHECK(was(SIGBUS, SI_KERNEL, NULL) && at_fault[REG_RIP] == (greg_t)start && at_fault[REG_TRAPNO] == 12);
 }
 
-CASE(a_wild_frame_or_a_checked_misalignment_is_a_bus_error) {
+ORDINARY_CASE(a_wild_frame_or_a_checked_misalignment_is_a_bus_error, "a domain's addresses have 32 bits, and it has no popf") {
     KILLED(SPAWN(asm volatile("mov $0x4141414141414141, %rbp; leave")), SIGBUS);
     KILLED(SPAWN(asm volatile("pushf; orl $0x40000, (%rsp); popf; mov 1(%rsp), %eax")), SIGBUS);
 }
@@ -86,6 +90,9 @@ CASE(bad_instructions_and_arithmetic) {
 CASE(traps_report_the_next_instruction) {
     TRY("int3; 1: nop", 0);
     CHECK(was(SIGTRAP, SI_KERNEL, NULL) && at_fault[REG_RIP] == (greg_t)start);
+}
+
+ORDINARY_CASE(software_interrupts_report_the_next_instruction, "these instructions do not verify") {
     TRY(".byte 0xcd, 3; 1: nop", 0);
     CHECK(was(SIGTRAP, SI_KERNEL, NULL) && at_fault[REG_RIP] == (greg_t)start);
     TRY("int $4; 1: nop", 0);
@@ -113,7 +120,7 @@ CASE(the_instruction_runs_again) {
     EXPECT(pages[99 * PAGE], 99);
 }
 
-static void edit(UNUSED int number, UNUSED siginfo_t *info, void *context) {
+UNUSED static void edit(UNUSED int number, UNUSED siginfo_t *info, void *context) {
     REGISTERS(context)[REG_RAX] = -512; // As a result, this would ask Linux for a restart.
     REGISTERS(context)[REG_RCX] = 1;
     REGISTERS(context)[REG_R11] = 2;
@@ -122,7 +129,7 @@ static void edit(UNUSED int number, UNUSED siginfo_t *info, void *context) {
     sigaddset(&((ucontext_t *)context)->uc_sigmask, SIGKILL);
 }
 
-CASE(edits_take_effect) {
+ORDINARY_CASE(edits_take_effect, "a domain needs rcx and r11 to get back from a system call") {
     on_signal(SIGUSR1, edit, 0);
     long rax, rcx, r11, flags;
     asm volatile("clc; mov $62, %%eax; syscall; mov %%r11, %2; pushf; pop %3"
