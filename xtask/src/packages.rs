@@ -13,6 +13,7 @@ pub type Package = (&'static str, &'static str);
 pub const FOR_TESTS: &[Package] = &[
     ("binutils", "objdump"),
     ("fuse3", "fusermount3"),
+    ("g++", "g++"),
     ("gcc", "gcc"),
     ("git", "git"),
     ("libc6-dev", "/usr/include/stdio.h"),

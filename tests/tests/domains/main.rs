@@ -1,6 +1,9 @@
 //! Domains: the toolchain, the verifier's command, and verified programs on each platform.
 
+mod cxx;
 mod enclave;
+mod overflows;
+mod sources;
 
 use std::process::ExitCode;
 
@@ -13,6 +16,9 @@ pub const TOOLCHAIN: Toolchain = Toolchain::new(env!("CARGO_TARGET_TMPDIR"));
 const MODULES: &[fn() -> Vec<Trial>] = &[
     // One to a line.
     enclave::tests,
+    cxx::tests,
+    overflows::tests,
+    sources::tests,
 ];
 
 fn main() -> ExitCode {
