@@ -88,7 +88,7 @@ CASE(a_spliced_socket_may_carry_an_end_of_the_pipe) {
     struct {
         struct cmsghdr header;
         int fd;
-    } rights = {{CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS}, p.in};
+    } rights = {{.cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS}, p.in};
     struct iovec byte = {"x", 1};
     struct msghdr message = {.msg_iov = &byte, .msg_iovlen = 1, .msg_control = &rights, .msg_controllen = sizeof rights};
     MUST(sendmsg(pair[0], &message, 0));
