@@ -11,7 +11,9 @@ pub type Package = (&'static str, &'static str);
 
 /// What the tests build with and run.
 pub const FOR_TESTS: &[Package] = &[
+    ("autoconf", "autoconf"),
     ("binutils", "objdump"),
+    ("cmake", "cmake"),
     ("fuse3", "fusermount3"),
     ("g++", "g++"),
     ("gcc", "gcc"),

@@ -2,7 +2,9 @@
 
 mod cxx;
 mod enclave;
+mod launcher;
 mod overflows;
+mod projects;
 mod sources;
 
 use std::process::ExitCode;
@@ -19,6 +21,8 @@ const MODULES: &[fn() -> Vec<Trial>] = &[
     cxx::tests,
     overflows::tests,
     sources::tests,
+    launcher::tests,
+    projects::tests,
 ];
 
 fn main() -> ExitCode {

@@ -1,0 +1,3 @@
+// The build runs this, and keeps its status.
+
+int main(void) { return 42; }
