@@ -1,5 +1,6 @@
 //! Domains: the toolchain, the verifier's command, and verified programs on each platform.
 
+mod cc;
 mod cxx;
 mod enclave;
 mod launcher;
@@ -23,6 +24,7 @@ const MODULES: &[fn() -> Vec<Trial>] = &[
     sources::tests,
     launcher::tests,
     projects::tests,
+    cc::tests,
 ];
 
 fn main() -> ExitCode {
