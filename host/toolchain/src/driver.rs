@@ -27,7 +27,7 @@ const FLAGS: [&str; 7] = [
     "-D__CLOISTER_DOMAIN__",
     "-D__builtin_return_address(n)=((void *)((unsigned long)__builtin_return_address(n) & 0xffffffff))",
 ];
-const GCC_FLAGS: [&str; 3] = ["-fno-ipa-ra", "-mindirect-branch-register", "-mtls-dialect=gnu"];
+const GCC_FLAGS: [&str; 4] = ["-mtune=generic", "-fno-ipa-ra", "-mindirect-branch-register", "-mtls-dialect=gnu"];
 const CLANG_FLAGS: [&str; 4] =
     ["-fno-integrated-as", "-fno-addrsig", "-Qunused-arguments", "-fdebug-default-version=4"];
 

@@ -1,8 +1,8 @@
 //! Makes padding cheap.
 //!
 //! The assembler keeps an instruction within its bundle by putting one-byte nops before it. Here, where every address
-//! is known, branches are aimed past padding, and what is left becomes prefixes of the instruction before it or a few
-//! long nops. No instruction that does anything starts at a new address, so unwind and line tables stay right.
+//! is known, branches are aimed past padding, and what is left becomes prefixes of the instructions before it or a few
+//! long nops. Each instruction still starts within its old bytes, so unwind and line tables give the same answers.
 
 use cloister_domain_abi::BUNDLE_SIZE;
 use iced_x86::{Decoder, DecoderOptions, Mnemonic, OpKind};
@@ -26,23 +26,22 @@ const CS: u8 = 0x2e;
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
     Nop,
-    /// A direct branch, whose last `width` bytes are the distance.
-    Branch {
-        target: usize,
-        width: usize,
-    },
-    /// Its end must stay where it is.
-    Fixed,
-    /// It may have a distance from rip, this far into it.
-    Plain {
-        distance_at: Option<usize>,
-    },
+    /// A conditional branch. It may move, but a prefix would be a hint.
+    Branch,
+    /// Padding after it never runs.
+    Jump,
+    Call,
+    Plain,
 }
 
 struct Instruction {
     start: usize,
     end: usize,
     kind: Kind,
+    /// Where it has a distance from its end, and in how many bytes.
+    distance: Option<(usize, usize)>,
+    /// Where a direct branch goes.
+    target: Option<usize>,
 }
 
 /// Code that cannot be decoded is left as it is, for the verifier to refuse.
@@ -50,30 +49,21 @@ pub fn improve(code: &mut [u8]) {
     let Some(instructions) = decode(code) else { return };
     let mut is_target = vec![false; code.len()];
     for instruction in &instructions {
-        let Kind::Branch { mut target, width } = instruction.kind else { continue };
-        if let Ok(first) = instructions.binary_search_by_key(&target, |found| found.start)
-            && let Some(useful) = instructions[first..].iter().find(|found| found.kind != Kind::Nop)
-            && aim(code, instruction.end, width, useful.start).is_some()
-        {
-            target = useful.start;
-        }
-        if let Some(mark) = is_target.get_mut(target) {
+        let Some(old) = instruction.target else { continue };
+        let new = destination(&instructions, instruction, old);
+        let is_aimed = new.checked_signed_diff(old).and_then(|by| instruction.adjust(code, by)).is_some();
+        if let Some(mark) = is_target.get_mut(if is_aimed { new } else { old }) {
             *mark = true;
         }
     }
     let is_entry = |at: usize| at.is_multiple_of(BUNDLE_SIZE) || is_target[at];
+    let mut done = 0;
     for run in instructions.chunk_by(|_, next| next.kind == Kind::Nop && !is_target[next.start]) {
         let (first, end) = (&run[0], run[run.len() - 1].end);
         let mut start = if first.kind == Kind::Nop { first.start } else { first.end };
-        if let Kind::Plain { distance_at } = first.kind
-            && start < end
-            && !is_entry(start)
-        {
+        if start < end && !is_entry(start) {
             let padding = end.min(start.next_multiple_of(BUNDLE_SIZE)) - start;
-            if padding <= MOST_ADDED && first.end - first.start + padding <= LONGEST {
-                lengthen(&mut code[first.start..start + padding], padding, distance_at);
-                start += padding;
-            }
+            start += absorb(code, &instructions[..=done], padding, is_entry).map_or(0, |()| padding);
         }
         while start < end {
             let length = (end - start).min(BUNDLE_SIZE - start % BUNDLE_SIZE).min(LONGEST_NOP);
@@ -82,6 +72,7 @@ pub fn improve(code: &mut [u8]) {
             nop.copy_from_slice(NOPS[nop.len() - 1]);
             start += length;
         }
+        done += run.len();
     }
 }
 
@@ -92,34 +83,107 @@ fn decode(code: &[u8]) -> Option<Vec<Instruction>> {
         let start = decoder.position();
         let decoded = Some(decoder.decode()).filter(|decoded| !decoded.is_invalid())?;
         let offsets = decoder.get_constant_offsets(&decoded);
+        let target =
+            usize::try_from(decoded.near_branch64()).ok().filter(|_| decoded.op0_kind() == OpKind::NearBranch64);
         let kind = match decoded.mnemonic() {
             Mnemonic::Nop => Kind::Nop,
-            _ if decoded.op0_kind() == OpKind::NearBranch64 => {
-                Kind::Branch { target: decoded.near_branch64().try_into().ok()?, width: offsets.immediate_size() }
-            }
-            Mnemonic::Call | Mnemonic::Jmp => Kind::Fixed,
-            _ => Kind::Plain { distance_at: decoded.is_ip_rel_memory_operand().then(|| offsets.displacement_offset()) },
+            Mnemonic::Jmp => Kind::Jump,
+            Mnemonic::Call => Kind::Call,
+            _ if target.is_some() => Kind::Branch,
+            _ => Kind::Plain,
         };
-        instructions.push(Instruction { start, end: decoder.position(), kind });
+        let distance = match target {
+            Some(_) => Some((offsets.immediate_offset(), offsets.immediate_size())),
+            None => decoded.is_ip_rel_memory_operand().then(|| (offsets.displacement_offset(), 4)),
+        };
+        instructions.push(Instruction { start, end: decoder.position(), kind, distance, target });
     }
     Some(instructions)
 }
 
-/// Changes the branch that ends at `end`, if it can reach `target`.
-fn aim(code: &mut [u8], end: usize, width: usize, target: usize) -> Option<()> {
-    let distance = i32::try_from(target.checked_signed_diff(end)?).ok()?;
-    (width == 4 || i8::try_from(distance).is_ok())
-        .then(|| code[end - width..end].copy_from_slice(&distance.to_le_bytes()[..width]))
+/// The first place where something happens after `branch` has gone to `target`. A call goes through a stub's jump.
+fn destination(instructions: &[Instruction], branch: &Instruction, target: usize) -> usize {
+    let Ok(first) = instructions.binary_search_by_key(&target, |found| found.start) else { return target };
+    match instructions[first..].iter().find(|found| found.kind != Kind::Nop) {
+        Some(&Instruction { kind: Kind::Jump, target: Some(next), .. })
+            if branch.kind != Kind::Branch && next.is_multiple_of(BUNDLE_SIZE) =>
+        {
+            next
+        }
+        useful => useful.map_or(target, |useful| useful.start),
+    }
 }
 
-/// Fills `room`, which has an instruction and then `extra` bytes, with that instruction. It gets more of the segment
-/// prefix that it has, or of one that means nothing.
-fn lengthen(room: &mut [u8], extra: usize, distance_at: Option<usize>) {
-    if let Some(distance) = distance_at.and_then(|at| room[at..].first_chunk_mut()) {
-        *distance = u32::from_le_bytes(*distance).wrapping_sub(extra.try_into().unwrap_or_default()).to_le_bytes();
+/// Lengthens the last few of these instructions over the padding that follows them, if they can take all of it.
+fn absorb(code: &mut [u8], before: &[Instruction], padding: usize, is_entry: impl Fn(usize) -> bool) -> Option<()> {
+    let (mut shift, mut moved) = (padding, Vec::new());
+    for instruction in before.iter().rev() {
+        let length = instruction.end - instruction.start;
+        let added = match instruction.kind {
+            Kind::Plain => shift.min(MOST_ADDED).min(LONGEST - length),
+            Kind::Branch => 0,
+            Kind::Nop | Kind::Jump | Kind::Call => return None,
+        };
+        let mut bytes = code[instruction.start..instruction.end].to_vec();
+        Instruction { start: 0, ..*instruction }.adjust(&mut bytes, -isize::try_from(shift).ok()?)?;
+        // It gets more of the segment prefix that it has, or of one that means nothing.
+        let first = bytes.iter().copied().find(|byte| !matches!(byte, 0x66 | 0x67 | 0xf0 | 0xf2 | 0xf3));
+        let segment = first.filter(|byte| matches!(byte, 0x26 | 0x36 | 0x3e | 0x64 | 0x65)).unwrap_or(CS);
+        moved.splice(..0, std::iter::repeat_n(segment, added).chain(bytes));
+        shift -= added;
+        if shift == 0 {
+            code[instruction.start..][..moved.len()].copy_from_slice(&moved);
+            return Some(());
+        }
+        if shift >= length || is_entry(instruction.start) {
+            break;
+        }
     }
-    let mut prefixes = room.iter().copied().filter(|byte| !matches!(byte, 0x66 | 0x67 | 0xf0 | 0xf2 | 0xf3));
-    let segment = prefixes.next().filter(|byte| matches!(byte, 0x26 | 0x36 | 0x3e | 0x64 | 0x65)).unwrap_or(CS);
-    room.rotate_right(extra);
-    room[..extra].fill(segment);
+    None
+}
+
+impl Instruction {
+    /// Adds to the distance that it has, if any. Gives `None` if the sum does not fit.
+    fn adjust(&self, code: &mut [u8], by: isize) -> Option<()> {
+        let Some((at, width)) = self.distance else { return Some(()) };
+        match &mut code[self.start + at..][..width] {
+            [byte] => *byte = byte.cast_signed().checked_add(by.try_into().ok()?)?.cast_unsigned(),
+            bytes => {
+                let bytes = bytes.first_chunk_mut()?;
+                *bytes = i32::from_le_bytes(*bytes).checked_add(by.try_into().ok()?)?.to_le_bytes();
+            }
+        }
+        Some(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Improves a bundle that ends with `tail`, and returns what is there then.
+    fn improved(tail: &[u8]) -> Vec<u8> {
+        let mut code = [&[0xf4; BUNDLE_SIZE][tail.len()..], tail, &[0xf4; BUNDLE_SIZE]].concat();
+        improve(&mut code);
+        code[BUNDLE_SIZE - tail.len()..BUNDLE_SIZE].to_vec()
+    }
+
+    #[test]
+    fn padding_becomes_prefixes_and_distances_follow() {
+        // mov %gs:(%eax),%eax
+        assert_eq!(improved(&[0x65, 0x67, 0x8b, 0, 0x90, 0x90]), [0x65, 0x65, 0x65, 0x67, 0x8b, 0]);
+        // cmp 9(%rip),%eax; je .+7
+        assert_eq!(improved(&[0x3b, 5, 9, 0, 0, 0, 0x74, 5, 0x90]), [CS, 0x3b, 5, 8, 0, 0, 0, 0x74, 4]);
+    }
+
+    #[test]
+    fn no_instruction_leaves_its_old_bytes_or_a_branchs_target() {
+        assert_eq!(improved(&[0x39, 0xc0, 0x74, 5, 0x90, 0x90]), [0x39, 0xc0, 0x74, 5, 0x66, 0x90]);
+        assert_eq!(improved(&[0x39, 0xc0, 0x74, 0xfe, 0x90]), [0x39, 0xc0, 0x74, 0xfe, 0x90]);
+    }
+
+    #[test]
+    fn a_branch_is_aimed_past_padding() {
+        assert_eq!(improved(&[0xeb, 0, 0x90, 0x90, 0x90]), [0xeb, 3, 0x0f, 0x1f, 0]);
+    }
 }

@@ -135,24 +135,61 @@ fn effect_on_register(instruction: &Instruction, register: &str) -> Effect {
 }
 
 fn effect_on_flags(instruction: &Instruction, is_carry: bool) -> Effect {
-    const SET_ALL: [&str; 27] = [
-        "add", "sub", "cmp", "test", "and", "or", "xor", "neg", "mul", "imul", "div", "idiv", "shl", "sal", "shr",
-        "sar", "shld", "shrd", "bsf", "bsr", "popcnt", "lzcnt", "tzcnt", "xadd", "cmpxchg", "andn", "sahf",
+    const SET_ALL: [&str; 39] = [
+        "add",
+        "sub",
+        "cmp",
+        "test",
+        "and",
+        "or",
+        "xor",
+        "neg",
+        "mul",
+        "imul",
+        "div",
+        "idiv",
+        "shl",
+        "sal",
+        "shr",
+        "sar",
+        "shld",
+        "shrd",
+        "bsf",
+        "bsr",
+        "popcnt",
+        "lzcnt",
+        "tzcnt",
+        "xadd",
+        "cmpxchg",
+        "andn",
+        "sahf",
+        "blsi",
+        "blsr",
+        "blsmsk",
+        "bextr",
+        "bzhi",
+        "cmps",
+        "scas",
+        "cmpxchg8b",
+        "cmpxchg16b",
+        "rdrand",
+        "rdseed",
+        "call",
     ];
     let mnemonic = instruction.mnemonic.as_str();
     let condition = ["j", "set", "cmov", "fcmov", "loop"].iter().find_map(|stem| mnemonic.strip_prefix(stem));
     if let Some(condition) = condition.filter(|rest| !matches!(*rest, "" | "mp" | "mpq" | "rcxz" | "ecxz")) {
         let condition = condition.trim_start_matches('n');
-        let is_carry_alone = matches!(condition, "b" | "c" | "ae");
+        let is_carry_alone = matches!(condition.trim_end_matches(['w', 'l', 'q']), "b" | "c" | "ae");
         let reads = if is_carry { condition.starts_with(['a', 'b', 'c']) } else { !is_carry_alone };
         return if reads { Effect::Read } else { Effect::None };
     }
-    let compares_floats = ["comis", "comi", "ptest"].iter().any(|part| mnemonic.contains(part));
+    let compares_vectors = ["comi", "test", "cmpistr", "cmpestr"].iter().any(|part| mnemonic.contains(part));
     match is_carry {
         _ if instruction.is(&["pushf", "lahf"]) => Effect::Read,
         true if instruction.is(&["adc", "sbb", "rcl", "rcr", "adcx", "cmc"]) => Effect::Read,
         false if instruction.is(&["adox"]) => Effect::Read,
-        _ if instruction.is(&SET_ALL) || compares_floats => Effect::Overwritten,
+        _ if instruction.is(&SET_ALL) || compares_vectors => Effect::Overwritten,
         true if instruction.is(&["bt", "bts", "btr", "btc", "rol", "ror", "stc", "clc"]) => Effect::Overwritten,
         false if instruction.is(&["inc", "dec", "adc", "sbb"]) => Effect::Overwritten,
         _ => Effect::None,

@@ -1,14 +1,17 @@
 //! Memory operands, string instructions, and addresses that are taken from rip.
 
 use super::Reason;
-use super::syntax::{Instruction, Memory, is_wide, low_half};
+use super::stack::MARGIN;
+use super::syntax::{Instruction, Memory, is_wide, low_half, number};
 use super::writer::{ADD_BASE, Writer};
 
 impl Writer<'_> {
     /// Writes an instruction that is no branch, and does not have rsp as an operand.
     pub fn access(&mut self, instruction: &Instruction) -> Result<(), Reason> {
         if let Some(pointers) = string_pointers(instruction) {
-            self.string(instruction, pointers);
+            if self.move_one(instruction).is_none() {
+                self.string(instruction, pointers);
+            }
             return Ok(());
         }
         let Some((position, memory)) = instruction.memory().filter(|_| !instruction.is(&["nop"])) else {
@@ -52,7 +55,12 @@ impl Writer<'_> {
 
     fn take_address(&mut self, lea: &Instruction, memory: Memory) -> Result<(), Reason> {
         match (memory.base, lea.operands.as_slice()) {
-            ("%rip", [_, target]) if is_wide(target) => self.put(lea.narrowed()),
+            ("%rip", [_, target]) if is_wide(target) => match far_below(memory.displacement) {
+                Some((symbol, by)) => {
+                    self.put(format_args!("leal {symbol}(%rip),{}; leaq {by}({target}),{target}", low_half(target)))
+                }
+                None => self.put(lea.narrowed()),
+            },
             ("%rsp", [_, target]) if is_wide(target) => self.address_in_stack(lea, memory, target)?,
             _ => self.put(lea),
         }
@@ -75,6 +83,19 @@ impl Writer<'_> {
         })
     }
 
+    /// A lone `movs` is cheaper as two moves than with its guards, if a register is free and it goes forwards.
+    fn move_one(&mut self, instruction: &Instruction) -> Option<()> {
+        let sizes = [("movsb", "b", 1), ("movsw", "w", 2), ("movsl", "d", 4), ("movsq", "", 8)];
+        let (_, part, size) = sizes.into_iter().find(|(name, ..)| *name == instruction.mnemonic)?;
+        if !instruction.prefixes.is_empty() || self.program.sets_direction {
+            return None;
+        }
+        let free = self.program.free_register(instruction, &[self.index + 1])?;
+        self.put(format_args!("mov %gs:(%esi),{free}{part}; mov {free}{part},%gs:(%edi)"));
+        self.put(format_args!("leaq {size}(%rsi),%rsi; leaq {size}(%rdi),%rdi"));
+        Some(())
+    }
+
     /// These ignore GS, so their pointers are real addresses while they run.
     fn string(&mut self, instruction: &Instruction, pointers: &[&str]) {
         let cut = |pointer: &&str| format!("movl {0},{0}", low_half(pointer));
@@ -95,6 +116,13 @@ impl Writer<'_> {
             self.unspill("%rax");
         }
     }
+}
+
+/// The parts of `-N+symbol` or `symbol-N`, if that may be below zero. A loop may count up from there.
+fn far_below(sum: &str) -> Option<(&str, i64)> {
+    let (symbol, by) =
+        sum.split_once('+').map(|(by, symbol)| (symbol, by)).or_else(|| Some(sum.split_at(sum.find('-')?)))?;
+    Some((symbol, number(by).filter(|&by| by < 0 && by.unsigned_abs() >= MARGIN && !symbol.is_empty())?))
 }
 
 fn string_pointers(instruction: &Instruction) -> Option<&'static [&'static str]> {

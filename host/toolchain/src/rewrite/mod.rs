@@ -4,6 +4,7 @@
 
 mod branches;
 mod flow;
+mod loops;
 mod macros;
 mod memory;
 mod program;
@@ -23,9 +24,10 @@ use self::writer::Writer;
 use crate::error::{Error, Result};
 
 /// All that decides what a file is rewritten to.
-pub const RECIPE: [&str; 8] = [
+pub const RECIPE: [&str; 9] = [
     include_str!("branches.rs"),
     include_str!("flow.rs"),
+    include_str!("loops.rs"),
     include_str!("macros.rs"),
     include_str!("memory.rs"),
     include_str!("program.rs"),

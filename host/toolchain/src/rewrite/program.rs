@@ -25,6 +25,8 @@ pub struct Program {
     pub sections: Vec<Section>,
     /// The labels in code that must start a bundle.
     pub entries: BTreeSet<usize>,
+    /// Whether it has `std`, after which string instructions go backwards.
+    pub sets_direction: bool,
     /// The labels that start functions, in order.
     functions: Vec<usize>,
     /// Where each label is defined. Only a number has several definitions.
@@ -51,7 +53,11 @@ impl Program {
             }
         }
         let sections = sections(&statements);
-        let mut program = Self { statements, sections, entries: BTreeSet::new(), functions: Vec::new(), labels };
+        let is_std =
+            |statement: &Statement| matches!(&statement.kind, Kind::Instruction(found) if found.mnemonic == "std");
+        let sets_direction = statements.iter().any(is_std);
+        let mut program =
+            Self { statements, sections, sets_direction, entries: BTreeSet::new(), functions: Vec::new(), labels };
         program.find_entries();
         program
     }

@@ -6,8 +6,8 @@ use super::syntax::{Instruction, Memory, is_wide, low_half, number};
 use super::writer::{ADD_BASE, Frame, Writer};
 
 const RED_ZONE: i64 = 128;
-/// No stack is nearer than this to an end of the slot, so adding less to rsp cannot wrap around.
-const MARGIN: u64 = 0x1_0000;
+/// Nothing is nearer than this to an end of the slot, so a shorter step from an address cannot wrap around.
+pub const MARGIN: u64 = 0x1_0000;
 
 impl Writer<'_> {
     /// Writes an instruction that has rsp or esp as an operand.

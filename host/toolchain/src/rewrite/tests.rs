@@ -38,6 +38,7 @@ fn addresses_from_rsp_and_rip_become_offsets() {
     check(&[
         ("leaq x(%rip),%r8", "leal x(%rip),%r8d"),
         ("movq x@GOTPCREL(%rip),%rax", "movl x@GOTPCREL(%rip),%eax"),
+        ("leaq -400000+x(%rip),%rax", "leal x(%rip),%eax; leaq -400000(%rax),%rax"),
         ("movq %rsp,%rbp", "movl %esp,%ebp"),
         ("leaq 8(%rsp,%rax),%rdi", "leal 0(%rsp),%edi; leaq 8(%rdi,%rax),%rdi"),
         ("cmpq %rsp,%rax", "leal 0(%rsp),%r11d; cmpq %r11,%rax"),
@@ -98,6 +99,17 @@ fn only_labels_whose_address_is_taken_start_bundles() {
     );
     let aligned: Vec<_> = text.split(".p2align 5; ").skip(1).map(|rest| &rest[..1]).collect();
     assert_eq!(aligned, ["f", "b", "1"]);
+}
+
+#[test]
+fn a_short_loop_is_kept_within_a_line() {
+    check(&[(".p2align 4; a: decl %eax; jne a", ".p2align 4; .p2align 6,,11; a:; decl %eax; jne a")]);
+}
+
+#[test]
+fn a_lone_string_move_needs_no_guard_unless_it_may_go_backwards() {
+    check(&[("movsb", "mov %gs:(%esi),%r11b; mov %r11b,%gs:(%edi); leaq 1(%rsi),%rsi; leaq 1(%rdi),%rdi")]);
+    assert!(rewritten("std; movsb").contains("addq %fs:8,%rdi; movsb]"));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Goes through a program's statements, and writes each or what stands for it.
 
+use std::collections::HashMap;
 use std::fmt::{Display, Write};
 
 use super::program::{Program, Section};
@@ -54,6 +55,7 @@ pub struct Writer<'a> {
     pub in_tls_call: bool,
     /// An access to the stack, to be written once the unwind tables have caught up.
     pub pending_touch: Option<&'static str>,
+    loops: HashMap<usize, usize>,
     line: usize,
     out: String,
 }
@@ -67,6 +69,7 @@ impl<'a> Writer<'a> {
             remembered_frames: Vec::new(),
             in_tls_call: false,
             pending_touch: None,
+            loops: program.short_loops(),
             line: 0,
             out: String::new(),
         };
@@ -111,6 +114,9 @@ impl<'a> Writer<'a> {
     fn statement(&mut self, kind: &Kind, is_code: bool) -> Result<(), (String, Reason)> {
         match kind {
             Kind::Label(name) => {
+                if let Some(most) = self.loops.remove(&self.index) {
+                    self.put(format_args!(".p2align 6,,{most}"));
+                }
                 if is_code && self.program.entries.contains(&self.index) {
                     self.put(ALIGN);
                 }
