@@ -131,6 +131,12 @@ fn the_machines_headers_and_libraries_stay_out() -> Result<()> {
         .exits(1)?
         .complains("libc-version.h")?;
     cc(&scratch, "main.c -L/usr/lib/x86_64-linux-gnu -lanl")?.exits(1)?.complains("cannot find -lanl")?;
+    Command::new("gcc")
+        .args(["-shared", "main.c", "-o", "libother.so"])
+        .current_dir(scratch.work())
+        .run()?
+        .success()?;
+    cc(&scratch, "main.c -L. -lother")?.exits(1)?.complains("libother.so cannot run as a domain")?;
     cc(&scratch, "main.o")?.exits(1)?.complains("in main")?.complains("with `cloister cc`")?;
     ensure!(!scratch.work().join("a.out").exists());
     Ok(())

@@ -1,5 +1,6 @@
 //! Stands in for the linker: gives it our libraries in place of the machine's, and finishes what it makes.
 
+mod foreign;
 mod image;
 mod padding;
 mod stubs;
@@ -37,6 +38,7 @@ pub fn run(driver: &Driver, arguments: Vec<OsString>) -> Result<u8> {
     if is_partial {
         return report(&link(&[line, vec!["-nostdlib".into()]].concat())?);
     }
+    foreign::refuse(&line, output)?;
     let hooks = hooks::folder(driver)?;
     line.extend(FLAGS.map(OsString::from));
     line.extend(["-T".into(), hooks.join(hooks::SCRIPT).into()]);
