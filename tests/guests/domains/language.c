@@ -51,6 +51,7 @@ OPAQUE int choose(int which, int value) {
 }
 
 OPAQUE void jumps(void) {
+    // cppcheck-suppress syntaxError ; it does not know the address of a label
     static void *const steps[] = {&&add, &&twice, &&done};
     int total = 0, step = three - 3;
     for (int which = 0; which < three + 4; which++) total += choose(which, 9);
