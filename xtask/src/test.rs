@@ -19,12 +19,17 @@ struct Linter {
     endings: &'static [&'static str],
 }
 
-const LINTERS: [Linter; 3] = [
+const LINTERS: [Linter; 4] = [
     Linter {
         package: ("cppcheck", "cppcheck"),
         line: "cppcheck --quiet --error-exitcode=1 --enable=warning,portability --inline-suppr --std=c11 \
                --platform=unix64 -D_GNU_SOURCE -I tests/programs",
         endings: &[".c"],
+    },
+    Linter {
+        package: ("cppcheck", "cppcheck"),
+        line: "cppcheck --quiet --error-exitcode=1 --enable=warning,portability --inline-suppr --platform=unix64",
+        endings: &[".cc"],
     },
     Linter { package: ("shellcheck", "shellcheck"), line: "shellcheck", endings: &[".sh", ".bash", "/.ci/run"] },
     Linter { package: ("pyflakes3", "pyflakes3"), line: "pyflakes3", endings: &[".py"] },

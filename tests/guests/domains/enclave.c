@@ -63,7 +63,7 @@ static unsigned (*volatile again)(unsigned, int) = churn;
 // It is mostly guards: of the stack pointer, of string instructions, of calls and of returns.
 static unsigned churn(unsigned seed, int depth) {
     size_t count = 1 + seed % 61, left = count;
-    unsigned char *bytes = alloca(count), *next = bytes;
+    unsigned char *bytes = __builtin_alloca(count), *next = bytes;
     asm volatile("rep stosb" : "+D"(next), "+c"(left) : "a"(seed) : "memory");
     seed = seed * 31 + bytes[count - 1] + (unsigned)(next - bytes);
     return depth ? again(seed, depth - 1) ^ bytes[0] : seed;

@@ -33,12 +33,13 @@ ALONE static void throw_through_odd_frames(int size) {
     alignas(256) volatile char aligned[300] = {};
     volatile char *sized = static_cast<char *>(__builtin_alloca(size));
     sized[0] = aligned[0];
-    [](int depth) ALONE {
+    auto with_a_large_frame = [](int depth) ALONE {
         volatile char large[40000];
         large[0] = 0;
         throw_from(depth + large[0]);
         large[1] = 0;
-    }(sized[0]);
+    };
+    with_a_large_frame(sized[0]);
 }
 
 ALONE static long registers_survive(long a, long b, long c, long d, long e) {

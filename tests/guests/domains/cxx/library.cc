@@ -103,6 +103,7 @@ static void threads() {
         std::cout << error.what() << '\n';
     }
     std::mutex mutex;
+    // cppcheck-suppress localMutex ; a condition variable needs one
     std::unique_lock held(mutex);
     std::cout << std::condition_variable().wait_for(held, 1ms, [] { return false; }) << '\n';
     std::cout << (std::promise<int>().get_future().wait_for(1ms) == std::future_status::ready) << '\n';
