@@ -97,6 +97,8 @@ OPAQUE void assembly(void) {
     assert(is_less && source == from + 8 && target == to + 8 && strcmp(to, from) == 0);
     __asm__("cmpl $4,%1; movq %%rsp,%%rax; movq %%rax,%%rsp; setl %0" : "=q"(is_less) : "m"(three) : "rax");
     assert(is_less);
+    __asm__("lea less%=(%%rip),%%rax; cmpl $4,%1; jmp *%%rax; less%=: setl %0" : "=q"(is_less) : "m"(three) : "rax");
+    assert(is_less);
     __asm__("movb %%ah,(%1)" : : "a"(0x4100), "D"(to) : "memory");
     assert(to[0] == 'A');
     __asm__("jmp 2f; 1: .long 5, 6; 2: movl 1b+4(%%rip),%k0" : "=r"(count));

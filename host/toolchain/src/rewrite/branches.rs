@@ -2,11 +2,13 @@
 
 use super::Reason;
 use super::flow::{SCRATCH, Value};
-use super::syntax::{Instruction, is_wide, low_half};
+use super::syntax::{Instruction, Kind, is_wide, low_half, number};
 use super::writer::{ADD_BASE, ALIGN, Frame, Writer};
 
 /// It carries nothing into a function or out of one.
 const LINK: &str = SCRATCH[0];
+/// A local label that no source is likely to use.
+const OWN_LABEL: u32 = 19_460_214;
 
 impl Writer<'_> {
     pub fn branch(&mut self, instruction: &Instruction) -> Result<(), Reason> {
@@ -57,11 +59,50 @@ impl Writer<'_> {
         self.put_together(format_args!("andl $-32,{}; {ADD_BASE}{register}; {verb} *{register}", low_half(register)));
     }
 
+    /// A guard changes the flags, so the labels that read them are tried one by one, and reached without one. GCC makes
+    /// such labels when all the cases of a switch start with the same comparison.
+    fn jump_directly(&mut self, source: &str, labels: &[usize]) -> Result<(), Reason> {
+        const FLAGS_IN_USE: Reason = "code that it may reach reads the flags; use a register and labels with names";
+        if source.contains("%rsp") {
+            return Err(FLAGS_IN_USE);
+        }
+        self.spill("%rax");
+        self.access(&Instruction::parse(&format!("movl {},%eax", low_half(source))))?;
+        self.push("%rax");
+        self.put("seto %al; lahf");
+        self.push("%rax");
+        let restore = |writer: &mut Self| {
+            writer.pop("%rax");
+            writer.put("addb $127,%al; sahf");
+            writer.pop("%rax");
+            writer.unspill("%rax");
+        };
+        for &label in labels {
+            let name = match &self.program.statements[label].kind {
+                Kind::Label(name) if number(name).is_none() => name,
+                _ => return Err(FLAGS_IN_USE),
+            };
+            let is_described = self.frame == Frame::FromRsp;
+            self.put(format_args!("leal {name}(%rip),%eax; cmpl %eax,8(%rsp); jne {OWN_LABEL}f"));
+            if is_described {
+                self.put(".cfi_remember_state");
+            }
+            restore(self);
+            self.put(format_args!("jmp {name}; {OWN_LABEL}:"));
+            if is_described {
+                self.put(".cfi_restore_state");
+            }
+        }
+        restore(self);
+        Ok(())
+    }
+
     /// The guard leaves a real address in its register, so it works on a copy if the original may be used again.
-    fn register_for_jump<'a>(&self, jump: &Instruction, source: &'a str) -> Result<&'a str, Reason> {
-        let targets = self.program.local_entries(self.index);
-        if self.program.needs_flags_at(&targets) {
-            return Err("its guard changes the flags, and code that it may reach reads them");
+    fn register_for_jump<'a>(&mut self, jump: &Instruction, source: &'a str) -> Result<&'a str, Reason> {
+        let mut targets = self.program.local_entries(self.index);
+        let readers: Vec<_> = targets.extract_if(.., |&mut target| self.program.needs_flags_at(&[target])).collect();
+        if !readers.is_empty() {
+            self.jump_directly(source, &readers)?;
         }
         let previous = (0..self.index).rev().find_map(|index| self.program.instruction(index));
         let is_from_table =

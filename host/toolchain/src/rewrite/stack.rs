@@ -6,6 +6,8 @@ use super::syntax::{Instruction, Memory, is_wide, low_half, number};
 use super::writer::{ADD_BASE, Frame, Writer};
 
 const RED_ZONE: i64 = 128;
+/// An access to the stack that changes no flag, register or memory.
+const QUIET_TOUCH: &str = "pushq -8(%rsp); popq -8(%rsp)";
 /// Nothing is nearer than this to an end of the slot, so a shorter step from an address cannot wrap around.
 pub const MARGIN: u64 = 0x1_0000;
 
@@ -80,7 +82,7 @@ impl Writer<'_> {
         }
         // The directives that describe the step come first.
         self.pending_touch = Some(match self.program.needs_flags_after(self.index) {
-            true => "pushq -8(%rsp); popq -8(%rsp)",
+            true => QUIET_TOUCH,
             false => "testb %al,(%rsp)",
         });
     }
@@ -126,7 +128,7 @@ impl Writer<'_> {
     pub fn unspill(&mut self, register: &str) {
         self.pop(register);
         self.move_rsp(format_args!("leaq {RED_ZONE}(%rsp),%rsp"), -RED_ZONE);
-        self.touch_stack();
+        self.put(QUIET_TOUCH);
     }
 
     pub fn push(&mut self, register: &str) {

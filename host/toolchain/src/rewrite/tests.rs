@@ -148,7 +148,7 @@ fn a_refusal_names_the_line_that_the_user_wrote() {
         ("nop\nint $0x80", "é.s:2: `int $0x80`"),
         (".file \"a.c\"\n# 7 \"b.h\" 1\nnop\nwrpkru\n# 0 \"\" 2", "b.h:8: `wrpkru`"),
         (".file \"a.c\"\nmovq %gs:0,%rax", "a.c, line 2 of its assembly"),
-        ("jmp *%rax\na: jne a\n.data\n.quad a", "é.s:1:"),
+        ("jmp *%rax\n1: jne 1b\n.data\n.quad 1b", "é.s:1:"),
         (".macro m\nm\n.endm\nm", "é.s:4:"),
         (".intel_syntax", "é.s:1:"),
     ] {
