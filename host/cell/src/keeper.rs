@@ -24,9 +24,14 @@ fn keeper() -> Pid {
     *KEEPER.call_once(rustix::process::getpid)
 }
 
+/// Whether the calling thread is the keeper.
+pub(crate) fn is_caller() -> bool {
+    rustix::thread::gettid() == keeper()
+}
+
 /// Starts a thread in a new, empty address space.
 pub fn spawn(thread: ThreadId, body: Body) -> Result<(), Errno> {
-    if rustix::thread::gettid() == keeper() {
+    if is_caller() {
         return thread::start(thread, Kind::Child, body);
     }
     let keeper = keeper().as_raw_pid().unsigned_abs();

@@ -11,6 +11,7 @@ use cloister_platform::sync::Mutex;
 use rustix::thread::futex;
 
 use crate::thread::{self, Body, Kind};
+use crate::{fail, keeper};
 
 /// The answer to a request that has not been dealt with. Other answers are zero or an error number.
 const UNANSWERED: u32 = u32::MAX;
@@ -18,7 +19,8 @@ const UNANSWERED: u32 = u32::MAX;
 struct Request {
     thread: ThreadId,
     body: Body,
-    answer: Arc<AtomicU32>,
+    /// There is none if the keeper asked.
+    answer: Option<Arc<AtomicU32>>,
 }
 
 /// The threads that one server has been asked to start.
@@ -32,10 +34,14 @@ impl Requests {
     }
 
     /// Leaves a request, has `call` wake the server, and waits for the answer.
+    ///
+    /// The keeper does not wait. The new thread may end the server's process before it answers, and only the keeper can
+    /// notice that. If the keeper's thread cannot start, the application stops.
     pub fn ask(&self, thread: ThreadId, body: Body, call: impl FnOnce()) -> Result<(), Errno> {
-        let answer = Arc::new(AtomicU32::new(UNANSWERED));
+        let answer = (!keeper::is_caller()).then(|| Arc::new(AtomicU32::new(UNANSWERED)));
         self.0.lock().push(Request { thread, body, answer: answer.clone() });
         call();
+        let Some(answer) = answer else { return Ok(()) };
         loop {
             match answer.load(SeqCst) {
                 UNANSWERED => drop(futex::wait(&answer, futex::Flags::empty(), UNANSWERED, None)),
@@ -49,8 +55,14 @@ impl Requests {
     pub fn serve(&self, kind: Kind) {
         let requests = core::mem::take(&mut *self.0.lock());
         for Request { thread, body, answer } in requests {
-            answer.store(thread::start(thread, kind, body).err().map_or(0, Errno::raw), SeqCst);
-            let _ = futex::wake(&answer, futex::Flags::empty(), 1);
+            match (thread::start(thread, kind, body), answer) {
+                (started, Some(answer)) => {
+                    answer.store(started.err().map_or(0, Errno::raw), SeqCst);
+                    let _ = futex::wake(&answer, futex::Flags::empty(), 1);
+                }
+                (Ok(()), None) => {}
+                (Err(error), None) => fail(format_args!("cannot start the program's first thread: {error}")),
+            }
         }
     }
 }
