@@ -34,7 +34,7 @@ pub enum Kind {
 #[inline]
 pub fn kind(instruction: &Instruction) -> Result<Kind, Rule> {
     let kind = by_name(instruction).or_else(|| by_extension(instruction)).ok_or(Rule::NotAllowed)?;
-    // Vendors make new instructions by giving old ones 0xf2 or 0xf3. Those that they have made do not count as repeated.
+    // Vendors make new instructions by giving old ones 0xf2 or 0xf3. Those made so far do not count as repeated.
     let is_repeated = instruction.has_rep_prefix() || instruction.has_repne_prefix();
     // AMD's processors take 0x66 on a branch to mean a 16-bit target, and Intel's do not. REX.W overrides it on both.
     let is_short = instruction.prefixes.short_operand && !instruction.prefixes.wide;
@@ -58,7 +58,8 @@ fn by_name(instruction: &Instruction) -> Option<Kind> {
         | Add | Adc | Adcx | Adox | Sub | Sbb | Inc | Dec | Neg | Mul | Mulx | Imul | Div | Idiv | Cmp
         | And | Andn | Or | Xor | Not | Test | Rorx | Sarx | Shlx | Shrx
         | Bsf | Bsr | Tzcnt | Lzcnt | Popcnt | Bextr | Blsi | Blsmsk | Blsr | Bzhi | Pdep | Pext
-        | Seto | Setno | Setb | Setae | Sete | Setne | Setbe | Seta | Sets | Setns | Setp | Setnp | Setl | Setge | Setle | Setg
+        | Seto | Setno | Setb | Setae | Sete | Setne | Setbe | Seta | Sets | Setns | Setp | Setnp
+        | Setl | Setge | Setle | Setg
         | Xchg | Xadd | Cmpxchg | Cmpxchg8b | Cmpxchg16b | Pause | Wait
         | Clc | Stc | Cmc | Cld | Std | Lahf | Sahf
         | Cpuid | Xgetbv | Rdtsc | Rdtscp | Rdpid | Rdrand | Rdseed | Endbr64
@@ -77,7 +78,9 @@ fn by_name(instruction: &Instruction) -> Option<Kind> {
         Movsb | Movsw | Movsd | Movsq | Cmpsb | Cmpsw | Cmpsd | Cmpsq if instruction.is_string_instruction() => {
             Kind::String { uses_rsi: true, uses_rdi: true }
         }
-        Stosb | Stosw | Stosd | Stosq | Scasb | Scasw | Scasd | Scasq => Kind::String { uses_rsi: false, uses_rdi: true },
+        Stosb | Stosw | Stosd | Stosq | Scasb | Scasw | Scasd | Scasq => {
+            Kind::String { uses_rsi: false, uses_rdi: true }
+        }
         Lodsb | Lodsw | Lodsd | Lodsq => Kind::String { uses_rsi: true, uses_rdi: false },
         Jo | Jno | Jb | Jae | Je | Jne | Jbe | Ja | Js | Jns | Jp | Jnp | Jl | Jge | Jle | Jg
         | Jrcxz | Jecxz | Loop | Loope | Loopne => Kind::Jump,
@@ -100,6 +103,7 @@ fn by_extension(instruction: &Instruction) -> Option<Kind> {
     // Gathers and scatters have many addresses, and these three store through rdi without naming it.
     let hides_address = instruction.is_vsib()
         || matches!(instruction.mnemonic(), Mnemonic::Maskmovq | Mnemonic::Maskmovdqu | Mnemonic::Vmaskmovdqu);
-    // A mask register suppresses faults.
-    (is_listed && !hides_address).then(|| if instruction.has_op_mask() { Kind::Hesitant } else { Kind::Plain })
+    // A mask register suppresses faults. An x87 instruction may skip its store, and tell only the next one.
+    let may_skip = instruction.has_op_mask() || matches!(instruction.cpuid_features(), [FPU | FPU287 | FPU387, ..]);
+    (is_listed && !hides_address).then_some(if may_skip { Kind::Hesitant } else { Kind::Plain })
 }

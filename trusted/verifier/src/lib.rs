@@ -41,8 +41,8 @@ pub fn may_start(bundle: &[u8; BUNDLE_SIZE], offset: usize) -> bool {
 }
 
 /// Where a thread that stopped at this offset in a bundle can go on with the same effect, once its rsp has been cut to
-/// 32 bits and given the slot's base. That is the offset itself, unless it is in a guard's interior. It may be the start
-/// of the next bundle.
+/// 32 bits and given the slot's base. That is the offset itself, unless it is in a guard's interior. It may be the
+/// start of the next bundle.
 ///
 /// Any bytes may be given, as to [`may_start`].
 pub fn settle(bundle: &[u8; BUNDLE_SIZE], offset: usize) -> usize {

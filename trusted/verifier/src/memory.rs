@@ -9,8 +9,8 @@ use crate::disassembly::{FS, GS, Instruction};
 use crate::guards::Part;
 use crate::{Breach, Rule, Step};
 
-// The farthest access: rsp was touched from afar, has drifted since, and now has the largest displacement and the largest
-// count of bits. A page covers the operand's size and the steps of push and pop.
+// The farthest access: rsp was touched from afar, has drifted since, and now has the largest displacement and the
+// largest count of bits. A page covers the operand's size and the steps of push and pop.
 const _: () = assert!(2 * MAX_STACK_DRIFT as usize + (1 << 31) + (1 << 31) / 8 + 4096 <= GUARD_SIZE);
 
 #[inline]
@@ -48,8 +48,8 @@ fn reads_thread_block(instruction: &Instruction) -> bool {
 
 /// Follows rsp through a piece in the order of its bytes.
 ///
-/// rsp is at rest when it is known to be near the slot: after its guard, or after an access near it did not fault. Every
-/// branch leaves it at rest, so code that is reached by one has drifted no farther than code that is fallen into.
+/// rsp is at rest when it is known to be near the slot: after its guard, or after an access near it did not fault.
+/// Every branch leaves it at rest, so code that is reached by one has drifted no farther than code that is fallen into.
 #[derive(Default)]
 pub struct Stack {
     /// How far rsp may have moved since it was at rest.

@@ -297,6 +297,8 @@ fn a_stack_that_has_moved_is_touched_before_a_jump() {
         ("prefetcht0 (%rsp)", "movaps %xmm0,(%rsp)"),
         ("mov %gs:(%esp),%eax", "and $-16,%esp; add %fs:8,%rsp"),
         ("mov 0x10000001(%rsp),%eax", "mov 0x10000000(%rsp),%eax"),
+        ("fistpl (%rsp)", "movss %xmm0,(%rsp)"),
+        ("fisttpl (%rsp)", "movd %mm0,(%rsp)"),
         ("bt %eax,(%rsp)", "and %eax,(%rsp)"),
         ("vmaskmovps (%rsp),%ymm0,%ymm1", "vmovups (%rsp),%ymm1"),
         ("vmovups (%rsp),%zmm1{%k1}", "vmovups (%rsp),%zmm1"),
