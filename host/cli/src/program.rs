@@ -16,6 +16,8 @@ type Header = ProgramHeader64<Le>;
 const PAGE: u64 = PAGE_SIZE as u64;
 /// The most that is read of the program headers, as on Linux, and of a segment of notes.
 const MAX_TABLE: usize = 65536;
+/// Above any address that a program can have.
+const ADDRESS_LIMIT: u64 = 1 << 47;
 
 /// Why a file cannot be loaded as a domain.
 #[derive(Debug, thiserror::Error)]
@@ -38,6 +40,7 @@ pub enum Fault {
 pub struct Program {
     file: File,
     size: u64,
+    is_relocatable: bool,
     headers: Vec<Header>,
 }
 
@@ -62,11 +65,13 @@ impl Program {
         if !metadata.is_file() {
             return Err(io::Error::other("it is not a regular file").into());
         }
-        let mut program = Self { file: File::open(path)?, size: metadata.len(), headers: Vec::new() };
+        let mut program =
+            Self { file: File::open(path)?, size: metadata.len(), is_relocatable: false, headers: Vec::new() };
         let start = program.read(0, size_of::<FileHeader64<Le>>())?;
-        let header = FileHeader64::<Le>::parse(&*start).or(Err(Fault::NotProgram))?;
+        let (header, _): (&FileHeader64<Le>, _) = object::from_bytes(&start).or(Err(Fault::NotProgram))?;
+        let kind = (header.e_ident.magic, header.e_ident.class, header.e_ident.data, header.e_machine(Le));
         let is_linked = matches!(header.e_type(Le), elf::ET_EXEC | elf::ET_DYN);
-        if !is_linked || !header.is_little_endian() || header.e_machine(Le) != elf::EM_X86_64 {
+        if !is_linked || kind != (elf::ELFMAG, elf::ELFCLASS64, elf::ELFDATA2LSB, elf::EM_X86_64) {
             return Err(Fault::NotProgram);
         }
         let length = usize::from(header.e_phnum.get(Le)) * size_of::<Header>();
@@ -75,6 +80,7 @@ impl Program {
         }
         program.check_within(header.e_phoff(Le), length as u64)?;
         let table = program.read(header.e_phoff(Le), length)?;
+        program.is_relocatable = header.e_type(Le) == elf::ET_DYN;
         program.headers = object::slice_from_all_bytes(&table).unwrap_or_default().to_vec();
         Ok(program)
     }
@@ -96,6 +102,12 @@ impl Program {
         let mut segments: Vec<_> = self.headers.iter().filter(is_loaded).collect();
         segments.iter().try_for_each(|segment| self.check_segment(segment))?;
         segments.sort_by_key(|segment| segment.p_vaddr(Le));
+        let lowest = pages(segments.first().ok_or(Fault::Damaged("it has nothing to load"))?).0;
+        let highest = segments.iter().map(|segment| pages(segment).1).fold(lowest, u64::max);
+        let start = if self.is_relocatable { GUEST.start as u64 } else { lowest };
+        if start < GUEST.start as u64 || start + (highest - lowest) > GUEST.end as u64 {
+            return Err(Fault::Layout("it does not fit in a domain's 4 GiB"));
+        }
         for (index, earlier) in segments.iter().enumerate() {
             let mut sharers = segments[index + 1..].iter().take_while(|later| pages(later).0 < pages(earlier).1);
             if sharers.any(|later| is_code(earlier) || is_code(later)) {
@@ -113,8 +125,8 @@ impl Program {
 
     fn check_segment(&self, segment: &Header) -> Result<(), Fault> {
         let (address, length, present) = (segment.p_vaddr(Le), segment.p_memsz(Le), segment.p_filesz(Le));
-        if address.checked_add(length).is_none_or(|end| end > GUEST.end as u64) {
-            return Err(Fault::Layout("it does not fit in a domain's 4 GiB"));
+        if address.checked_add(length).is_none_or(|end| end >= ADDRESS_LIMIT) {
+            return Err(Fault::Damaged("a segment is out of range"));
         }
         if present > length || (present != 0 && segment.p_offset(Le) % PAGE != address % PAGE) {
             return Err(Fault::Damaged("a segment does not match its contents"));

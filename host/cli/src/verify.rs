@@ -8,7 +8,7 @@ use cloister_manifest::text::printable;
 use cloister_verifier::Refusal;
 use serde_json::{Value, json};
 
-use crate::program::{Fault, Program};
+use crate::program::{Fault, Piece, Program};
 use crate::say;
 
 /// Check that a program or a library cannot get out of its domain
@@ -23,38 +23,28 @@ pub struct Options {
     json: bool,
 }
 
-enum Verdict {
-    Verified {
-        code_bytes: usize,
-    },
-    /// An instruction breaks a rule, in the piece that has this address and this offset in the file.
-    Refused {
-        refusal: Refusal,
-        address: u64,
-        file_offset: u64,
-    },
-}
+/// How many bytes of code were verified, or the refusal as JSON has it.
+type Verdict = Result<usize, Value>;
 
 /// Prints the verdict, and returns the status to exit with.
 pub fn run(options: &Options) -> Result<u8, String> {
     let name = options.file.display();
-    let (code_bytes, refusal) = match judge(&options.file) {
-        Ok(Verdict::Verified { code_bytes }) => (Some(code_bytes), None),
-        Ok(Verdict::Refused { refusal, address, file_offset }) => (None, Some(of_code(&refusal, address, file_offset))),
-        Err(fault) => (None, Some(of_file(fault).map_err(|error| format!("cannot read {name}: {error}"))?)),
-    };
-    let report = match (&refusal, code_bytes) {
+    let verdict = judge(&options.file).or_else(|fault| of_file(fault).map(Err));
+    let verdict = verdict.map_err(|error| format!("cannot read {name}: {error}"))?;
+    let written = match &verdict {
         _ if options.json => {
-            format!("{:#}\n", json!({ "verified": refusal.is_none(), "code_bytes": code_bytes, "refusal": refusal }))
+            let (code_bytes, refusal) = (verdict.as_ref().ok(), verdict.as_ref().err());
+            let report = json!({ "verified": verdict.is_ok(), "code_bytes": code_bytes, "refusal": refusal });
+            writeln!(io::stdout(), "{report:#}")
         }
-        (Some(refusal), _) => {
+        Ok(code_bytes) => writeln!(io::stdout(), "{} is verified: {code_bytes} bytes of code", printable(name)),
+        Err(refusal) => {
             say(format_args!("{name} is refused: {}", refusal["message"].as_str().unwrap_or_default()));
-            String::new()
+            Ok(())
         }
-        (None, bytes) => format!("{} is verified: {} bytes of code\n", printable(name), bytes.unwrap_or_default()),
     };
-    io::stdout().write_all(report.as_bytes()).map_err(|error| format!("cannot write the verdict: {error}"))?;
-    Ok(refusal.is_some().into())
+    written.map_err(|error| format!("cannot write the verdict: {error}"))?;
+    Ok(verdict.is_err().into())
 }
 
 fn judge(path: &Path) -> Result<Verdict, Fault> {
@@ -64,22 +54,23 @@ fn judge(path: &Path) -> Result<Verdict, Fault> {
     for piece in program.pieces()? {
         let piece = piece?;
         if let Err(refusal) = cloister_verifier::verify(&piece.bytes) {
-            return Ok(Verdict::Refused { refusal, address: piece.address, file_offset: piece.file_offset });
+            return Ok(Err(of_code(&refusal, &piece)));
         }
         code_bytes += piece.bytes.len();
     }
-    Ok(Verdict::Verified { code_bytes })
+    Ok(Ok(code_bytes))
 }
 
-fn of_code(refusal: &Refusal, piece: u64, file_offset: u64) -> Value {
+fn of_code(refusal: &Refusal, piece: &Piece) -> Value {
     let (offset, rule) = (refusal.offset as u64, refusal.rule.name());
-    let (address, bytes, instruction) = (piece + offset, hex::encode(refusal.bytes()), refusal.assembly(piece));
+    let (address, bytes, instruction) =
+        (piece.address + offset, hex::encode(refusal.bytes()), refusal.assembly(piece.address));
     let shown = instruction.as_ref().map_or(bytes.clone(), |instruction| format!("`{instruction}` ({bytes})"));
     json!({
         "rule": rule,
         "message": format!("at {address:#x}, {shown}: {} [{rule}]", refusal.rule),
         "address": address,
-        "file_offset": file_offset + offset,
+        "file_offset": piece.file_offset + offset,
         "bytes": bytes,
         "instruction": instruction,
     })
@@ -94,8 +85,12 @@ fn of_file(fault: Fault) -> io::Result<Value> {
         Fault::Ordinary => "ordinary",
         Fault::Layout(_) => "layout",
     };
-    let message = fault.to_string();
-    Ok(
-        json!({ "rule": rule, "message": message, "address": null, "file_offset": null, "bytes": null, "instruction": null }),
-    )
+    Ok(json!({
+        "rule": rule,
+        "message": fault.to_string(),
+        "address": null,
+        "file_offset": null,
+        "bytes": null,
+        "instruction": null,
+    }))
 }
