@@ -3,10 +3,12 @@
 mod cc;
 mod cxx;
 mod enclave;
+mod fuzz;
 mod launcher;
 mod overflows;
 mod projects;
 mod sources;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -25,6 +27,8 @@ const MODULES: &[fn() -> Vec<Trial>] = &[
     launcher::tests,
     projects::tests,
     cc::tests,
+    fuzz::tests,
+    verify::tests,
 ];
 
 fn main() -> ExitCode {

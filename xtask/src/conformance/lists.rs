@@ -76,7 +76,8 @@ mod tests {
 
     #[test]
     fn the_committed_lists_are_valid() -> Result<()> {
-        Suite::value_variants().iter().try_for_each(|&suite| Lists::of(suite).map(drop))
+        let mut compared = Suite::value_variants().iter().filter(|suite| !matches!(suite, Suite::Verifier));
+        compared.try_for_each(|&suite| Lists::of(suite).map(drop))
     }
 
     #[test]

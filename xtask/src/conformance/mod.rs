@@ -82,6 +82,10 @@ pub fn run(options: &Options) -> Result<()> {
             continue;
         }
         eprintln!("== {name}");
+        if let Suite::Verifier = suite {
+            summary.push(format!("{name}: {}", suites::verifier::fuzz(&cloister, &options.platform)?));
+            continue;
+        }
         let lists = Lists::of(suite)?;
         let mut jobs =
             suite.jobs(options, &folder, &cloister, &lists).with_context(|| format!("cannot prepare {name}"))?;

@@ -7,6 +7,7 @@ mod pjdfstest;
 mod ports;
 mod posix;
 mod stress_ng;
+pub mod verifier;
 
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -23,6 +24,7 @@ use crate::packages::Package;
 pub enum Suite {
     Pjdfstest,
     StressNg,
+    Verifier,
     Ports,
     Go,
     Posix,
@@ -36,6 +38,7 @@ impl Suite {
             Self::Pjdfstest => "pjdfstest",
             Self::StressNg => "stress-ng",
             Self::Ports => "ports",
+            Self::Verifier => "verifier",
             Self::Go => "go",
             Self::Posix => "posix",
             Self::Ltp => "ltp",
@@ -48,6 +51,7 @@ impl Suite {
             Self::StressNg => &[("stress-ng", "stress-ng")],
             Self::Ports => crate::ports::PACKAGES,
             Self::Go => &[("golang-go", "go"), ("gcc", "gcc")],
+            Self::Verifier => &[("gcc", "gcc"), ("make", "make")],
             Self::Pjdfstest | Self::Posix | Self::Ltp => &[],
             Self::Cpython => &[("libpython3.11-testsuite", "/usr/lib/python3.11/test/test_os.py")],
         }
@@ -60,6 +64,8 @@ impl Suite {
                 Some("Debian packages only its source; build it and give --posix")
             }
             Self::Ltp if options.ltp.is_none() => Some("Debian does not package it; install it and give --ltp"),
+            Self::Verifier if options.linux_only => Some("it has no part on Linux"),
+            Self::Verifier if !options.only.is_empty() => Some("it has no jobs to choose from"),
             _ => None,
         }
     }
@@ -70,6 +76,7 @@ impl Suite {
             Self::Pjdfstest => pjdfstest::jobs(folder),
             Self::StressNg => stress_ng::jobs(),
             Self::Ports => ports::jobs(options, cloister, lists),
+            Self::Verifier => Ok(Vec::new()),
             Self::Go => go::jobs(folder),
             Self::Posix => posix::jobs(options.posix.as_deref().context("--posix is missing")?),
             Self::Ltp => ltp::jobs(options.ltp.as_deref().context("--ltp is missing")?),
@@ -87,6 +94,7 @@ impl Suite {
             Self::Go => itself(go::passed(job, &ending.output)),
             // Both have other statuses for a case that they skip.
             Self::Posix | Self::Ltp => itself(true),
+            Self::Verifier => Passes::default(),
             Self::Cpython => inside(cpython::passes(&ending.report)),
         }
     }
