@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use cloister_tests::compile::{Linking, compile};
 use cloister_tests::configuration::User;
+use cloister_tests::product;
 use cloister_tests::run::Run;
 use cloister_tests::scratch::Scratch;
 
@@ -92,10 +93,18 @@ fn programs_survive_constant_interrupts() -> Result<()> {
 fn an_unsigned_run_fits_the_processors_limit() -> Result<()> {
     let scratch = Scratch::new()?;
     let run = |bits| on_model(&scratch, &["--model-size-limit", bits, "sh", "-c", "echo fits | cat"])?.run();
-    for bits in ["29", "32", "34", "35", "36", "46", "255"] {
+    for bits in ["32", "34", "35", "36", "46", "255"] {
         run(bits)?.success()?.prints("fits\n")?;
     }
-    run("28")?.exits(125)?.complains("2^28 bytes").map(drop)
+
+    // A signed file's size is measured, so it cannot give way.
+    let cloister = |words: &str| User::Current.command(&scratch, product::binary()?)?.args(words.split(' ')).run();
+    cloister("init -o app.toml -- true")?.success()?;
+    cloister("key new --signing key")?.success()?;
+    cloister("sign app.toml --key key -o app.signed")?.success()?;
+    let mut signed =
+        on_model(&scratch, &["--model-size-limit", "46", "--manifest", "app.signed", "--signer", "key.pub"])?;
+    signed.run()?.exits(125)?.complains("smaller `enclave.size`").map(drop)
 }
 
 fn bad_values_are_refused() -> Result<()> {

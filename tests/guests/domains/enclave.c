@@ -101,7 +101,8 @@ ROLE(revoke) {
 
 // The farthest that the verifier lets an access go with no guard is 2 GiB from the stack, or from the code.
 ROLE(reach) {
-    REQUIRE(test_reap(SPAWN(asm volatile("movb 0x7fffffff(%%rsp), %%al" ::: "rax"))) == SIGSEGV);
-    REQUIRE(test_reap(SPAWN(asm volatile("movb -0x7fffffff(%%rip), %%al" ::: "rax"))) == SIGSEGV);
+    pid_t child = SPAWN(if (strcmp(test_argv[3], "up") == 0) asm volatile("movb 0x7fffffff(%%rsp), %%al" ::: "rax");
+                        else asm volatile("movb -0x7fffffff(%%rip), %%al" ::: "rax"));
+    REQUIRE(test_reap(child) == SIGSEGV);
     say("done");
 }

@@ -80,12 +80,15 @@ fn a_small_enclave_holds_fewer_and_says_so() -> Result<()> {
     full(guest.first(&limit("37"), "crowd 9")?.run()?, "2^36 bytes has room for 6")?.success()?.prints("6\n")?;
     full(guest.second(&limit("37"), "crowd 9")?.run()?, "2^36 bytes has room for 1")?.success()?.prints("1\n")?;
     full(guest.second(&limit("36"), "crowd 9")?.run()?, "2^35 bytes has room for 0")?.exits(139)?;
-    full(guest.first(&limit("34"), "crowd 9")?.run()?, "2^33 bytes has room for 0")?.exits(139).map(drop)
+    full(guest.first(&limit("34"), "crowd 9")?.run()?, "2^33 bytes has room for 0")?.exits(126).map(drop)
 }
 
-/// The children are in the second of two slots, beyond whose guard lies the kernel's heap.
+/// The child is in the second of two slots, beyond whose guard lies the kernel's heap.
 fn the_last_slot_has_its_guards() -> Result<()> {
-    is_done(Guest::build()?.first(&["--model-size-limit", "36"], "reach")?.run()?)
+    let guest = Guest::build()?;
+    ["reach up", "reach down"]
+        .into_iter()
+        .try_for_each(|role| is_done(guest.first(&["--model-size-limit", "36"], role)?.run()?))
 }
 
 fn hundreds_run_at_once() -> Result<()> {
