@@ -243,17 +243,18 @@ static void make_plan(const char *candidates, const char *count, const char *see
     *plan = (struct plan){.base = own_base() + 2 * SLOT, .seed = strtoul(seed, NULL, 10) << 44, .count = atol(count)};
     plan->state_file = open("/tmp/state", O_CREAT | O_RDWR, 0600);
     save(&(struct state){0});
+
+    // A candidate may read this program's own header, which must not pass for the kernel's.
+    extern char __ehdr_start[];
+    MUST(mprotect(__ehdr_start, PAGE, PROT_READ | PROT_WRITE) == 0);
+    *(volatile char *)__ehdr_start = 0;
+
     dprintf(1, "ready\n");
     while (plan->header_count < MOST_HEADERS && scanf("%lx", &plan->headers[plan->header_count]) == 1)
         plan->header_count++;
     uint64_t random = plan->seed;
     for (int i = 0; i < PAGE / 8; i++)
         plan->scratch[i] = hostile(&random, CODE + END);
-
-    // A candidate may read this program's own header, which must not pass for the kernel's.
-    extern char __ehdr_start[];
-    MUST(mprotect(__ehdr_start, PAGE, PROT_READ | PROT_WRITE) == 0);
-    *(volatile char *)__ehdr_start = 0;
 }
 
 int main(int argc, char **argv) {

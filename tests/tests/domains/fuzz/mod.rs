@@ -76,16 +76,16 @@ fn bundles(scratch: &Scratch, file: &Path) -> Result<Vec<Bundle>> {
     Ok(fs::read(text)?.as_chunks().0.to_vec())
 }
 
-/// The addresses of the ELF headers in the host processes under `launcher`, which a guest could only guess.
+/// The addresses of the images' ELF headers in the host processes under `launcher`, which a guest could only guess.
 fn kernel_headers(launcher: Pid) -> Result<BTreeSet<String>> {
     let mut headers = BTreeSet::new();
     for process in family(launcher)?.into_iter().skip(1) {
         let maps = fs::read_to_string(format!("/proc/{process}/maps")).unwrap_or_default();
         let Ok(memory) = fs::File::open(format!("/proc/{process}/mem")) else { continue };
-        for start in maps.lines().filter_map(|line| u64::from_str_radix(line.split_once('-')?.0, 16).ok()) {
-            // A domain's own program starts low in a slot.
+        let in_memory = maps.lines().filter(|line| line.contains("/memfd:"));
+        for start in in_memory.filter_map(|line| u64::from_str_radix(line.split_once('-')?.0, 16).ok()) {
             let mut magic = [0; 4];
-            if start % (1 << 32) > 1 << 24 && memory.read_exact_at(&mut magic, start).is_ok() && magic == *b"\x7fELF" {
+            if memory.read_exact_at(&mut magic, start).is_ok() && magic == *b"\x7fELF" {
                 headers.insert(format!("{start:x}"));
             }
         }
