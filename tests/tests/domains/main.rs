@@ -7,6 +7,7 @@ mod fuzz;
 mod launcher;
 mod overflows;
 mod projects;
+mod runtime;
 mod sources;
 mod verify;
 
@@ -29,6 +30,7 @@ const MODULES: &[fn() -> Vec<Trial>] = &[
     cc::tests,
     fuzz::tests,
     verify::tests,
+    runtime::tests,
 ];
 
 fn main() -> ExitCode {
