@@ -23,19 +23,11 @@ impl Table {
         let was_swapping = arena.is_swapping();
         let is_swapping = || was_swapping || arena.is_swapping();
         for (range, region) in parent.regions.clone() {
-            if region.source.is_some() && region.may_differ() && self.leftovers.overlaps(&range) {
-                // A leftover would be all copies, where the parent's untouched pages still follow their object.
-                self.unmap(range.clone())?;
-            }
             self.map(range.clone(), region.renewed())?;
             if !region.may_differ() {
                 continue;
             }
-            let (is_unreadable, is_unwritable) =
-                (region.protection.is_empty(), !region.protection.contains(Protection::WRITE));
-            if is_unwritable {
-                self.protect(range.clone(), WRITABLE)?;
-            }
+            let is_unreadable = region.protection.is_empty();
             if is_unreadable {
                 parent.protect(range.clone(), Protection::READ)?;
             }
@@ -44,7 +36,7 @@ impl Table {
                 parent.protect(range.clone(), region.protection)?;
             }
             copied?;
-            if is_unwritable {
+            if region.protection != WRITABLE {
                 self.protect(range, region.protection)?;
             }
         }

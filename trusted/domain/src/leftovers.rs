@@ -34,7 +34,7 @@ impl Table {
     /// Copies an object's bytes into pages that were wiped. That waits until now, since the object may have changed.
     fn refill(&self, range: &Range<usize>, region: &Region) -> Option<()> {
         let Some(source) = region.source.as_ref().filter(|_| region.may_differ()) else { return Some(()) };
-        let mut bytes = is_small(range).then(|| vec![0; range.len()])?;
+        let mut bytes = (source.is_program && is_small(range)).then(|| vec![0; range.len()])?;
         source.object.read(source.shift.wrapping_add(range.start as u64), &mut bytes).ok()?;
         (self.window.copy_out(range.start, &bytes) == bytes.len()).then_some(())
     }
@@ -80,8 +80,9 @@ impl Table {
         if !is_same || !is_covered(&self.regions, range) || first.sharing() == Sharing::Shared {
             return None;
         }
-        if now().any(|region| region.protection != first.protection) {
-            self.window.protect(range, first.protection).ok()?;
+        let renewed = first.renewed();
+        if now().any(|region| region.protection != renewed.protection) {
+            self.window.protect(range, renewed.protection).ok()?;
         }
         if now().any(Region::may_differ) {
             if first.may_differ() && is_small(range) {
@@ -90,7 +91,7 @@ impl Table {
                 self.window.advise(range, Advice::Discard).ok()
             }?;
         }
-        Some(first.renewed())
+        Some(renewed)
     }
 
     fn wipe(&self, range: &Range<usize>) -> Option<()> {

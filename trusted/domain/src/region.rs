@@ -40,11 +40,14 @@ pub struct Source {
     /// What to add to an offset in the slot to get that in the object. All parts of one mapping have the same.
     pub shift: u64,
     pub sharing: Sharing,
+    /// Whether the loader mapped it. Such pages may be copied early, and then miss a later change to the object.
+    pub is_program: bool,
 }
 
 impl PartialEq for Source {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.object, &other.object) && (self.shift, self.sharing) == (other.shift, other.sharing)
+        let facts = |source: &Self| (source.shift, source.sharing, source.is_program);
+        Arc::ptr_eq(&self.object, &other.object) && facts(self) == facts(other)
     }
 }
 
@@ -65,9 +68,9 @@ impl Region {
         Self { source, protection, is_reserved, was_writable: protection.contains(Protection::WRITE) }
     }
 
-    /// What mapping it again would give.
+    /// A new mapping of the same backing, to which its changes could be copied.
     pub fn renewed(&self) -> Self {
-        Self::new(self.source.clone(), self.protection, self.is_reserved)
+        Self::new(self.source.clone(), if self.may_differ() { WRITABLE } else { self.protection }, self.is_reserved)
     }
 
     pub fn with_protection(&self, protection: Protection) -> Self {
@@ -92,7 +95,7 @@ impl Region {
     }
 
     pub fn backing_at(&self, start: usize) -> Backing<'_> {
-        self.source.as_ref().map_or(Backing::Zero, |Source { object, shift, sharing }| Backing::Object {
+        self.source.as_ref().map_or(Backing::Zero, |Source { object, shift, sharing, .. }| Backing::Object {
             object,
             offset: shift.wrapping_add(start as u64),
             shared: *sharing == Sharing::Shared,

@@ -111,7 +111,7 @@ impl Slot {
             Backing::Object { object, offset, shared } => (object.clone(), offset, sharing(shared)),
             Backing::HostFile { handle, offset, shared } => (self.arena().keep_file(handle)?, offset, sharing(shared)),
         };
-        Ok(Some(Source { object, shift: offset.wrapping_sub(range.start as u64), sharing }))
+        Ok(Some(Source { object, shift: offset.wrapping_sub(range.start as u64), sharing, is_program: false }))
     }
 }
 
@@ -141,6 +141,7 @@ impl AddressSpace for Slot {
     ) -> Result<(), Errno> {
         let source = self.source_for(&range, protection, backing)?;
         self.edit_data(&range, |table| {
+            let source = source.map(|source| Source { is_program: table.opening.is_none(), ..source });
             if protection.contains(Protection::EXECUTE) {
                 // A thread may have been let in at any offset of what is here now, since that would only fault.
                 self.halt_for_code();

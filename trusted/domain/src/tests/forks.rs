@@ -59,6 +59,26 @@ fn moved_pages_are_copied_from_their_new_place() {
 }
 
 #[test]
+fn a_child_takes_over_what_the_last_one_left_but_for_copies_that_should_follow_their_object() {
+    let rig = Rig::new();
+    let (parent, [program, file]) = (rig.spawn(), [(); 2].map(|()| rig.object(2, 9)));
+    parent.map_object(0..2, &program, false);
+    parent.run_at(page(0));
+    parent.map_object(5..7, &file, false);
+    parent.poke(page(0), 1);
+    parent.protect(pages(0..1), Protection::READ).unwrap();
+    parent.try_fork().unwrap().run_at(page(0));
+
+    let before = rig.mock.changes.load(SeqCst);
+    let child = parent.try_fork().unwrap();
+    // One page is protected, and the file is mapped.
+    assert_eq!(rig.mock.changes.load(SeqCst) - before, 2);
+    file.write(0, &[4]).unwrap();
+    assert_eq!([0, 1, 5].map(|index| child.peek(page(index))), [Some(1), Some(9), Some(4)]);
+    assert_eq!(child.copy_out(page(0), &[2]), 0);
+}
+
+#[test]
 fn pages_in_swap_are_copied() {
     for admits_swapping in [false, true] {
         let rig = Rig::new();
