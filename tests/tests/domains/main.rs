@@ -6,6 +6,7 @@ mod enclave;
 mod fuzz;
 mod launcher;
 mod overflows;
+mod processes;
 mod projects;
 mod runtime;
 mod sources;
@@ -31,6 +32,7 @@ const MODULES: &[fn() -> Vec<Trial>] = &[
     fuzz::tests,
     verify::tests,
     runtime::tests,
+    processes::tests,
 ];
 
 fn main() -> ExitCode {

@@ -167,3 +167,18 @@ pub fn code_is_still_patched() -> Result<()> {
         Ok(())
     })
 }
+
+pub fn an_application_of_domains_starts_nothing_else() -> Result<()> {
+    const REFUSAL: &str = "it is not a domain binary";
+    let (app, keys) = (Application::with(&[])?, shell("echo ran", ""));
+    let narrowed = keys.clone() + "code.domains-only = true";
+    in_both_forms(|form| {
+        app.run(form, &keys, &[])?.prints("ran\n")?;
+        for flags in [&[][..], &["--domains-only"], &["--platform", "sgx-model"]] {
+            app.run(form, &narrowed, flags)?.exits(126)?.complains(REFUSAL)?.prints("")?;
+        }
+        Ok(())
+    })?;
+    app.run(Form::Unsigned, &keys, &["--domains-only"])?.exits(126)?.complains(REFUSAL)?;
+    app.run(Form::Signed, &keys, &["--domains-only"])?.exits(125)?.complains("--domains-only cannot").map(drop)
+}

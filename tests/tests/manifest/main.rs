@@ -32,6 +32,7 @@ cloister_tests::suite![
     a_link_that_the_program_left_is_not_followed,
     new_code_runs_only_if_it_may_be_generated,
     trusted_code_runs_and_nothing_writes_to_it,
+    an_application_of_domains_starts_nothing_else,
     only_listed_programs_start,
     chroot_gives_a_program_no_other_name,
     a_listed_program_must_be_trusted_and_not_writable,

@@ -278,6 +278,10 @@ fn a_domain_cannot_make_code() {
         for (name, result) in attempts {
             assert_eq!(result.map(drop), expected, "{name}");
         }
+        // On Linux this flag makes all that can be read executable.
+        sys!(guest, personality(0x40_0000)).unwrap();
+        let page = guest.map(1, ANONYMOUS, -1);
+        assert!(guest.space.mapped().iter().all(|(range, it)| !range.contains(&page) || it.bits() == READ_WRITE));
         assert_eq!(sys!(guest, madvise(code, PAGE_SIZE, MADV_DONTFORK)).is_err(), is_domain);
         assert_eq!(sys!(guest, arch_prctl(0x1001, PAGE_SIZE)).is_err(), is_domain);
     });
