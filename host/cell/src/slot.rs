@@ -50,6 +50,11 @@ impl Slot {
         Some(Self { start: address - offset % SLOT_SIZE })
     }
 
+    /// A number that differs by one between neighbouring slots.
+    pub fn rank(self) -> usize {
+        self.start / SLOT_SIZE
+    }
+
     /// Takes a slot, and prefers one whose pages were in use lately.
     pub fn reserve() -> Result<ThreadId, Errno> {
         let (used, returned) = &mut *SLOTS.lock();
