@@ -104,7 +104,8 @@ impl Domains {
         slot.is_closed.store(true, SeqCst);
         let keeps = self.vacancies.lock().warm.len() < MOST_WARM;
         // A slot that cannot be emptied is never used again.
-        if !table.is_occupied() || table.vacate(keeps).is_ok() {
+        let is_ready = !table.is_occupied() && (keeps || table.leftovers.is_empty());
+        if is_ready || table.vacate(keeps).is_ok() {
             let mut vacancies = self.vacancies.lock();
             if table.leftovers.is_empty() { vacancies.bare.push(table.window.base) } else { vacancies.warm.push(table) }
         }
@@ -120,28 +121,32 @@ impl Domains {
         self.arena.start(thread, life).inspect_err(|_| self.leave(thread))
     }
 
-    /// Makes a thread a member of a slot, and of no other.
+    /// Makes a thread a member of a slot, and of no other. It brings along what it has used.
     pub(crate) fn join(&self, slot: Arc<Slot>, thread: ThreadId) -> Arc<Member> {
         let member = Arc::new(Member { slot, thread, running: Mutex::new(()), used_before: Once::new() });
         member.slot.crew.lock().members.push(member.clone());
         let former = self.members.lock().insert(thread.0, member.clone());
-        former.inspect(|former| self.dismiss(former));
+        if let Some(former) = former {
+            former.used_before.get().map(|&before| member.used_before.call_once(|| before));
+            self.dismiss(&former, Usage::default);
+        }
         member
     }
 
     fn leave(&self, thread: ThreadId) {
         let former = self.members.lock().remove(&thread.0);
-        former.inspect(|former| self.dismiss(former));
+        former.inspect(|former| self.dismiss(former, || former.usage()));
     }
 
-    fn dismiss(&self, member: &Arc<Member>) {
+    /// Takes a member out of its slot, whose account keeps what `used` gives.
+    fn dismiss(&self, member: &Arc<Member>, used: impl FnOnce() -> Usage) {
         let mut crew = member.slot.crew.lock();
         crew.members.retain(|other| !Arc::ptr_eq(other, member));
         if crew.members.is_empty() {
             drop(crew);
             self.release(&member.slot);
         } else {
-            crew.used = crew.used.plus(member.usage());
+            crew.used = crew.used.plus(used());
         }
     }
 }

@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 
 use cloister_hostcall::Host;
 use cloister_platform::sync::Mutex;
-use cloister_platform::{Cpu, SpaceKind, ThreadBody, ThreadId};
+use cloister_platform::{Cpu, SpaceKind, Spinner, ThreadBody, ThreadId};
 
 /// With this many waiting, a thread ends with its body.
 const MOST_IDLE: usize = 64;
@@ -16,6 +16,7 @@ pub struct Worker {
     pool: &'static Pool,
     thread: ThreadId,
     next: Mutex<Option<ThreadBody>>,
+    spinner: Spinner,
 }
 
 struct Workers {
@@ -63,7 +64,12 @@ impl Pool {
     #[must_use]
     pub fn start(&'static self, thread: ThreadId, body: ThreadBody) -> Option<Arc<Worker>> {
         let Some(worker) = self.workers.lock().take_reserved(thread) else {
-            return Some(Arc::new(Worker { pool: self, thread, next: Mutex::new(Some(body)) }));
+            return Some(Arc::new(Worker {
+                pool: self,
+                thread,
+                next: Mutex::new(Some(body)),
+                spinner: Spinner::default(),
+            }));
         };
         *worker.next.lock() = Some(body);
         self.host.unpark(thread);
@@ -85,11 +91,15 @@ impl Worker {
     }
 
     fn wait(&self) -> ThreadBody {
-        loop {
-            if let Some(body) = self.next.lock().take() {
-                return body;
+        let take = || self.next.lock().take();
+        // Whoever waited for the last body may be about to start another.
+        take().or_else(|| self.spinner.spin_long(take)).unwrap_or_else(|| {
+            loop {
+                match take() {
+                    Some(body) => return body,
+                    None => self.pool.host.park(self.thread, None, &mut []),
+                }
             }
-            self.pool.host.park(self.thread, None, &mut []);
-        }
+        })
     }
 }

@@ -33,7 +33,6 @@ mod quota;
 mod service;
 mod signal;
 mod socket;
-mod spin;
 mod stream;
 mod syscall;
 mod task;

@@ -10,6 +10,7 @@ pub use core::time::Duration;
 
 pub use cloister_abi::linux::general as linux;
 pub use cloister_abi::{Errno, Events, PAGE_SIZE};
+pub use cloister_platform::Spinner;
 pub use cloister_platform::sync::{Mutex, MutexGuard};
 pub use zerocopy::{FromBytes, Immutable, IntoBytes};
 

@@ -99,8 +99,8 @@ pub trait Cpu {
     /// Runs guest code from `registers` until the next system call, fault or interrupt. A full memory barrier comes first.
     fn run(&mut self, registers: &mut Registers) -> Exit;
 
-    /// Moves a domain's thread to a new, empty domain, unless there is no room for one. Its use of the machine then
-    /// counts from zero.
+    /// Moves a domain's thread to a new, empty domain, unless there is no room for one. All that the thread has used of the
+    /// machine then counts towards that.
     fn relocate(&mut self) -> Option<Arc<dyn AddressSpace>> {
         None
     }

@@ -10,6 +10,7 @@ extern crate alloc;
 mod cpu;
 mod identity;
 mod space;
+mod spinner;
 pub mod sync;
 
 use alloc::boxed::Box;
@@ -22,6 +23,7 @@ use cloister_hostcall::{Host, Reply};
 pub use cpu::{Cpu, CpuFault, Exit, GATE_JUMP, Registers, Segments};
 pub use identity::{Identity, Label, ReportData, SealedTo, Target};
 pub use space::{AddressSpace, Advice, Backing, Code, CodeError, Fault, MemoryObject, Protection, SpaceKind};
+pub use spinner::Spinner;
 
 /// What a new thread does with its processor. The thread ends when it returns, and an address space ends with its last
 /// thread.

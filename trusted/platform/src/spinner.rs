@@ -23,12 +23,21 @@ pub struct Spinner {
 
 impl Spinner {
     /// Calls `attempt` for a short while, or not at all, until it gives a value.
-    pub fn spin<T>(&self, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
+    pub fn spin<T>(&self, attempt: impl FnMut() -> Option<T>) -> Option<T> {
+        self.spin_for(LOOKS, attempt)
+    }
+
+    /// The same, for about as long as it takes to start and end a domain.
+    pub fn spin_long<T>(&self, attempt: impl FnMut() -> Option<T>) -> Option<T> {
+        self.spin_for(6 * LOOKS, attempt)
+    }
+
+    fn spin_for<T>(&self, looks: usize, mut attempt: impl FnMut() -> Option<T>) -> Option<T> {
         if let Some(left) = self.resting.load(Relaxed).checked_sub(1) {
             self.resting.store(left, Relaxed);
             return None;
         }
-        let value = (0..LOOKS).find_map(|_| {
+        let value = (0..looks).find_map(|_| {
             (0..PAUSES_BETWEEN_LOOKS).for_each(|_| spin_loop());
             attempt()
         });

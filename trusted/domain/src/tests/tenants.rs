@@ -147,7 +147,7 @@ fn a_tenancy_that_has_ended_cannot_reach_the_next() {
 }
 
 #[test]
-fn a_thread_moves_to_a_new_slot_and_is_counted_where_it_runs() {
+fn a_thread_moves_to_a_new_slot_and_takes_its_account_along() {
     let rig = Rig::new();
     let pass = |seconds| *rig.mock.time.lock().unwrap() += Duration::from_secs(seconds);
     let used = |account| rig.domains.usage(account).map(|usage| usage.user.as_secs());
@@ -163,7 +163,7 @@ fn a_thread_moves_to_a_new_slot_and_is_counted_where_it_runs() {
     assert!(new.load(page(0)).is_err() && parent.load(page(0)).is_ok() && parent.base() != child.base());
     pass(1);
     let accounts = [Account::Space(child.id), Account::Space(parent.id)];
-    assert_eq!(accounts.map(used), [Some(1), Some(5)]);
+    assert_eq!(accounts.map(used), [Some(3), Some(3)]);
     drop(child);
-    assert_eq!(accounts.map(used), [None, Some(5)]);
+    assert_eq!(accounts.map(used), [None, Some(3)]);
 }

@@ -27,12 +27,14 @@ impl Task {
     /// Turns this task, the only one left in its process, into the new program's first.
     ///
     /// It needs a new address space if it is of another kind, or if another process shares the old one, as after `vfork`.
-    /// Unless that is from one domain to another, it then starts on a new thread, and nothing is returned.
+    /// Unless `vfork`'s child goes from one domain to another, it then starts on a new thread, and nothing is returned.
     pub fn replace_program(self, program: Program) -> Option<Self> {
         let (kernel, process, kind) = (self.kernel, self.process.clone(), program.main.kind());
         let way = match self.memory.kind() {
             old if old == kind && self.memory.is_sole() => Way::InPlace,
-            SpaceKind::Domain if kind == SpaceKind::Domain => Way::Relocating,
+            SpaceKind::Domain if kind == SpaceKind::Domain && process.crew.lock().ledger.borrows_space => {
+                Way::Relocating
+            }
             _ => Way::NewThread,
         };
         let runner =
@@ -43,8 +45,7 @@ impl Task {
         };
         process.timers.exec(kernel);
         self.unshare_files();
-        let name = program.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
-        let thread = self.succeed(runner, way != Way::InPlace, name);
+        let thread = self.succeed(runner, program.path.rsplit(|&byte| byte == b'/').next().unwrap_or_default());
         let randomise = thread.settings.lock().personality & ADDR_NO_RANDOMIZE == 0;
         let start = Start::blank(kernel, (process.clone(), thread.clone()), self.files().clone(), self.fs().clone());
         let start = Start { undo: self.undo.borrow().clone(), ..start };
@@ -60,6 +61,7 @@ impl Task {
             Way::Relocating => {
                 old_memory.leave();
                 let space = cpu.relocate().ok_or(Errno::EAGAIN);
+                process.crew.lock().ledger.borrows_space = space.is_err();
                 space.map(|space| Some(begin(start, cpu, enter(space), program, vfork_parent)))
             }
             Way::NewThread => {

@@ -22,7 +22,6 @@ pub use waiting::{Patience, persist};
 
 use crate::memory::Pages;
 use crate::prelude::*;
-use crate::spin::Spinner;
 use crate::wait::WaitQueue;
 
 /// Where news of a file's readiness comes from.

@@ -132,19 +132,14 @@ impl Tenancy {
 
     /// Gives the place up, for the thread that holds it.
     ///
-    /// A domain's slot is emptied only after its parent has heard of its end. By then, a file that it had mapped must be free
-    /// to seal.
+    /// The last to leave a domain empties it, before anyone hears of its end. A file that it had mapped is then free to
+    /// seal, and the thread is free in time for the parent's next child.
     pub fn leave(self) {
         let memory = self.0.clone();
         drop(self);
         if memory.is_domain() && memory.tenants.load(SeqCst) == 0 {
-            memory.edit(|state| {
-                let shared = state.regions.all().filter(|region| region.traits.contains(Traits::SHARED));
-                for range in shared.map(|region| region.range.clone()).collect::<Vec<_>>() {
-                    // Whole regions can always be unmapped.
-                    let _ = memory.remove(state, range);
-                }
-            });
+            // The platform tries again when the last thread has ended.
+            let _ = memory.space.unmap(memory.bounds.clone());
         }
     }
 

@@ -292,7 +292,7 @@ impl Regions {
 
     /// Adds a region in place of whatever was at its addresses.
     pub fn insert(&mut self, mut region: Region) {
-        self.remove(&region.range);
+        self.cut(&region.range);
         self.code.take(&region.range);
         self.general.take(&region.range);
         if self.by_end.get(&region.range.start).is_some_and(|before| before.continues_with(&region))
@@ -311,6 +311,13 @@ impl Regions {
 
     /// Takes out whatever lies in `range`.
     pub fn remove(&mut self, range: &Range<usize>) {
+        self.cut(range);
+        self.code.give(range);
+        self.general.give(range);
+    }
+
+    /// The same, without counting the addresses as free.
+    fn cut(&mut self, range: &Range<usize>) {
         loop {
             let end = self.overlapping(range).next().map(|region| region.range.end);
             let Some(region) = end.and_then(|end| self.unlink(end)) else { break };
@@ -323,8 +330,6 @@ impl Regions {
                 self.retired.push(region);
             }
         }
-        self.code.give(range);
-        self.general.give(range);
     }
 
     /// Applies `change` to the parts of regions that lie in `range`.

@@ -218,6 +218,9 @@ impl Task {
 
     /// Sleeps until the child of a `vfork` has no more use for this memory, or this thread must leave.
     fn await_release(&self, released: &AtomicBool) {
+        if self.spin_for_child(&self.process.vfork_spinner, || released.load(SeqCst)) {
+            return;
+        }
         self.wait_uninterrupted(&self.process.crew_changed, || {
             released.load(SeqCst) || (self.interrupted() && self.process.crew.lock().must_leave(&self.thread))
         });
@@ -237,9 +240,8 @@ impl Task {
         Ok(())
     }
 
-    /// Replaces the process's only thread with the one that a new program starts as, to be run by `runner`. With
-    /// `moves`, that is in another address space.
-    pub fn succeed(&self, runner: ThreadId, moves: bool, name: &[u8]) -> Arc<Thread> {
+    /// Replaces the process's only thread with the one that a new program starts as, to be run by `runner`.
+    pub fn succeed(&self, runner: ThreadId, name: &[u8]) -> Arc<Thread> {
         let mut settings = Settings { robust_list: 0, ..self.thread.settings.lock().clone() };
         settings.rename(name);
         let (id, credentials) = (self.process.id, Arc::new(self.credentials().after_exec()));
@@ -261,7 +263,7 @@ impl Task {
             node.exit_signal = Some(Signal::CHLD);
         }
         let mut crew = self.process.crew.lock();
-        if moves {
+        if runner != self.thread.runner {
             crew.close_account(self.kernel);
         }
         crew.pending.discard_from_timers();

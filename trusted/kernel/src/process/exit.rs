@@ -36,6 +36,7 @@ impl Tree {
         if action.is_ignore() || action.has(linux::SA_NOCLDWAIT) {
             self.remove(process);
         }
+        parent.children_ended.fetch_add(1, Relaxed);
         parent.child_changed.wake_all();
     }
 

@@ -61,6 +61,11 @@ pub struct Process {
     pub crew_changed: WaitQueue,
     /// Woken when a child has something for `wait`.
     pub child_changed: WaitQueue,
+    /// How many children have ended.
+    children_ended: AtomicU32,
+    /// Whether it pays to spin until a child has let go of this memory, and until one has ended.
+    vfork_spinner: Spinner,
+    wait_spinner: Spinner,
     /// Woken when a signal becomes pending, even a blocked one.
     pub signal_arrived: WaitQueue,
 }
@@ -86,6 +91,9 @@ impl Process {
             crew: Mutex::new(Crew::new(leader, place, actions)),
             crew_changed: WaitQueue::default(),
             child_changed: WaitQueue::default(),
+            children_ended: AtomicU32::new(0),
+            vfork_spinner: Spinner::default(),
+            wait_spinner: Spinner::default(),
             signal_arrived: WaitQueue::default(),
         })
     }

@@ -1,5 +1,7 @@
 //! Waiting for children.
 
+use core::sync::atomic::Ordering::Relaxed;
+
 use cloister_hostcall::system::Usage;
 
 use super::table::{Node, Tree};
@@ -87,10 +89,22 @@ impl Task {
     /// Waits for a child to change. `options` holds the flags of `waitid`, and with `WNOHANG` there may be no result.
     pub fn wait_for_child(&self, selector: Selector, options: u32) -> Result<Option<Waited>> {
         let options = Options(options, self.thread.id);
-        self.wait(&self.process.child_changed, None, || match self.try_wait(selector, options) {
+        let attempt = || match self.try_wait(selector, options) {
             Ok(None) if !options.has(linux::WNOHANG) => None,
             result => Some(result),
-        })?
+        };
+        // An attempt takes the lock that an ending child needs, so the spin watches a count.
+        let ended = self.process.children_ended.load(Relaxed);
+        if let Some(result) = attempt() {
+            return result;
+        }
+        self.spin_for_child(&self.process.wait_spinner, || self.process.children_ended.load(Relaxed) != ended);
+        self.wait(&self.process.child_changed, None, attempt)?
+    }
+
+    /// Spins for a moment, and says whether `done`. Only a domain's child is quick enough for that to pay.
+    pub(super) fn spin_for_child(&self, spinner: &Spinner, done: impl Fn() -> bool) -> bool {
+        self.memory.is_domain() && spinner.spin_long(|| done().then_some(())).is_some()
     }
 
     fn try_wait(&self, selector: Selector, options: Options) -> Result<Option<Waited>> {

@@ -9,7 +9,6 @@ use cloister_abi::{FileKind, Metadata};
 use super::ring::Ring;
 use crate::file::{File, Notifier, OpenFile, Sink, Source, Transfer, pathless_metadata};
 use crate::prelude::*;
-use crate::spin::Spinner;
 use crate::wait::WaitQueue;
 
 /// The largest pipe that an ordinary user may ask for.
