@@ -215,6 +215,7 @@ int main(int count, char **arguments) {
     if (!strcmp(mode, "make-code")) make_code();
     if (!strcmp(mode, "reach-parent")) reach_parent();
     if (!strcmp(mode, "share-addresses")) share_addresses();
+    if (!strcmp(mode, "open")) report("open", open(arguments[2], O_RDONLY) < 0);
     if (!strcmp(mode, "seal")) seal_after_child();
     if (!strcmp(mode, "restart")) restart_call();
     if (!strcmp(mode, "gather")) gather(arguments[0], atoi(arguments[2]));

@@ -17,7 +17,11 @@ const ONLY: &[&str] = &["--domains-only"];
 
 pub fn tests() -> Vec<Trial> {
     cloister_tests::tests![
-        once: [two_thousand_run_at_once, init_writes_a_manifest_that_keeps_to_domains],
+        once: [
+            two_thousand_run_at_once,
+            init_writes_a_manifest_that_keeps_to_domains,
+            with_the_flag_a_granted_proc_does_not_show_the_arena,
+        ],
         on_each_platform: [
             programs_of_either_kind_start_each_other,
             with_the_flag_no_ordinary_program_starts,
@@ -122,6 +126,22 @@ fn with_the_flag_no_domain_takes_anothers_descriptor(system: System) -> Result<(
         .run(ONLY, "./static reach-parent")?
         .prints("/proc/PID/fd: refused\npidfd_getfd: refused\nsecret\n")
         .map(drop)
+}
+
+fn with_the_flag_a_granted_proc_does_not_show_the_arena() -> Result<()> {
+    let programs = Programs::new(System::DEFAULT)?;
+    let open = |more: &[&str], name: &str| {
+        let mut command =
+            programs.command(&[&["--ro", "/proc:/host"], more].concat(), &format!("./static open /host/{name}"))?;
+        command.env_remove("CLOISTER_CONFINEMENT").run()
+    };
+    open(ONLY, "uptime")?.prints("open: done\n")?;
+    open(ONLY, "self/mem")?.prints("open: refused\n")?;
+    // Without the flag it gets through, unless this machine has only the broker's mode.
+    let control = open(&[], "self/mem")?;
+    let in_namespace =
+        programs.command(&["--ro", "/proc:/host"], "./static chain")?.env("CLOISTER_CONFINEMENT", "namespace").run()?;
+    control.prints(if in_namespace.status.success() { "open: done\n" } else { "open: refused\n" }).map(drop)
 }
 
 fn equal_addresses_in_two_domains_are_unrelated(system: System) -> Result<()> {

@@ -42,6 +42,8 @@ pub(crate) struct Reach {
     control: Option<Handle>,
     /// Whether every address is granted.
     has_network: bool,
+    /// Whether its programs must be kept from its own memory.
+    domains_only: bool,
     /// What runs its enclaves, if it has any.
     processor: Option<Processor>,
 }
@@ -55,6 +57,7 @@ impl Reach {
             lanes: boot.broker.lanes.clone(),
             control: Some(boot.control),
             has_network: boot.broker.direct_network,
+            domains_only: boot.safeguards.domains_only,
             processor,
         })
     }

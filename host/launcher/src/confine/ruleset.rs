@@ -27,6 +27,10 @@ pub(super) struct Ruleset {
 impl Ruleset {
     /// Gives `None` if Linux has no Landlock that is of use.
     pub fn new(mode: Mode, reach: &Reach) -> Result<Option<Self>, Lack> {
+        // No rule keeps a process from its own `mem`, which holds every domain and the kernel. The broker does.
+        if reach.domains_only && mode != Mode::Brokered {
+            refuse_proc(reach).map_err(Lack::of("a way to hide a granted /proc", "isolate domains in a namespace"))?;
+        }
         let Ok(version @ WITH_RENAMES..) = sys::landlock_version() else {
             return do_without(mode, reach).map(|()| None).map_err(Lack::of("Landlock", "confine in a namespace"));
         };
@@ -43,15 +47,19 @@ impl Ruleset {
 
 /// Fails if a mount alone cannot keep the cell to one of its grants. The broker can.
 fn do_without(mode: Mode, reach: &Reach) -> io::Result<()> {
-    // A user namespace keeps other processes' memory from the cell, and root has none.
-    let procs = if mode == Mode::Namespace { proc_mounts()? } else { Vec::new() };
     for folder in reach.folders.iter().filter(|_| mode != Mode::Brokered) {
         if !folder.writable && has_devices(&folder.path) {
             return Err(io::Error::other("devices in a read-only grant could be written to"));
         }
-        if procs.iter().any(|proc| folder.shows(proc)) {
-            return Err(io::Error::other("a granted /proc would show other processes' memory"));
-        }
+    }
+    // A user namespace keeps other processes' memory from the cell, and root has none.
+    if mode == Mode::Namespace { refuse_proc(reach) } else { Ok(()) }
+}
+
+/// Fails if a grant shows a proc file system of the host's.
+fn refuse_proc(reach: &Reach) -> io::Result<()> {
+    if proc_mounts()?.iter().any(|proc| reach.folders.iter().any(|folder| folder.shows(proc))) {
+        return Err(io::Error::other("a granted /proc would show other processes' memory"));
     }
     Ok(())
 }
