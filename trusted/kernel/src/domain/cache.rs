@@ -5,6 +5,7 @@ use core::ops::Deref;
 
 use cloister_platform::sync::Once;
 
+use super::room_for;
 use super::source::{Edition, Source};
 use crate::fs::FileId;
 use crate::prelude::*;
@@ -42,7 +43,7 @@ impl<T> Kept<T> {
         if let Some(share) = held.upgrade() {
             return Ok(share);
         }
-        let share = Arc::new(kernel.memory.take((self.bytes / PAGE_SIZE) as u64).map_err(|_| Errno::ENOMEM)?);
+        let share = Arc::new(room_for(kernel, self.bytes)?);
         *held = Arc::downgrade(&share);
         Ok(share)
     }

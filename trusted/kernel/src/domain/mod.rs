@@ -8,7 +8,7 @@ mod piece;
 mod source;
 
 pub use cache::{CodeCache, Kept, Subject};
-pub use piece::{Breach, PieceError, verify};
+pub use piece::{Breach, PieceError, room_for, verify};
 pub use source::Source;
 
 /// The next step for a user whose file is refused.

@@ -8,6 +8,7 @@ use cloister_verifier::Refusal;
 
 use super::Source;
 use crate::prelude::*;
+use crate::quota::Share;
 
 /// Why a file's code is unfit for a domain.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
@@ -51,13 +52,17 @@ impl From<Errno> for PieceError {
     }
 }
 
+/// Counts copies of so many bytes against the application's memory. Hold it while they are made.
+pub fn room_for(kernel: &Kernel, bytes: usize) -> Result<Share> {
+    kernel.memory.take((bytes / PAGE_SIZE) as u64).map_err(|_| Errno::ENOMEM)
+}
+
 /// Verifies whole pages of a file, which end in zeros if it is too short. A refusal counts from the address `start`.
 pub fn verify(source: &Source<'_>, (offset, length): (u64, usize), start: usize) -> Result<Arc<dyn Code>, PieceError> {
     if length > MAX_PIECE_SIZE {
         return Err(PieceError::Refused(Breach::TooLong(start)));
     }
     let kernel = source.task.kernel;
-    let _room = kernel.memory.take((length / PAGE_SIZE) as u64).map_err(|_| Errno::ENOMEM)?;
     // The file may change at any time, so it is read once, and the platform copies the very bytes that it verifies.
     let mut bytes = <u8 as zerocopy::FromZeros>::new_vec_zeroed(length).map_err(|_| Errno::ENOMEM)?;
     source.read(offset, &mut bytes)?;

@@ -58,6 +58,10 @@ impl<'a> Source<'a> {
         let (kernel, changed) = (self.task.kernel, self.metadata.changed);
         let wait = if changed.nanoseconds == 0 { COARSE_SETTLING_TIME } else { SETTLING_TIME };
         let is_old = || changed < kernel.host.now(Clock::Realtime).saturating_sub(wait).into();
+        // An inherited file has no mount to tell it from others.
+        if self.file.location().is_none() {
+            return false;
+        }
         self.file.inner().is_trusted() || is_old() && !kernel.vfs.may_be_written(self.file, &self.metadata)
     }
 }

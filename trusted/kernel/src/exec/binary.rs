@@ -109,6 +109,7 @@ impl Contents {
         let bytes = |segments: &[&Segment]| segments.iter().map(|segment| segment.file_pages().1).sum::<usize>();
         let data = if bytes(&data) <= MOST_DATA { data } else { Vec::new() };
         let length = bytes(&code) + bytes(&data);
+        let _room = domain::room_for(source.task.kernel, length)?;
 
         let verify =
             |segment: &Segment| domain::verify(source, segment.file_pages(), page_down(segment.addresses.start));

@@ -114,7 +114,10 @@ impl Mapping {
     fn verified(task: &Task, file: &OpenFile, (offset, length): (u64, usize), protection: Protection) -> Result<Self> {
         let (source, cache, subject) = (Source::of(task, file)?, &task.kernel.code, Subject::Piece(offset, length));
         require(source.metadata.kind() == FileKind::Regular, Errno::EACCES)?;
-        let verify = || domain::verify(&source, (offset, length), offset.widen()).map(|code| Kept::new(code, length));
+        let verify = || {
+            let _room = domain::room_for(task.kernel, length)?;
+            domain::verify(&source, (offset, length), offset.widen()).map(|code| Kept::new(code, length))
+        };
         let code = match cache.find(&source, subject).map_or_else(|| cache.make(&source, subject, verify), Ok) {
             Ok(code) => code,
             Err(PieceError::Failed(error)) => return Err(error),

@@ -304,6 +304,19 @@ fn code_counts_once_against_the_memory_limit_while_it_is_mapped() {
 }
 
 #[test]
+fn a_program_whose_copies_would_pass_the_memory_limit_is_not_copied() {
+    as_domain(Application::new(false), |guest, application| {
+        application.host.put(application.folder, "child", &program(application, NOP, |_| {}));
+        let (memory, verifications) = (application.kernel().memory, || application.mock.verifications.load(SeqCst));
+        // There is room for its one page of code, but not for its two other pages as well.
+        let (before, held) = (verifications(), memory.take(memory.free() - 2).unwrap());
+        assert_eq!((sys!(guest, execve("child", 0, 0)), verifications()), (Err(Errno::ENOMEM), before));
+        drop(held);
+        assert_eq!((spawn(guest, 0, "child"), verifications()), (Ok(0), before + 1));
+    });
+}
+
+#[test]
 fn where_only_domains_run_not_even_root_can_look_into_another() {
     for domains_only in [false, true] {
         as_domain(Application { domains_only, user: 0, ..Application::new(false) }, move |guest, _| {
