@@ -23,7 +23,7 @@
 #define MUST(condition) ((condition) ? (void)0 : err(1, "line %d: %s", __LINE__, #condition))
 
 enum { PAGE = 4096, RX = PROT_READ | PROT_EXEC, RW = PROT_READ | PROT_WRITE, ANONYMOUS = MAP_PRIVATE | MAP_ANONYMOUS };
-enum { HLT = 0xf4, SET_GS = 0x1001, FUTEX_WAIT = 0, FUTEX_WAKE = 1 };
+enum { HLT = 0xf4, NOP = 0x90, SET_GS = 0x1001, FUTEX_WAIT = 0, FUTEX_WAKE = 1 };
 
 // mov $42, %eax; ret
 static const unsigned char ANSWER[] = {0xb8, 42, 0, 0, 0, 0xc3};
@@ -103,6 +103,11 @@ static void make_code(void) {
     report("replacing part", mmap(page, PAGE, RX, MAP_PRIVATE | MAP_FIXED, verifies, 0) == MAP_FAILED);
     report("shrinking", mremap(map(2, RX, MAP_PRIVATE, verifies), 2 * PAGE, PAGE, 0) == MAP_FAILED);
     report("growing", mremap(map(1, RX, MAP_PRIVATE, verifies), PAGE, 2 * PAGE, MREMAP_MAYMOVE) == MAP_FAILED);
+    char *target = map(1, RW, ANONYMOUS, -1);
+    page = map(1, RX, MAP_PRIVATE, verifies);
+    MUST(madvise(page, PAGE, MADV_DOFORK) == 0);
+    report("moving", mremap(page, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, target) == MAP_FAILED);
+    MUST(msync(target, PAGE, MS_ASYNC) == 0);
 
     page = mmap(NULL, PAGE, RX, MAP_SHARED, verifies, 0);
     char *private = map(1, RX, MAP_PRIVATE, verifies);
@@ -111,6 +116,20 @@ static void make_code(void) {
     errno = EACCES;
     run("writing under a private mapping", private, (unsigned char)*private == HLT);
     report("setting GS", syscall(SYS_arch_prctl, SET_GS, 0L));
+}
+
+// Maps a file as code before and after a store to it, which leaves its size and times as they were.
+static void edit_code(void) {
+    static char halts[PAGE];
+    int fd = open("/tmp/code", O_CREAT | O_WRONLY, 0700);
+    MUST(write(fd, memset(halts, HLT, PAGE), PAGE) == PAGE && close(fd) == 0 && usleep(50000) == 0);
+    int reader = open("/tmp/code", O_RDONLY);
+    printf("%hhx\n", *map(1, RX, MAP_PRIVATE, reader));
+    fd = open("/tmp/code", O_RDWR);
+    char *page = map(1, RW, MAP_SHARED, fd);
+    *page = NOP;
+    MUST(munmap(page, PAGE) == 0 && close(fd) == 0);
+    printf("%hhx\n", *map(1, RX, MAP_PRIVATE, reader));
 }
 
 // A child overwrites a file that its parent has mapped, to which it has no descriptor.
@@ -213,6 +232,7 @@ int main(int count, char **arguments) {
     if (!strcmp(mode, "member")) return be_member();
     if (!strcmp(mode, "chain")) chain(arguments + 2);
     if (!strcmp(mode, "make-code")) make_code();
+    if (!strcmp(mode, "edit-code")) edit_code();
     if (!strcmp(mode, "reach-parent")) reach_parent();
     if (!strcmp(mode, "share-addresses")) share_addresses();
     if (!strcmp(mode, "open")) report("open", open(arguments[2], O_RDONLY) < 0);

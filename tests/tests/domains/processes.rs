@@ -27,6 +27,7 @@ pub fn tests() -> Vec<Trial> {
             with_the_flag_no_ordinary_program_starts,
             an_edited_binary_is_refused_by_address_and_rule,
             a_domain_cannot_make_or_change_code,
+            code_is_read_again_after_a_change_that_leaves_the_times,
             with_the_flag_no_domain_takes_anothers_descriptor,
             equal_addresses_in_two_domains_are_unrelated,
             a_childs_mappings_end_before_it_is_waited_for,
@@ -114,9 +115,13 @@ fn an_edited_binary_is_refused_by_address_and_rule(system: System) -> Result<()>
 fn a_domain_cannot_make_or_change_code(system: System) -> Result<()> {
     let programs = Programs::new(system)?;
     let control = programs.run(&[], "./ordinary make-code")?.success()?;
-    ensure!(control.stdout.matches(": done\n").count() == 13, "{control}");
+    ensure!(control.stdout.matches(": done\n").count() == 14, "{control}");
     let outcome = programs.run(ONLY, "./dynamic make-code")?.success()?;
     outcome.prints(&control.stdout.replace(": done", ": refused"))?.complains("cannot map /memfd:code").map(drop)
+}
+
+fn code_is_read_again_after_a_change_that_leaves_the_times(system: System) -> Result<()> {
+    Programs::new(system)?.run(ONLY, "./static edit-code")?.success()?.prints("f4\n90\n").map(drop)
 }
 
 fn with_the_flag_no_domain_takes_anothers_descriptor(system: System) -> Result<()> {
@@ -136,7 +141,9 @@ fn with_the_flag_a_granted_proc_does_not_show_the_arena() -> Result<()> {
         command.env_remove("CLOISTER_CONFINEMENT").run()
     };
     open(ONLY, "uptime")?.prints("open: done\n")?;
-    open(ONLY, "self/mem")?.prints("open: refused\n")?;
+    for name in ["self/mem", "thread-self/mem", "self/maps"] {
+        open(ONLY, name)?.prints("open: refused\n").context(name)?;
+    }
     // Without the flag it gets through, unless this machine has only the broker's mode.
     let control = open(&[], "self/mem")?;
     let in_namespace =

@@ -100,7 +100,7 @@ impl CodeCache {
         subject: Subject,
         make: impl FnOnce() -> Result<Arc<Kept<T>>, E>,
     ) -> Result<Arc<Kept<T>>, E> {
-        // The place is entered first, so that a mapping which comes and goes during the reading takes it out again.
+        // The place is entered first, so that a writer which comes and goes during the reading takes it out again.
         let (edition, place) = (source.edition(), Arc::<Place>::default());
         let mut entries = self.0.lock();
         entries.uses += 1;
@@ -120,8 +120,11 @@ impl CodeCache {
         made
     }
 
-    /// Call once a file has given its pages to a mapping that can store to them, which need not change its times.
+    /// Call once a file has a new writer.
     pub fn forget(&self, file: FileId) {
-        self.0.lock().known.retain(|(edition, _), _| edition.file != file);
+        let (known, first) = (&mut self.0.lock().known, (Edition::first_of(file), Subject::Program));
+        while let Some((&key, _)) = known.range(first..).next().filter(|((edition, _), _)| edition.file == file) {
+            known.remove(&key);
+        }
     }
 }

@@ -21,6 +21,13 @@ pub(super) struct Edition {
     times: (Timespec, Timespec),
 }
 
+impl Edition {
+    /// Sorts before every edition of the file that has any code.
+    pub fn first_of(file: FileId) -> Self {
+        Self { file, mount: None, size: 0, times: Default::default() }
+    }
+}
+
 /// An open file, and its attributes from before any of it was read.
 pub struct Source<'a> {
     /// Who reads it.
@@ -53,15 +60,11 @@ impl<'a> Source<'a> {
         }
     }
 
-    /// Whether any change from now on will show in its edition, unless it is made through a new mapping.
+    /// Whether any change from now on will show in its edition, or start with a program opening it for writing.
     pub(super) fn is_settled(&self) -> bool {
         let (kernel, changed) = (self.task.kernel, self.metadata.changed);
         let wait = if changed.nanoseconds == 0 { COARSE_SETTLING_TIME } else { SETTLING_TIME };
         let is_old = || changed < kernel.host.now(Clock::Realtime).saturating_sub(wait).into();
-        // An inherited file has no mount to tell it from others.
-        if self.file.location().is_none() {
-            return false;
-        }
         self.file.inner().is_trusted() || is_old() && !kernel.vfs.may_be_written(self.file, &self.metadata)
     }
 }

@@ -160,9 +160,9 @@ impl Vfs {
         self.tables.usage.has_writer(file.into())
     }
 
-    /// The same for an open file, which may be a memfd. Those have no count of writers.
+    /// The same for an open file. A memfd, like a file that was inherited, has no count of writers.
     pub fn may_be_written(&self, file: &OpenFile, metadata: &Metadata) -> bool {
-        self.has_writer(metadata) || file.downcast().is_some_and(tmp::TmpFile::is_mapped_to_write)
+        file.location().is_none_or(|location| location.mount.id == UNNAMED_MOUNT) || self.has_writer(metadata)
     }
 
     /// The mounts, parents first.

@@ -133,7 +133,7 @@ fn create_unnamed(task: &Task, folder: &Location, how: How) -> Result<Arc<OpenFi
     let (found, file) = folder.entry.node.create_open(folder.at(task), None, ownership, how.flags)?;
     let name = format!("#{}", found.metadata.inode).as_bytes().into();
     let entry = Entry::new(found, Link { parent: Some(folder.entry.clone()), name, removed: true });
-    wrap(folder.with(entry), file, how.flags)
+    wrap(task.kernel, folder.with(entry), file, how.flags)
 }
 
 /// Opens what `path` leads to. `slash` says that it is the target of a link which a slash came after.
@@ -199,7 +199,7 @@ fn open_directly(task: &Task, folder: &Location, last: Last<'_>, how: How) -> Re
     match node.create_open(at, Some(name), ownership, how.flags) {
         Ok((found, file)) => {
             notify::created(folder, name, FileKind::Regular);
-            wrap(folder.admit(task, name, found), file, how.flags).map(Some)
+            wrap(task.kernel, folder.admit(task, name, found), file, how.flags).map(Some)
         }
         // Someone outside made it first.
         Err(Errno::EEXIST) => Ok(None),
@@ -218,7 +218,7 @@ fn open_node(task: &Task, location: &Location, flags: u32) -> Result<Box<dyn Fil
 
 /// Completes the opening of a file that already existed.
 fn finish(task: &Task, location: Location, file: Box<dyn File>, how: How) -> Result<Arc<OpenFile>> {
-    let file = wrap(location, file, how.flags)?;
+    let file = wrap(task.kernel, location, file, how.flags)?;
     let location = file.location().ok_or(Errno::EBADF)?;
     leases::make_way(task, &file)?;
     location.entry.node.complete_open(location.at(task), &file)?;
@@ -229,8 +229,13 @@ fn finish(task: &Task, location: Location, file: Box<dyn File>, how: How) -> Res
 }
 
 /// Makes the open file, and counts it among the file's users.
-pub(super) fn wrap(location: Location, file: Box<dyn File>, flags: u32) -> Result<Arc<OpenFile>> {
+pub(super) fn wrap(kernel: &Kernel, location: Location, file: Box<dyn File>, flags: u32) -> Result<Arc<OpenFile>> {
     Usage::begin(&location, flags)?;
+    if flags & linux::O_ACCMODE != linux::O_RDONLY {
+        // The file's times need not show a change: a store to a mapping leaves them, and the clock is the host's.
+        kernel.code.forget(location.entry.id);
+        kernel.texts.forget(location.entry.id);
+    }
     if flags & UNSEEN == 0 {
         notify::happened(&location, linux::IN_OPEN);
     }
@@ -247,12 +252,12 @@ impl Location {
 
     /// Opens the file for the kernel itself, with no checks.
     pub(super) fn open_unseen(&self, task: &Task, flags: u32) -> Result<Arc<OpenFile>> {
-        self.wrap_unseen(open_node(task, self, flags)?, flags)
+        self.wrap_unseen(task, open_node(task, self, flags)?, flags)
     }
 
     /// The same, for a file that its node has already opened.
-    pub(super) fn wrap_unseen(&self, file: Box<dyn File>, flags: u32) -> Result<Arc<OpenFile>> {
-        wrap(self.clone(), file, flags | UNSEEN)
+    pub(super) fn wrap_unseen(&self, task: &Task, file: Box<dyn File>, flags: u32) -> Result<Arc<OpenFile>> {
+        wrap(task.kernel, self.clone(), file, flags | UNSEEN)
     }
 }
 
@@ -264,7 +269,7 @@ pub fn open_executable(task: &Task, folder: Fd, path: &[u8], at_flags: u32) -> R
         require(location.entry.kind == FileKind::Regular, Errno::EACCES)?;
         location.check(task, Access::EXECUTE)?;
         let file = open_node(task, &location, linux::O_RDONLY)?;
-        let file = wrap(location, file, linux::O_RDONLY | RUNNING)?;
+        let file = wrap(task.kernel, location, file, linux::O_RDONLY | RUNNING)?;
         leases::make_way(task, &file).map(|()| file)
     })
 }

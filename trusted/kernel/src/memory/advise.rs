@@ -41,7 +41,9 @@ impl Memory {
             }),
             linux::MADV_DONTFORK | linux::MADV_DOFORK => self.each_part(range, |state, part| {
                 // A domain's child could not lose part of a piece of code.
-                require(!(self.is_domain() && part.protection.contains(Protection::EXECUTE)), Errno::EINVAL)?;
+                if self.is_domain() && part.protection.contains(Protection::EXECUTE) {
+                    return require(advice == linux::MADV_DOFORK, Errno::EINVAL);
+                }
                 mark(state, part, Traits::NOT_FORKED, advice == linux::MADV_DONTFORK)
             }),
             linux::MADV_WIPEONFORK | linux::MADV_KEEPONFORK => self.each_part(range, |state, part| {

@@ -153,9 +153,6 @@ impl Mapping {
         };
         // Patched code is kept by the identity of the file that the pages come from.
         let metadata = crate::fs::layer::original(file).stat(task)?;
-        if shared && may_write {
-            task.kernel.code.forget((&metadata).into());
-        }
         let pages = match pages {
             Pages::Zero if shared => {
                 let mut zeros = Self::shared_zeros(task.kernel, length, protection)?;

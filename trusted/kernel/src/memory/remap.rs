@@ -4,6 +4,8 @@ use core::ops::Range;
 
 use cloister_platform::Backing;
 
+use cloister_platform::Protection;
+
 use super::regions::Sizes;
 use super::{Memory, Placement, Region, State, Traits, page_up};
 use crate::prelude::*;
@@ -32,7 +34,9 @@ impl Memory {
         }
 
         self.edit(|state| {
-            require(state.regions.at(start).is_some(), Errno::EFAULT)?;
+            let is_code = state.regions.at(start).ok_or(Errno::EFAULT)?.protection.contains(Protection::EXECUTE);
+            // The platform would refuse to move it, but only after the target had been cleared.
+            require(!(self.is_domain() && is_code && fixed), Errno::EACCES)?;
             let kept = start..start + old.len().min(new_length);
             self.remove(state, kept.end..old.end)?;
             if fixed && target == start {

@@ -6,12 +6,13 @@
 use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::Relaxed;
 
-use cloister_abi::{DeviceId, Metadata, Timespec};
+use cloister_abi::{Metadata, Timespec};
 use cloister_hostcall::streams::Position;
 use cloister_hostcall::system::Clock;
 
 use super::mapping::Read;
 use super::{Pages, Text};
+use crate::fs::FileId;
 use crate::prelude::*;
 
 /// How many mappings the cache remembers, and how many bytes of patched code.
@@ -26,7 +27,7 @@ const BYTES_PER_TRAP: usize = 1024;
 /// One part of one version of a file.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Key {
-    file: (DeviceId, u64),
+    file: FileId,
     size: u64,
     times: (Timespec, Timespec),
     part: (u64, usize),
@@ -136,14 +137,16 @@ pub struct TextCache(Mutex<Entries>);
 impl TextCache {
     /// What is known of part of a file.
     pub(super) fn get(&self, kernel: &Kernel, metadata: &Metadata, pages: &Pages, part: (u64, usize)) -> Arc<Code> {
-        let &Metadata { device, inode, size, modified, changed, .. } = metadata;
-        let key = Key { file: (device, inode), size, times: (modified, changed), part };
-        let is_old = || changed < kernel.host.now(Clock::Realtime).saturating_sub(SETTLING_TIME).into();
-        let is_settled = match pages {
-            Pages::Paged(file) => !file.is_changeable() || is_old() && !kernel.vfs.has_writer(metadata),
-            _ => is_old() && !kernel.vfs.may_change_unseen(metadata),
-        };
+        let &Metadata { size, modified, changed, .. } = metadata;
+        let key = Key { file: metadata.into(), size, times: (modified, changed), part };
+        let is_fixed = matches!(pages, Pages::Paged(file) if !file.is_changeable());
+        let is_old = !is_fixed && changed < kernel.host.now(Clock::Realtime).saturating_sub(SETTLING_TIME).into();
+        // A writer that comes after this look finds the entry, and removes it.
         let entries = &mut *self.0.lock();
+        let is_settled = match pages {
+            Pages::Paged(_) => is_fixed || is_old && !kernel.vfs.has_writer(metadata),
+            _ => is_old && !kernel.vfs.may_change_unseen(metadata),
+        };
         entries.uses += 1;
         if let Some((code, last_use)) = entries.known.get_mut(&key).filter(|_| is_settled) {
             *last_use = entries.uses;
@@ -156,5 +159,13 @@ impl TextCache {
             entries.trim();
         }
         code
+    }
+
+    /// Call once a file has a new writer.
+    pub fn forget(&self, file: FileId) {
+        let (known, first) = (&mut self.0.lock().known, Key { file, size: 0, times: Default::default(), part: (0, 0) });
+        while let Some((&key, _)) = known.range(first..).next().filter(|(key, _)| key.file == file) {
+            known.remove(&key);
+        }
     }
 }

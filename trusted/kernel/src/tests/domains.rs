@@ -215,14 +215,17 @@ fn a_known_program_is_not_read_and_a_changed_one_is_verified_again() {
     });
 }
 
-/// Checks that code which is mapped from a file stays as it was, and that the next mapping shows each change.
-pub fn check_changes(guest: &Guest, application: Application, open: impl Fn(u32) -> usize) {
+/// Checks that code which is mapped from a file stays as it was, and that the next mapping shows each change. With an
+/// application, the first change comes once that has cached the code.
+pub fn check_changes(guest: &Guest, caching: Option<Application>, open: impl Fn(u32) -> usize) {
     let (reader, close) = (open(O_RDONLY), |fd: usize| sys!(guest, close(fd)).unwrap());
     let writer = open(O_RDWR);
     store(guest, writer, &executable::piece(NOP));
     close(writer);
     let code = sys!(guest, mmap(0, PAGE_SIZE, RUNNABLE, MAP_PRIVATE, reader, 0)).unwrap();
-    until_cached(application, || assert_eq!(first_byte(guest, reader), Ok(0x90)));
+    if let Some(application) = caching {
+        until_cached(application, || assert_eq!(first_byte(guest, reader), Ok(0x90)));
+    }
 
     // Stores through a mapping that began as read-only leave the file's times alone.
     let writer = open(O_RDWR);
@@ -243,8 +246,10 @@ pub fn check_changes(guest: &Guest, application: Application, open: impl Fn(u32)
 fn code_is_a_copy_and_no_change_to_its_file_goes_unseen() {
     as_domain(Application::new(false), |guest, application| {
         let memfd = format!("/proc/self/fd/{}", sys!(guest, memfd_create("name", 0)).unwrap());
-        for path in ["/host/library", "/tmp/library", &memfd] {
-            check_changes(guest, application, |flags| sys!(guest, open(path, flags | O_CREAT, 0o600)).unwrap());
+        for (path, is_cached) in [("/host/library", true), ("/tmp/library", true), (&memfd, false)] {
+            check_changes(guest, is_cached.then_some(application), |flags| {
+                sys!(guest, open(path, flags | O_CREAT, 0o600)).unwrap()
+            });
         }
     });
 }

@@ -207,7 +207,7 @@ impl Node for LayerNode {
         self.add_name(task, |folder| {
             let (found, file) = folder.entry.node.create_open(folder.at(task), name, ownership, flags)?;
             let (metadata, upper) = (found.metadata, folder.admit(task, found)?);
-            let file = upper.wrap_unseen(file, flags)?;
+            let file = upper.wrap_unseen(task, file, flags)?;
             let node = Self::of_upper(self.layer, upper, None, None);
             let found = Found { metadata: node.disguise(metadata, true), node: node.clone() };
             Ok((found, Box::new(LayerFile::made(node, file, flags)) as Box<dyn File>))

@@ -27,11 +27,6 @@ impl TmpFile {
         Ok(())
     }
 
-    /// Whether a mapping could change the contents.
-    pub fn is_mapped_to_write(&self) -> bool {
-        self.0.state.lock().data().is_ok_and(|data| data.is_mapped_to_write())
-    }
-
     fn note_read(&self, state: &mut State, file: &OpenFile) {
         if regular::is_unread(state.accessed, state.modified, state.changed) && file.flags() & linux::O_NOATIME == 0 {
             state.accessed = self.0.now();

@@ -84,5 +84,5 @@ pub fn open_memory_file(task: &Task, label: &[u8], mode: u32, seals: u32) -> Res
     let name = [b"memfd:", label].concat().into();
     let entry = Entry::new(found, Link { parent: Some(top.entry.clone()), name, removed: true });
     TmpNode::of(&entry)?.state.lock().data()?.seals = seals;
-    super::open::wrap(top.with(entry), file, flags)
+    super::open::wrap(task.kernel, top.with(entry), file, flags)
 }

@@ -16,7 +16,7 @@ fn check(setup: Setup, folder: &'static str, amend: fn(&mut Boot)) {
             write(guest, &child, &exits_with(status));
             until_cached(application, || assert_eq!(spawn(guest, 0, &child), Ok(status << 8)));
         }
-        check_changes(guest, application, |flags| sys!(guest, open(&*library, flags | O_CREAT, 0o600)).unwrap());
+        check_changes(guest, Some(application), |flags| sys!(guest, open(&*library, flags | O_CREAT, 0o600)).unwrap());
     };
     application.host.put(application.folder, "child", &exits_with(1));
     application.host.put(application.folder, "domain", &program(application, b"", script));
