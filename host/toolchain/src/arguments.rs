@@ -4,7 +4,9 @@ use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
-use crate::error::{Error, Result};
+use tempfile::NamedTempFile;
+
+use crate::error::{About, Error, Result};
 
 const MOST_FILES: usize = 2000;
 
@@ -42,8 +44,16 @@ pub fn join(arguments: Vec<OsString>, options: &[&str]) -> Vec<OsString> {
     joined
 }
 
+/// A temporary file of these arguments, and the one that stands for them while it exists.
+pub fn put_in_file(arguments: &[OsString]) -> Result<(NamedTempFile, OsString)> {
+    let file = NamedTempFile::new().about(std::env::temp_dir())?;
+    fs::write(&file, quote(arguments)).about(&file)?;
+    let argument = ["@".as_ref(), file.path().as_os_str()].into_iter().collect();
+    Ok((file, argument))
+}
+
 /// The text of a file that [`expand`] reads as these arguments.
-pub fn quote(arguments: &[OsString]) -> Vec<u8> {
+fn quote(arguments: &[OsString]) -> Vec<u8> {
     let escaped = |argument: &OsString| argument.as_bytes().iter().flat_map(|&byte| [b'\\', byte]).collect::<Vec<_>>();
     arguments.iter().flat_map(|argument| [b"\"", &escaped(argument)[..], b"\"\n"].concat()).collect()
 }
@@ -76,7 +86,7 @@ mod tests {
 
     #[test]
     fn a_file_that_names_itself_is_refused() {
-        let file = tempfile::NamedTempFile::new().unwrap();
+        let file = NamedTempFile::new().unwrap();
         let argument = format!("@{}", file.path().display());
         fs::write(&file, &argument).unwrap();
         assert!(matches!(expand(vec![argument.into()]), Err(Error::EndlessArguments(_))));

@@ -77,6 +77,12 @@ impl Driver {
         }
         let mut compiler = self.compiler(language, arguments::join(arguments, &["-I", "-isystem", "-x"]))?;
         let cause = compiler.exec();
+        if cause.kind() == io::ErrorKind::ArgumentListTooLong {
+            let (_file, all) = arguments::put_in_file(&compiler.get_args().map(OsString::from).collect::<Vec<_>>())?;
+            return tool::status(
+                Command::new(compiler.get_program()).env("CLOISTER_CACHE", self.cache.root()).arg(all),
+            );
+        }
         Err(Error::Start { program: compiler.get_program().to_string_lossy().into_owned(), cause })
     }
 

@@ -95,6 +95,8 @@ OPAQUE void assembly(void) {
     long count = 8;
     __asm__("cmpl $4,%4; rep movsb; setl %3" : "+S"(source), "+D"(target), "+c"(count), "=q"(is_less) : "m"(three) : "memory");
     assert(is_less && source == from + 8 && target == to + 8 && strcmp(to, from) == 0);
+    __asm__("cmpl $4,%4; repe cmpsb; setl %3" : "+S"(source), "+D"(target), "+c"(count), "=q"(is_less) : "m"(three) : "memory");
+    assert(is_less && count == 0);
     __asm__("cmpl $4,%1; movq %%rsp,%%rax; movq %%rax,%%rsp; setl %0" : "=q"(is_less) : "m"(three) : "rax");
     assert(is_less);
     __asm__("lea less%=(%%rip),%%rax; cmpl $4,%1; jmp *%%rax; less%=: setl %0" : "=q"(is_less) : "m"(three) : "rax");

@@ -18,6 +18,9 @@ pub fn tests() -> Vec<Trial> {
             the_language_works_however_it_is_compiled,
             every_model_of_thread_local_storage_works,
             the_drivers_modes_work_on_awkward_files,
+            more_arguments_than_a_command_line_holds_reach_the_compiler,
+            a_static_library_does_not_make_the_program_static,
+            every_definition_of_a_function_can_be_called_through_a_pointer,
             the_machines_headers_and_libraries_stay_out,
             unsafe_code_is_refused_with_its_place,
             the_stack_protector_stops_an_overflow,
@@ -122,6 +125,31 @@ fn the_drivers_modes_work_on_awkward_files() -> Result<()> {
     cc(&scratch, "-E -P -x c two.txt")?.prints("int two(void) { return 2; }\n")?;
     cc(&scratch, "--version")?.success()?;
     cc(&scratch, "-v")?.success().map(drop)
+}
+
+fn more_arguments_than_a_command_line_holds_reach_the_compiler() -> Result<()> {
+    let folders = format!("-L{}\n", "x".repeat(200)).repeat(40_000);
+    let scratch = folder_with(&[("main.c", "int main(void) { return 7; }"), ("arguments", &folders)])?;
+    cc(&scratch, "-c @arguments main.c")?.success()?;
+    cc(&scratch, "main.o")?.success()?;
+    run(&scratch, DIRECT, "./a.out")?.exits(7).map(drop)
+}
+
+fn a_static_library_does_not_make_the_program_static() -> Result<()> {
+    let scratch = folder_with(&[("main.c", "#include <stdio.h>\nint main(void) { puts(\"hello\"); }")])?;
+    cc(&scratch, "main.c -Wl,-static -lm -Wl,-Bdynamic")?.success()?;
+    run(&scratch, DIRECT, "./a.out")?.prints("hello\n").map(drop)
+}
+
+fn every_definition_of_a_function_can_be_called_through_a_pointer() -> Result<()> {
+    let scratch = folder_with(&[
+        ("main.c", "int f(void), (*volatile pointer)(void) = f; int main(void) { return pointer(); }"),
+        ("chosen.s", ".globl f\n.if 0\nf: ret\n.else\nud2\nf: movl $9,%eax\nret\n.endif\n"),
+        ("assigned.s", ".globl f\n.type f,@function\nud2\nf = .\nret\n"),
+    ])?;
+    cc(&scratch, "main.c chosen.s")?.success()?;
+    run(&scratch, DIRECT, "./a.out")?.exits(9)?;
+    cc(&scratch, "main.c assigned.s")?.exits(1)?.complains("the function f does not start a bundle").map(drop)
 }
 
 fn the_machines_headers_and_libraries_stay_out() -> Result<()> {

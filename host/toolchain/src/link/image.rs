@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use cloister_domain_abi::BUNDLE_SIZE;
-use object::elf::{PF_W, PF_X, PT_LOAD};
+use object::elf::{PF_W, PF_X, PT_LOAD, STT_FUNC};
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, SectionKind, SymbolKind};
 
@@ -52,6 +52,12 @@ fn finished(linked: &[u8]) -> std::result::Result<Vec<u8>, String> {
         let code = code.ok_or("its code is writable, or shares a page with data")?;
         finish_piece(&elf, code, size(segment.p_vaddr(LittleEndian)))?;
         close_gaps(&elf, &mut bytes, offset..offset.saturating_add(length));
+    }
+    // A call through a pointer would land at the start of the bundle.
+    let mut functions = elf.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text && symbol.is_definition());
+    if let Some(symbol) = functions.find(|symbol| symbol.elf_symbol().st_type() == STT_FUNC && is_unaligned(symbol)) {
+        let name = symbol.name().unwrap_or_default();
+        return Err(format!("the function {name} does not start a bundle; define it with a label, as `{name}:`"));
     }
     Ok(bytes)
 }

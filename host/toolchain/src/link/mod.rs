@@ -44,7 +44,7 @@ pub fn run(driver: &Driver, arguments: Vec<OsString>) -> Result<u8> {
     line.extend(["-T".into(), hooks.join(hooks::SCRIPT).into()]);
     if has(&["-shared", "-Bshareable"]) {
         line.push(hooks.join(hooks::SHARED).into());
-    } else if has(&["-static"]) {
+    } else if !has(&["-dynamic-linker"]) {
         line.push(hooks.join(hooks::STATIC).into());
     } else {
         let interpreter = fs::read_link(hooks.join(hooks::INTERPRETER)).about(&hooks)?;
@@ -58,7 +58,11 @@ pub fn run(driver: &Driver, arguments: Vec<OsString>) -> Result<u8> {
         let attempt = link(&without)?;
         let missing = match attempt.status.success() {
             true => image::imports(output)?,
-            false => String::from_utf8_lossy(&attempt.stderr).split(['`', '\'']).map(String::from).collect(),
+            // The linker's messages are in the user's language, with its quotation marks.
+            false => String::from_utf8_lossy(&attempt.stderr)
+                .split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_')
+                .map(String::from)
+                .collect(),
         };
         linked = Some(attempt).filter(|_| !missing.iter().any(|name| is_in_runtime(name)));
     }
@@ -143,9 +147,7 @@ fn is_in_runtime(symbol: &str) -> bool {
 
 /// The arguments go in a file, since there may be more than a command line holds.
 fn link(arguments: &[OsString]) -> Result<Output> {
-    let file = tempfile::NamedTempFile::new().about(std::env::temp_dir())?;
-    fs::write(&file, arguments::quote(arguments)).about(&file)?;
-    let argument: OsString = ["@".as_ref(), file.path().as_os_str()].into_iter().collect();
+    let (_file, argument) = arguments::put_in_file(arguments)?;
     Command::new("ld")
         .arg(argument)
         .stdin(Stdio::null())

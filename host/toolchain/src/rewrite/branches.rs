@@ -8,7 +8,7 @@ use super::writer::{ADD_BASE, ALIGN, Frame, Writer};
 /// It carries nothing into a function or out of one.
 const LINK: &str = SCRATCH[0];
 /// A local label that no source is likely to use.
-const OWN_LABEL: u32 = 19_460_214;
+pub const OWN_LABEL: u32 = 19_460_214;
 
 impl Writer<'_> {
     pub fn branch(&mut self, instruction: &Instruction) -> Result<(), Reason> {

@@ -189,6 +189,7 @@ fn effect_on_flags(instruction: &Instruction, is_carry: bool) -> Effect {
         _ if instruction.is(&["pushf", "lahf"]) => Effect::Read,
         true if instruction.is(&["adc", "sbb", "rcl", "rcr", "adcx", "cmc"]) => Effect::Read,
         false if instruction.is(&["adox"]) => Effect::Read,
+        _ if instruction.is_repeated_comparison() => Effect::None,
         _ if instruction.is(&SET_ALL) || compares_vectors => Effect::Overwritten,
         true if instruction.is(&["bt", "bts", "btr", "btc", "rol", "ror", "stc", "clc"]) => Effect::Overwritten,
         false if instruction.is(&["inc", "dec", "adc", "sbb"]) => Effect::Overwritten,

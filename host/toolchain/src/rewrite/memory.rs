@@ -1,6 +1,7 @@
 //! Memory operands, string instructions, and addresses that are taken from rip.
 
 use super::Reason;
+use super::branches::OWN_LABEL;
 use super::stack::MARGIN;
 use super::syntax::{Instruction, Memory, is_wide, low_half, number};
 use super::writer::{ADD_BASE, Writer};
@@ -101,6 +102,11 @@ impl Writer<'_> {
         let cut = |pointer: &&str| format!("movl {0},{0}", low_half(pointer));
         let guard: String = pointers.iter().map(|pointer| format!("{}; {ADD_BASE}{pointer}; ", cut(pointer))).collect();
         let keeps_flags = !instruction.is(&["cmps", "scas"]) && self.program.needs_flags_after(self.index);
+        // With a count of zero, a comparison leaves the flags as they were before it.
+        let may_skip = instruction.is_repeated_comparison() && self.program.needs_flags_after(self.index);
+        if may_skip {
+            self.put(format_args!("jrcxz {OWN_LABEL}f"));
+        }
         if keeps_flags {
             self.spill("%rax");
             self.put("seto %al; lahf");
@@ -114,6 +120,9 @@ impl Writer<'_> {
             self.pop("%rax");
             self.put("addb $127,%al; sahf");
             self.unspill("%rax");
+        }
+        if may_skip {
+            self.put(format_args!("{OWN_LABEL}:"));
         }
     }
 }

@@ -29,12 +29,12 @@ pub struct Program {
     pub sets_direction: bool,
     /// The labels that start functions, in order.
     functions: Vec<usize>,
-    /// Where each label is defined. Only a number has several definitions.
+    /// Where each label is defined. A number may have several definitions, and so may a name under `.if`.
     labels: HashMap<String, Vec<usize>>,
 }
 
 fn is_data(directive: &str) -> bool {
-    DATA.contains(&directive)
+    DATA.contains(&directive) || directive.starts_with(".dc.")
 }
 
 /// Whether a directive leaves the instructions before and after it next to each other, or with only nops between.
@@ -115,7 +115,9 @@ impl Program {
                 _ => {}
             }
             for name in named {
-                if let Some(label) = self.label(name, index).filter(|&label| self.sections[label] == Section::Code) {
+                let definitions = self.labels.get(name).filter(|_| syntax::number(name).is_none()).cloned();
+                let labels = definitions.unwrap_or_else(|| self.label(name, index).into_iter().collect());
+                for label in labels.into_iter().filter(|&label| self.sections[label] == Section::Code) {
                     self.entries.insert(label);
                     self.functions.extend(are_functions.then_some(label));
                 }

@@ -216,6 +216,10 @@ impl Instruction {
         self.is(&["jmp", "ret", "ud2", "hlt"])
     }
 
+    pub fn is_repeated_comparison(&self) -> bool {
+        self.is(&["cmps", "scas"]) && self.prefixes.iter().any(|prefix| prefix.starts_with("rep"))
+    }
+
     /// Where a direct branch goes.
     pub fn target(&self) -> Option<&str> {
         self.operands.first().map(String::as_str).filter(|operand| self.is_branch() && !operand.contains(['*', '%']))
