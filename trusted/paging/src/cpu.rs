@@ -9,12 +9,12 @@ use cloister_abi::linux::general as linux;
 use cloister_platform::sync::Mutex;
 use cloister_platform::{AddressSpace, Cpu, CpuFault, Exit, Fault, Protection, Registers, Segments};
 
-use crate::Parts;
 use crate::commit::Miss;
 use crate::crew::Berth;
 use crate::frame::page_down;
 use crate::hold::Hold;
 use crate::regions::Region;
+use crate::{Parts, twins};
 
 /// A page fault's vector, and the bits of its error code.
 pub const PAGE_FAULT: usize = 14;
@@ -183,7 +183,7 @@ impl PagedCpu {
         self.hold.end();
         let (space, mut code) = (&self.berth.space, [0; LONGEST_INSTRUCTION]);
         let count = space.copy_in(registers.rip, &mut code);
-        let length = cloister_patcher::movable_length(&code[..count]).ok_or(Miss::Aliased(page))?;
+        let length = twins::movable_length(&code[..count]).ok_or(Miss::Aliased(page))?;
         let (code, others) = ((&code[..length], space.bounds().end), self.stall.touches.iter().map(|touch| touch.0));
         let exit = space.while_paused(|table| table.step((&mut *self.raw, registers), code, page, others))?;
         Ok(exit.unwrap_or_else(|| self.run_guest(registers)))

@@ -10,6 +10,7 @@ use core::ops::Range;
 use cloister_abi::PAGE_SIZE;
 use cloister_platform::sync::Mutex;
 use cloister_platform::{Cpu, CpuFault, Exit, Protection, Registers};
+use iced_x86::{Decoder, DecoderOptions, FlowControl};
 
 use crate::commit::Miss;
 use crate::frame::ZEROS;
@@ -24,6 +25,16 @@ static SPARE: Mutex<()> = Mutex::new(());
 /// What is left of `range` for the guest. The spare page is the next.
 pub fn below_spare(range: Range<usize>) -> Range<usize> {
     range.start..range.start.max(range.end - RESERVED)
+}
+
+/// The length of the instruction that starts `code`, if it would do the same at any address and then go on.
+///
+/// The decoder must be the verifier's. One that read a domain's instruction as longer would move the next one too,
+/// unexamined, and one that missed an operand relative to `rip` would aim it outside the slot.
+pub fn movable_length(code: &[u8]) -> Option<usize> {
+    let instruction = Decoder::new(64, code, DecoderOptions::NONE).decode();
+    let goes_on = instruction.flow_control() == FlowControl::Next;
+    (goes_on && !instruction.is_ip_rel_memory_operand()).then(|| instruction.len())
 }
 
 impl Table {
@@ -93,6 +104,31 @@ impl Table {
                 (fault.vector != crate::cpu::PAGE_FAULT).then_some(Exit::Fault(CpuFault { address, ..fault }))
             }
             exit => Some(exit),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::movable_length;
+
+    #[test]
+    fn an_instruction_moves_alone_and_only_if_it_ignores_its_address() {
+        let cases: [(&str, &[u8], bool); 10] = [
+            ("rep movsb", &[0xf3, 0xa4], true),
+            ("lock xadd %eax,%gs:(%edi)", &[0x65, 0x67, 0xf0, 0x0f, 0xc1, 0x07], true),
+            ("kmovq %k1,(%rdi)", &[0xc4, 0xe1, 0xf8, 0x91, 0x0f], true),
+            ("kmovq %k1,0(%rip)", &[0xc4, 0xe1, 0xf8, 0x91, 0x0d, 0, 0, 0, 0], false),
+            ("vmovups %zmm0,0(%rip){%k1}", &[0x62, 0xf1, 0x7c, 0x49, 0x11, 0x05, 0, 0, 0, 0], false),
+            ("push 0(%eip)", &[0x67, 0xff, 0x35, 0, 0, 0, 0], false),
+            ("call *(%rdi)", &[0xff, 0x17], false),
+            ("ret", &[0xc3], false),
+            ("syscall", &[0x0f, 0x05], false),
+            ("no instruction", &[0x06], false),
+        ];
+        for (name, bytes, moves) in cases {
+            assert_eq!(movable_length(&[bytes, &[0x90; 15]].concat()), moves.then_some(bytes.len()), "{name}");
+            assert_eq!(movable_length(&bytes[..bytes.len() - 1]), None, "{name}, cut short");
         }
     }
 }

@@ -81,20 +81,6 @@ impl<'a> Instruction<'a> {
         Some(Move::Copy)
     }
 
-    /// Whether it goes on to the next instruction, and makes no use of its own address.
-    pub fn ignores_its_address(&self) -> bool {
-        let is_relative = |index| match self.decoded.operand(index) {
-            Operand::MemDeref { base }
-            | Operand::Disp { base, .. }
-            | Operand::MemDerefMasked { base, .. }
-            | Operand::DispMasked { base, .. } => base == RegSpec::rip() || base == RegSpec::eip(),
-            _ => false,
-        };
-        matches!(self.flow(), Flow::Next)
-            && !matches!(self.decoded.opcode(), Opcode::CALL | Opcode::CALLF | Opcode::SYSCALL)
-            && !(0..self.decoded.operand_count()).any(is_relative)
-    }
-
     /// Whether it selects `rt_sigreturn`. Unwinders and debuggers recognise a signal frame by those very bytes.
     pub fn selects_signal_return(&self) -> bool {
         matches!(self.bytes, [0x48, 0xc7, 0xc0, 15, 0, 0, 0] | [0xb8, 15, 0, 0, 0])

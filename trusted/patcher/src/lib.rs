@@ -71,12 +71,6 @@ impl Origins {
     }
 }
 
-/// The length of the instruction that starts `code`, if it would do the same at any address and then go on.
-pub fn movable_length(code: &[u8]) -> Option<usize> {
-    let instruction = instruction::Instruction::decode(code)?;
-    instruction.ignores_its_address().then_some(instruction.bytes.len())
-}
-
 /// Works out the patches for an executable mapping of the offsets `range`, which may run past the end of the file.
 ///
 /// The stubs must be mapped `stub_distance` bytes above the start of the mapping. Gives `None` if the file is not an
