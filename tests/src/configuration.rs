@@ -16,8 +16,9 @@ use crate::scratch::Scratch;
 /// The user and group id of [`User::Ordinary`].
 const NOBODY: u32 = 65534;
 
-/// These pick the mode of confinement and the platform, and start the model's settings. The tests pass their own on.
+/// These pick the modes of confinement and the platform, and start the model's settings. The tests pass their own on.
 const CONFINEMENT: &str = "CLOISTER_CONFINEMENT";
+const CONFINE: &str = "CLOISTER_CONFINE";
 const PLATFORM: &str = "CLOISTER_PLATFORM";
 const MODEL: &str = "CLOISTER_MODEL_";
 
@@ -25,7 +26,7 @@ const VARIABLES: [(&str, &str); 5] =
     [("PATH", "/usr/bin:/bin"), ("HOME", "/nonexistent"), ("LANG", "C.UTF-8"), ("TERM", "dumb"), ("TZ", "UTC")];
 
 fn passed_on() -> impl Iterator<Item = (OsString, OsString)> {
-    let is_passed = |name: &str| name == CONFINEMENT || name == PLATFORM || name.starts_with(MODEL);
+    let is_passed = |name: &str| [CONFINEMENT, CONFINE, PLATFORM].contains(&name) || name.starts_with(MODEL);
     std::env::vars_os().filter(move |(name, _)| name.to_str().is_some_and(is_passed))
 }
 
@@ -43,8 +44,8 @@ pub enum System {
 impl System {
     /// `cloister run` with no options.
     pub const DEFAULT: Self = Self::Cloister(&[]);
-    /// The same, in enclaves on the model.
-    pub const MODEL: Self = Self::Cloister(&["--platform", "sgx-model"]);
+    /// The same, in enclaves on the model that each have a bare process.
+    pub const MODEL: Self = Self::Cloister(&["--platform", "sgx-model", "--confine", "process"]);
     /// Everything that must behave as Linux does.
     pub const UNDER_TEST: &[Self] =
         &[Self::DEFAULT, Self::Cloister(&["--no-patch"]), Self::Cloister(&["--patch-at-once"])];

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fs;
 use std::net::{Ipv4Addr, TcpListener};
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
@@ -56,6 +57,33 @@ fn parent_and_child(name: &str) -> Option<(Pid, Pid)> {
     let stat = fs::read(format!("/proc/{name}/stat")).ok()?;
     let parent = String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()?;
     Some((Pid::from_raw(parent)?, child))
+}
+
+/// A line of a process's `maps`.
+pub struct Mapping {
+    /// Its addresses.
+    pub range: Range<u64>,
+    /// Whether it can be read.
+    pub is_readable: bool,
+    /// Whether it can be executed.
+    pub is_executable: bool,
+    /// The inode of the shared memory behind it.
+    pub object: Option<u64>,
+    /// The first word of its file's name.
+    pub name: String,
+}
+
+/// A process's mappings, or none if it has ended.
+pub fn mappings(process: Pid) -> Vec<Mapping> {
+    let parse = |line: &str| {
+        let words: Vec<_> = line.split_whitespace().chain([""]).collect();
+        let [range, access, _, _, inode, name, ..] = words[..] else { return None };
+        let [start, end] = <[_; 2]>::from(range.split_once('-')?).map(|number| u64::from_str_radix(number, 16).ok());
+        let object = inode.parse().ok().filter(|_| access.ends_with('s'));
+        let (is_readable, is_executable) = (access.contains('r'), access.contains('x'));
+        Some(Mapping { range: start?..end?, is_readable, is_executable, object, name: name.into() })
+    };
+    fs::read_to_string(format!("/proc/{process}/maps")).unwrap_or_default().lines().filter_map(parse).collect()
 }
 
 /// The host's resources that a family of processes holds.

@@ -46,7 +46,13 @@ impl Requests {
         for word in source.lines().filter_map(|line| line.strip_prefix("// also:")).flat_map(str::split_whitespace) {
             match word {
                 "tmp" if is_model => requests.folders.extend([Folder::PrivateTmp, Folder::Volume]),
-                "net" if is_model => requests.systems.push(System::Cloister(&["--platform", "sgx-model", "--net"])),
+                "net" if is_model => requests.systems.push(System::Cloister(&[
+                    "--platform",
+                    "sgx-model",
+                    "--confine",
+                    "process",
+                    "--net",
+                ])),
                 "tmp" => {
                     requests.folders.extend([Folder::PrivateTmp, Folder::Volume]);
                     requests.systems.push(System::Brokered(&[]));

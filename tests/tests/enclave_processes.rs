@@ -14,6 +14,7 @@ use std::thread;
 use anyhow::{Context, Result, ensure};
 use cloister_enclave_abi::DEFAULT_SIZE;
 use cloister_tests::configuration::{Configuration, System};
+use cloister_tests::host::{Mapping, mappings};
 use cloister_tests::run::{Outcome, Run};
 use cloister_tests::scratch::Scratch;
 use cloister_tests::suite::Skip;
@@ -135,23 +136,6 @@ fn untrusted_memory_never_holds_a_secret() -> Result<()> {
     running.expect("printed\n")?;
     ensure!(find_secret(root)?.is_some(), "the search misses a secret that went to a host stream");
     running.finish()?.success().map(drop)
-}
-
-struct Mapping {
-    range: Range<u64>,
-    is_readable: bool,
-    /// The inode of the shared memory behind it.
-    object: Option<u64>,
-}
-
-fn mappings(process: Pid) -> Vec<Mapping> {
-    let parse = |line: &str| {
-        let [range, access, _, _, inode, ..] = line.split_whitespace().collect::<Vec<_>>()[..] else { return None };
-        let [start, end] = <[_; 2]>::from(range.split_once('-')?).map(|number| u64::from_str_radix(number, 16).ok());
-        let object = inode.parse().ok().filter(|_| access.ends_with('s'));
-        Some(Mapping { range: start?..end?, is_readable: access.starts_with('r'), object })
-    };
-    fs::read_to_string(format!("/proc/{process}/maps")).unwrap_or_default().lines().filter_map(parse).collect()
 }
 
 /// Whether a process can read an enclave's range, and so stands for the processor.

@@ -126,9 +126,9 @@ fn the_loss_of_the_broker_ends_the_application() -> Result<()> {
     running.finish()?.exits(125)?.complains("the broker's host process was lost").map(drop)
 }
 
-/// They are the keeper, and for each of two enclaves its host process and its processor.
+/// They are the keeper, the nursery, and for each of two enclaves its holder and its processor.
 fn the_loss_of_any_process_of_the_carrier_ends_the_application() -> Result<()> {
-    const COUNT: usize = 5;
+    const COUNT: usize = 6;
     let script = r#"fork or print "ready\n"; select undef, undef, undef, 0.1 while 1"#;
     for victim in 0..COUNT {
         let scratch = Scratch::new()?;

@@ -34,10 +34,24 @@ pub struct Launch {
     pub model: Vec<u8>,
     /// A file of zeros to count in, if the user wants statistics.
     pub counters: Option<Handle>,
+    /// What confines the enclaves. Without it they run in the carrier's own processes.
+    pub nursery: Option<Nursery>,
     /// How a test wants the carrier to misbehave. A release build never sets it, and never looks at it.
     pub mischief: Option<String>,
     /// For the mischief that needs them, the measured bytes and SIGSTRUCT of an enclave with another measurement.
     pub stranger: Option<(Vec<u8>, Vec<u8>)>,
+}
+
+/// The process that starts a bare one for each enclave. It reads the same boot file, and has the same numbers for the image
+/// and the counters.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Nursery {
+    /// The carrier's end of a socket, on which it orders enclaves.
+    pub orders: Handle,
+    /// The nursery's end.
+    pub inbox: Handle,
+    /// The carrier's end of a pipe, which is the standard error of the nursery and of its children.
+    pub last_words: Handle,
 }
 
 impl Launch {

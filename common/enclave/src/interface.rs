@@ -125,9 +125,10 @@ exits! {
     8 Wait { address, expected, nanoseconds },
     /// Wakes up to `count` threads, of any enclave, that wait on `address`.
     9 Wake { address, count },
-    /// Gives the address of `length` zeroed bytes of untrusted memory, aligned to a page, that every enclave can reach.
+    /// Gives the address of `length` zeroed bytes of untrusted memory, aligned to a page. What the kernel's enclave is
+    /// given, every enclave can reach.
     10 Allocate { length },
-    /// Frees all that one [`Self::Allocate`] gave, in any enclave.
+    /// Frees all that one [`Self::Allocate`] gave this enclave.
     11 Free { address, length },
     /// Runs `cpuid` for each of `count` groups of four 32-bit words in the thread's [buffer](crate::area::BUFFER). A
     /// group starts with a leaf and a subleaf, and is replaced by `eax`, `ebx`, `ecx` and `edx`.

@@ -37,7 +37,7 @@ const IDLE: Duration = Duration::from_millis(2);
 const ROUNDS: usize = 32;
 
 /// What a worker needs from the host.
-pub trait Surroundings: Sleep {
+pub trait Surroundings {
     /// Carries out the call in the buffer that `ticket` names.
     fn serve(&self, ticket: u64);
 
@@ -122,7 +122,7 @@ impl Queue {
     }
 
     /// Sleeps until a worker is wanted, and then takes calls for as long as they keep coming. A worker's thread repeats it.
-    pub fn work(&self, host: &impl Surroundings) {
+    pub fn work(&self, host: &impl Sleep, worker: &impl Surroundings) {
         while self.wanted.0.swap(0, SeqCst) == 0 {
             host.wait(&self.wanted.0, 0);
         }
@@ -132,23 +132,23 @@ impl Queue {
             if self.withdrawn.0.load(Relaxed) != 0 {
                 self.withdrawn.0.store(0, Relaxed);
             }
-            if (0..ROUNDS).fold(false, |busy, _| self.take_calls(host) | busy) {
+            if (0..ROUNDS).fold(false, |busy, _| self.take_calls(host, worker) | busy) {
                 last_call = host.now();
             } else {
-                host.give_way();
+                worker.give_way();
             }
         }
         self.awake.0.fetch_sub(1, SeqCst);
     }
 
     /// Carries out each call that is on offer, and says whether there was one.
-    fn take_calls(&self, host: &impl Surroundings) -> bool {
+    fn take_calls(&self, host: &impl Sleep, worker: &impl Surroundings) -> bool {
         spin_loop();
         self.slots.iter().fold(false, |busy, slot| {
             let offer = slot.load(Relaxed);
             let is_ours = offer & STATE == OFFERED && slot.compare_exchange(offer, TAKEN, SeqCst, Relaxed).is_ok();
             if is_ours {
-                host.serve(offer & !STATE);
+                worker.serve(offer & !STATE);
                 if slot.swap(DONE, SeqCst) == AWAITED.into() {
                     host.wake(slot);
                 }

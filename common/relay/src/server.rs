@@ -2,23 +2,94 @@
 
 use alloc::vec;
 use alloc::vec::Vec;
+use core::time::Duration;
 
 use cloister_abi::{Errno, Events};
-use cloister_hostcall::system::Watched;
-use cloister_hostcall::{Handle, Host, Untrusted};
+use cloister_hostcall::system::{ThreadId, Watched};
+use cloister_hostcall::{Handle, Host, Reply, Untrusted};
 use serde::Serialize;
 use zerocopy::FromBytes;
 
 use crate::wire::{Call, DATA, HEAD, MAX_REPLY, Member};
 
-/// Carries out the call in `buffer`, and leaves the reply there. A malformed call gets an empty reply.
-pub fn serve(host: &dyn Host, buffer: &mut [u8]) {
-    let mut reply = [0; MAX_REPLY];
-    let length = split(buffer).and_then(|(call, data)| carry_out(host, call, data, &mut reply)).unwrap_or(0);
-    if let Some(place) = buffer.get_mut(..HEAD + length) {
-        place[..HEAD].copy_from_slice(&length.to_le_bytes());
-        place[HEAD..].copy_from_slice(&reply[..length]);
+/// What the host answers.
+pub(crate) struct Answer {
+    /// The start of the buffer: the length of the head, and the head.
+    front: [u8; HEAD + MAX_REPLY],
+    length: usize,
+    /// How many bytes of the data the call has filled, if it had room for that many.
+    pub filled: usize,
+}
+
+impl Answer {
+    pub const EMPTY: Self = Self { front: [0; _], length: 0, filled: 0 };
+
+    pub fn front(&self) -> &[u8] {
+        &self.front[..HEAD + self.length]
     }
+
+    fn leave_in(&self, buffer: &mut [u8]) {
+        if let Some(place) = buffer.get_mut(..self.front().len()) {
+            place.copy_from_slice(self.front());
+        }
+    }
+
+    /// Checking a reply is the kernel's job, so this passes on whatever the host said.
+    fn say(&mut self, reply: Untrusted<impl Serialize>) -> Option<()> {
+        let (length, head) = self.front.split_at_mut(HEAD);
+        self.length = reply.check(|reply| postcard::to_slice(&reply, head).ok().map(|used| used.len())).ok()?;
+        length.copy_from_slice(&self.length.to_le_bytes());
+        Some(())
+    }
+
+    /// The same, for a call that fills as many bytes as `count` finds in its reply.
+    fn fill<T: Serialize>(&mut self, reply: Reply<T>, count: impl FnOnce(&T) -> usize) -> Option<()> {
+        let reply = reply.check(Some).ok()?;
+        self.filled = reply.as_ref().map_or(0, count);
+        self.say(Untrusted::new(reply))
+    }
+
+    fn fill_bytes(&mut self, reply: Reply<usize>) -> Option<()> {
+        self.fill(reply, |&count| count)
+    }
+}
+
+/// Carries out the call in `buffer`, where it lies, and leaves the reply there. A malformed call gets an empty reply.
+pub fn serve(host: &dyn Host, buffer: &mut [u8]) {
+    let mut answer = Answer::EMPTY;
+    let _ = split(buffer).and_then(|(call, data)| carry_out(host, call, data, &mut answer));
+    answer.leave_in(buffer);
+}
+
+/// What it takes to carry out a call. A process with no descriptors can do the first three for itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Need {
+    /// Only a clock, or giving up the processor.
+    Nothing,
+    /// Sleeping, for at most this long, until the caller is unparked.
+    Sleep(Option<Duration>),
+    /// Unparking this thread.
+    Unpark(ThreadId),
+    /// Sleeping with handles to watch.
+    Watch,
+    /// Anything else, or the call is malformed.
+    Host,
+}
+
+/// What the call in `buffer` needs.
+pub fn need(buffer: &mut [u8]) -> Need {
+    match split(buffer).map(|(call, _)| call) {
+        Some(Call::Clock(_) | Call::Park(_, Some(Duration::ZERO), 0)) => Need::Nothing,
+        Some(Call::Park(_, timeout, 0)) => Need::Sleep(timeout),
+        Some(Call::Unpark(thread)) => Need::Unpark(thread),
+        Some(Call::Park(_, timeout, _)) if timeout != Some(Duration::ZERO) => Need::Watch,
+        _ => Need::Host,
+    }
+}
+
+/// Leaves the reply of a sleep or an unpark in `buffer`.
+pub fn answer_nothing(buffer: &mut [u8]) {
+    Answer::EMPTY.leave_in(buffer);
 }
 
 /// The call, and the room for its data.
@@ -28,39 +99,41 @@ fn split(buffer: &mut [u8]) -> Option<(Call<'_>, &mut [u8])> {
     Some((postcard::from_bytes(&front[HEAD..end]).ok()?, data))
 }
 
-/// Returns the length of the head that it leaves in `head`.
-fn carry_out(host: &dyn Host, call: Call<'_>, data: &mut [u8], head: &mut [u8]) -> Option<usize> {
+/// Fails if the call has more data than `data`.
+pub(crate) fn carry_out(host: &dyn Host, call: Call<'_>, data: &mut [u8], answer: &mut Answer) -> Option<()> {
     match call {
-        Call::Stat(place) => encode(host.stat(place), head),
-        Call::StatFs(file) => encode(host.stat_fs(file), head),
-        Call::Open(place, flags, mode) => encode(host.open(place, flags, mode), head),
-        Call::OpenTrusted(path) => encode(host.open_trusted(path), head),
-        Call::List(folder, from, room) => encode(host.list(folder, from, data.get_mut(..room)?), head),
-        Call::Inspect(place, detail, room) => encode(host.inspect(place, detail, data.get_mut(..room)?), head),
-        Call::Find(file, extent, offset) => encode(host.find(file, extent, offset), head),
-        Call::Make(place, what) => encode(host.make(place, what), head),
-        Call::Remove(place, folder) => encode(host.remove(place, folder), head),
-        Call::Rename(from, to, flags) => encode(host.rename(from, to, flags), head),
-        Call::Change(place, change) => encode(host.change(place, change), head),
-        Call::Flush(file, scope) => encode(host.flush(file, scope), head),
-        Call::Socket(family, transport) => encode(host.socket(family, transport), head),
-        Call::Attach(socket, step) => encode(host.attach(socket, step), head),
-        Call::Accept(listener) => encode(host.accept(listener), head),
-        Call::Send(socket, length, manner, to) => encode(host.send(socket, data.get(..length)?, manner, to), head),
+        Call::Stat(place) => answer.say(host.stat(place)),
+        Call::StatFs(file) => answer.say(host.stat_fs(file)),
+        Call::Open(place, flags, mode) => answer.say(host.open(place, flags, mode)),
+        Call::OpenTrusted(path) => answer.say(host.open_trusted(path)),
+        Call::List(folder, from, room) => answer.fill_bytes(host.list(folder, from, data.get_mut(..room)?)),
+        Call::Inspect(place, detail, room) => answer.fill_bytes(host.inspect(place, detail, data.get_mut(..room)?)),
+        Call::Find(file, extent, offset) => answer.say(host.find(file, extent, offset)),
+        Call::Make(place, what) => answer.say(host.make(place, what)),
+        Call::Remove(place, folder) => answer.say(host.remove(place, folder)),
+        Call::Rename(from, to, flags) => answer.say(host.rename(from, to, flags)),
+        Call::Change(place, change) => answer.say(host.change(place, change)),
+        Call::Flush(file, scope) => answer.say(host.flush(file, scope)),
+        Call::Socket(family, transport) => answer.say(host.socket(family, transport)),
+        Call::Attach(socket, step) => answer.say(host.attach(socket, step)),
+        Call::Accept(listener) => answer.say(host.accept(listener)),
+        Call::Send(socket, length, manner, to) => answer.say(host.send(socket, data.get(..length)?, manner, to)),
         Call::Receive(socket, transport, room, manner) => {
-            encode(host.receive(socket, transport, data.get_mut(..room)?, manner), head)
+            answer.fill(host.receive(socket, transport, data.get_mut(..room)?, manner), |received| received.length)
         }
-        Call::Adjust(socket, change) => encode(host.adjust(socket, change), head),
-        Call::Inquire(socket, question) => encode(host.inquire(socket, question), head),
-        Call::Read(file, position, room) => encode(host.read(file, position, data.get_mut(..room)?), head),
-        Call::Write(file, position, length) => encode(host.write(file, position, data.get(..length)?), head),
+        Call::Adjust(socket, change) => answer.say(host.adjust(socket, change)),
+        Call::Inquire(socket, question) => answer.say(host.inquire(socket, question)),
+        Call::Read(file, position, room) => answer.fill_bytes(host.read(file, position, data.get_mut(..room)?)),
+        Call::Write(file, position, length) => answer.say(host.write(file, position, data.get(..length)?)),
         Call::Close(handle) => {
             host.close(handle);
-            Some(0)
+            Some(())
         }
-        Call::Control(file, request) => encode(host.control(file, request), head),
-        Call::Watch(step) => encode(host.watch(step), head),
-        Call::Harvest(set, room) => encode(Untrusted::new(harvest(host, set, members(data, room)?)), head),
+        Call::Control(file, request) => answer.say(host.control(file, request)),
+        Call::Watch(step) => answer.say(host.watch(step)),
+        Call::Harvest(set, room) => {
+            answer.fill(Untrusted::new(harvest(host, set, members(data, room)?)), |count| count * size_of::<Member>())
+        }
         Call::Park(thread, timeout, count) => {
             let members = members(data, count)?;
             let watch = |member: &Member| Watched::new(Handle(member.handle), Events::from_bits_retain(member.events));
@@ -69,24 +142,20 @@ fn carry_out(host: &dyn Host, call: Call<'_>, data: &mut [u8], head: &mut [u8]) 
             for (member, watched) in members.iter_mut().zip(watched) {
                 member.events = watched.ready.check(Some).ok()?.bits();
             }
-            Some(0)
+            answer.filled = size_of_val(members);
+            Some(())
         }
         Call::Unpark(thread) => {
             host.unpark(thread);
-            Some(0)
+            Some(())
         }
-        Call::Clock(clock) => encode(host.clock(clock), head),
-        Call::Usage(account) => encode(host.usage(account), head),
+        Call::Clock(clock) => answer.say(host.clock(clock)),
+        Call::Usage(account) => answer.say(host.usage(account)),
         Call::Exit(status) => {
             host.exit(status);
-            Some(0)
+            Some(())
         }
     }
-}
-
-/// Checking a reply is the kernel's job, so this passes on whatever the host said.
-fn encode(reply: Untrusted<impl Serialize>, head: &mut [u8]) -> Option<usize> {
-    reply.check(|reply| postcard::to_slice(&reply, head).ok().map(|used| used.len())).ok()
 }
 
 fn members(data: &mut [u8], count: usize) -> Option<&mut [Member]> {

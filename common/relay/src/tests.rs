@@ -2,10 +2,11 @@
 
 extern crate std;
 
+use core::cell::RefCell;
 use core::sync::atomic::Ordering::SeqCst;
 use core::sync::atomic::{AtomicBool, AtomicU64};
 use core::time::Duration;
-use std::io::Write;
+use std::io::{Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::prelude::rust_2024::*;
@@ -23,7 +24,7 @@ use cloister_linux::LinuxHost;
 use zerocopy::FromZeros;
 
 use crate::wire::{Call, DATA, HEAD, MAX_MEMBERS};
-use crate::{BUFFER_SIZE, Client, Queue, Sleep, Surroundings, Transport, serve};
+use crate::{BUFFER_SIZE, Breach, Client, Exposed, Guard, Guarded, Queue, Sleep, Surroundings, Transport, serve};
 
 const THREADS: usize = 4;
 
@@ -44,7 +45,7 @@ impl Outside {
     }
 
     fn honest() -> &'static Self {
-        Self::new(|buffer| serve(&LinuxHost, buffer))
+        Self::new(|buffer| guarded(&Fickle::new(buffer, false)).unwrap())
     }
 
     fn client(&'static self, thread: usize) -> Client<Thread> {
@@ -104,6 +105,46 @@ impl Transport for Thread {
     fn wait(&self, word: &AtomicU64, expected: u32) {
         self.0.wait(word, expected);
     }
+}
+
+/// A buffer that, if it `changes`, makes noise of each byte once that has been read.
+struct Fickle<'a> {
+    bytes: RefCell<&'a mut [u8]>,
+    changes: bool,
+}
+
+impl<'a> Fickle<'a> {
+    fn new(bytes: &'a mut [u8], changes: bool) -> Self {
+        Self { bytes: bytes.into(), changes }
+    }
+}
+
+impl Exposed for Fickle<'_> {
+    fn get(&self, offset: usize, bytes: &mut [u8]) {
+        let source = &mut self.bytes.borrow_mut()[offset..][..bytes.len()];
+        bytes.copy_from_slice(source);
+        source.iter_mut().filter(|_| self.changes).for_each(|byte| *byte ^= 0x55);
+    }
+
+    fn put(&self, offset: usize, bytes: &[u8]) {
+        self.bytes.borrow_mut()[offset..][..bytes.len()].copy_from_slice(bytes);
+    }
+}
+
+const RESERVED: Handle = Handle(1 << 30);
+
+impl Guard for Fickle<'_> {
+    fn is_reserved(&self, handle: Handle) -> bool {
+        handle == RESERVED
+    }
+
+    fn ring(&self, _: ThreadId) -> bool {
+        false
+    }
+}
+
+fn guarded(buffer: &Fickle<'_>) -> Result<(), Breach> {
+    Guarded::default().serve(&LinuxHost, buffer, buffer)
 }
 
 fn handle(stream: &UnixStream) -> Handle {
@@ -211,6 +252,36 @@ fn a_malformed_call_gets_an_empty_reply() {
 }
 
 #[test]
+fn a_guarded_host_reads_each_byte_of_a_call_once() {
+    let client = Outside::new(|buffer| guarded(&Fickle::new(buffer, true)).unwrap()).client(0);
+    let (near, mut far) = UnixStream::pair().unwrap();
+    assert_eq!(client.write(handle(&near), Position::Stream, b"hello").accept(&[], Some), Ok(5));
+    let mut found = [0; 5];
+    far.read_exact(&mut found).unwrap();
+    assert_eq!(&found, b"hello");
+}
+
+#[test]
+fn a_guarded_host_refuses_what_no_honest_enclave_asks() {
+    let judge = |head: &[u8], excess: u8| {
+        let mut buffer = vec![0; BUFFER_SIZE];
+        reply(&mut buffer, head);
+        buffer[HEAD - 1] = excess;
+        guarded(&Fickle::new(&mut buffer, false))
+    };
+    let call = |call: Call<'_>| judge(&postcard::to_allocvec(&call).unwrap(), 0);
+    let unused = Handle(RESERVED.0 + 1);
+    for (handle, expected) in [(unused, Ok(())), (RESERVED, Err(Breach::Reserved))] {
+        assert_eq!(call(Call::Read(handle, Position::Stream, MAX_TRANSFER)), expected);
+        assert_eq!(call(Call::Rename(unused.into(), handle.into(), 0)), expected);
+        assert_eq!(call(Call::Watch(Watch::Remove(unused, handle))), expected);
+    }
+    let too_long = [Call::Write(unused, Position::Stream, MAX_TRANSFER + 1), Call::Harvest(unused, usize::MAX)];
+    assert_eq!(too_long.map(call), [Err(Breach::Malformed); 2]);
+    assert_eq!([judge(&[200, 1], 0), judge(&[], 0), judge(&[27, 0], 0xff)], [Err(Breach::Malformed); 3]);
+}
+
+#[test]
 fn the_largest_attribute_fits_in_a_call() {
     let value = vec![7; 1 << 16];
     let client = Outside::new(|buffer| {
@@ -231,7 +302,7 @@ fn under_load_workers_take_calls_and_each_is_made_once() {
     let outside = Outside::honest();
     thread::spawn(|| {
         while !DONE.load(SeqCst) {
-            outside.queue.work(outside);
+            outside.queue.work(outside, outside);
         }
     });
     let (calls, deadline) = (AtomicU64::new(0), Instant::now() + Duration::from_secs(60));

@@ -70,6 +70,59 @@ impl Call<'_> {
             _ => true,
         }
     }
+
+    /// How many bytes of data it has, and whether the host reads them.
+    pub fn data(&self) -> (usize, bool) {
+        let members = |count: usize| count.saturating_mul(size_of::<Member>());
+        match *self {
+            Self::Send(_, length, ..) | Self::Write(.., length) => (length, true),
+            Self::Park(.., count) => (members(count), true),
+            Self::List(.., room) | Self::Inspect(.., room) | Self::Receive(_, _, room, _) | Self::Read(.., room) => {
+                (room, false)
+            }
+            Self::Harvest(_, count) => (members(count), false),
+            _ => (0, false),
+        }
+    }
+
+    /// The handles that it acts on. Those that a park only watches are not among them.
+    pub fn handles(&self) -> [Option<Handle>; 2] {
+        match *self {
+            Self::Rename(one, other, _) | Self::Make(one, Make::Link(other)) => [Some(one.handle), Some(other.handle)],
+            Self::Watch(Watch::Add(set, member, _) | Watch::Change(set, member, _) | Watch::Remove(set, member)) => {
+                [Some(set), Some(member)]
+            }
+            Self::Stat(place)
+            | Self::Open(place, ..)
+            | Self::Inspect(place, ..)
+            | Self::Make(place, _)
+            | Self::Remove(place, _)
+            | Self::Change(place, _) => [Some(place.handle), None],
+            Self::StatFs(handle)
+            | Self::List(handle, ..)
+            | Self::Find(handle, ..)
+            | Self::Flush(handle, _)
+            | Self::Attach(handle, _)
+            | Self::Accept(handle)
+            | Self::Send(handle, ..)
+            | Self::Receive(handle, ..)
+            | Self::Adjust(handle, _)
+            | Self::Inquire(handle, _)
+            | Self::Read(handle, ..)
+            | Self::Write(handle, ..)
+            | Self::Close(handle)
+            | Self::Control(handle, _)
+            | Self::Harvest(handle, _) => [Some(handle), None],
+            Self::OpenTrusted(_)
+            | Self::Socket(..)
+            | Self::Watch(Watch::Create)
+            | Self::Park(..)
+            | Self::Unpark(_)
+            | Self::Clock(_)
+            | Self::Usage(_)
+            | Self::Exit(_) => [None; 2],
+        }
+    }
 }
 
 /// A handle and some events.

@@ -1,72 +1,62 @@
-//! The host calls of the kernel's enclave: after an exit, or from the queue.
+//! The host calls for which a thread has left the kernel's enclave.
 
-use alloc::boxed::Box;
-use core::sync::atomic::{AtomicU32, AtomicU64};
-use core::time::Duration;
-
-use cloister_enclave_abi::Counter;
+use cloister_abi::Errno;
+use cloister_enclave_abi::{Counter, area};
 use cloister_linux::LinuxHost;
-use cloister_platform::sync::Once;
-use cloister_relay::{BUFFER_SIZE, Queue, Sleep, Surroundings};
-use zerocopy::FromZeros;
+use cloister_relay::{BUFFER_SIZE, Need};
 
-use crate::{counters, memory, process};
+use crate::buffers::{Desk, Place};
+use crate::futex::Futexes;
+use crate::line::Errand;
+use crate::rule::Rule;
+use crate::thread::Thread;
+use crate::{counters, service};
 
-static QUEUE: Once<Queue> = Once::new();
-
-/// Carries out the call in the buffer at this address, for a thread that has left the enclave.
-pub fn serve_exit(buffer: usize, has_missed_the_queue: bool) {
-    counters::add(Counter::CallsByExit);
-    if let Some(queue) = QUEUE.get().filter(|_| has_missed_the_queue) {
-        queue.note_miss(&Linux);
-    }
-    serve(buffer);
-}
-
-fn serve(buffer: usize) {
-    // SAFETY: it is a thread's buffer, which that thread leaves alone until it has the reply.
-    cloister_relay::serve(&LinuxHost, unsafe { core::slice::from_raw_parts_mut(buffer as *mut u8, BUFFER_SIZE) });
-}
-
-/// Starts the queue's workers, which may be none, and gives its address.
-pub fn open_queue(workers: u32) -> usize {
-    let queue = QUEUE.call_once(Queue::new_zeroed);
-    let work = move || loop {
-        queue.work(&Linux);
-    };
-    // With fewer workers, more calls take an exit.
-    let _ = (0..workers).try_for_each(|_| process::spawn_thread(Box::new(work)));
-    core::ptr::from_ref(queue).addr()
-}
-
-struct Linux;
-
-fn low_half(word: &AtomicU64) -> &AtomicU32 {
-    // SAFETY: only Linux looks at it, as a futex.
-    unsafe { AtomicU32::from_ptr(word.as_ptr().cast()) }
-}
-
-impl Sleep for Linux {
-    fn now(&self) -> Duration {
-        memory::now()
+impl Thread<'_> {
+    /// The desk, and this thread's place at it. Only the kernel's enclave has any business there.
+    pub fn at_desk(&self) -> (Desk, Place) {
+        let found = self.process.desk.and_then(|desk| Some((desk, desk.place(self.number)?)));
+        found.unwrap_or_else(|| Rule::Interface.broken("asked for what only the kernel's enclave may"))
     }
 
-    fn wait(&self, word: &AtomicU64, expected: u32) {
-        memory::wait(low_half(word), expected, Duration::MAX);
+    /// Gets the thread with this number a clerk, if it will need one.
+    pub fn hire_clerk(&self, thread: usize) -> Result<(), Errno> {
+        if self.process.desk.is_none() || !self.process.application.is_confined {
+            return Ok(());
+        }
+        self.at_desk().1.line().ask(Errand::Hire(thread))
     }
 
-    fn wake(&self, word: &AtomicU64) {
-        memory::wake(low_half(word), 1);
-    }
-}
+    /// Carries out the call in the thread's buffer.
+    pub fn call_host(&self, has_missed_the_queue: bool) -> Result<(), Errno> {
+        let (desk, place) = self.at_desk();
+        counters::add(Counter::CallsByExit);
+        if has_missed_the_queue {
+            desk.queue().note_miss(&Futexes);
+        }
+        if !self.process.application.is_confined {
+            service::serve_unguarded(place);
+            return Ok(());
+        }
 
-impl Surroundings for Linux {
-    fn serve(&self, ticket: u64) {
-        counters::add(Counter::CallsByQueue);
-        usize::try_from(ticket).into_iter().for_each(serve);
-    }
-
-    fn give_way(&self) {
-        rustix::thread::sched_yield();
+        // The commonest calls need no descriptor, and so need not wait for another process.
+        // SAFETY: the area is this thread's. A holder is at its enclave's mercy, which is why it has nothing.
+        let buffer = || unsafe { &mut self.area.part(area::BUFFER)[..BUFFER_SIZE] };
+        match cloister_relay::need(buffer()) {
+            Need::Nothing => cloister_relay::serve(&LinuxHost, buffer()),
+            Need::Sleep(timeout) => {
+                place.line().sleep(timeout);
+                cloister_relay::answer_nothing(buffer());
+            }
+            Need::Unpark(thread) if desk.place(thread.0 as usize).is_some_and(|other| other.line().ring()) => {
+                cloister_relay::answer_nothing(buffer());
+            }
+            Need::Watch => {
+                place.line().ask(Errand::Call)?;
+                place.line().silence();
+            }
+            Need::Unpark(_) | Need::Host => place.line().ask(Errand::Call)?,
+        }
+        Ok(())
     }
 }

@@ -6,7 +6,8 @@ use core::sync::atomic::Ordering::Relaxed;
 use cloister_abi::Errno;
 use cloister_enclave_abi::Counter;
 use cloister_hostcall::Handle;
-use cloister_linux::{descriptor, errno};
+use cloister_hostcall::streams::Streams;
+use cloister_linux::{LinuxHost, descriptor, errno};
 use cloister_platform::sync::Once;
 use rustix::mm::{MapFlags, ProtFlags, mmap};
 
@@ -18,7 +19,7 @@ struct Counters {
 
 static COUNTERS: Once<&Counters> = Once::new();
 
-/// Starts counting. The keeper calls it before it has a child, so that every process has the mapping.
+/// Starts counting, and closes the file. A keeper calls it before it has a child, so that every process has the mapping.
 pub fn map(file: Handle) -> Result<(), Errno> {
     let protection = ProtFlags::READ | ProtFlags::WRITE;
     // SAFETY: Linux chooses a free address, which stays mapped. The launcher has given the file this size.
@@ -27,6 +28,7 @@ pub fn map(file: Handle) -> Result<(), Errno> {
             mmap(core::ptr::null_mut(), size_of::<Counters>(), protection, MapFlags::SHARED, descriptor(file), 0);
         &*place.map_err(errno)?.cast()
     };
+    LinuxHost.close(file);
     COUNTERS.call_once(|| counters);
     Ok(())
 }

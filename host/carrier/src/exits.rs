@@ -1,4 +1,4 @@
-//! What the carrier does for each exit.
+//! What a holder does for each exit.
 
 use alloc::string::String;
 use core::arch::x86_64::__cpuid_count;
@@ -12,8 +12,9 @@ use cloister_enclave_abi::{Exit, Refusal, area};
 use cloister_sgx_abi::PageType;
 use zerocopy::FromBytes;
 
+use crate::rule::Rule;
 use crate::thread::Thread;
-use crate::{calls, counters, memory, process};
+use crate::{counters, futex, memory};
 
 /// How long a thread that finds its enclave stopped waits for the one that knows why.
 const GRACE: Duration = Duration::from_secs(10);
@@ -24,24 +25,20 @@ impl Thread<'_> {
         let (process, enclave) = (self.process, &self.process.enclave);
         let done = |()| 0;
         ControlFlow::Continue(match exit {
-            Exit::HostCall { missed } => {
-                calls::serve_exit(self.area.address() + area::BUFFER.start, missed != 0);
-                Ok(0)
-            }
-            Exit::Queue => Ok(calls::open_queue(process.application.workers)),
+            Exit::HostCall { missed } => self.call_host(missed != 0).map(done),
+            Exit::Queue => Ok(core::ptr::from_ref(self.at_desk().0.queue()).addr()),
             Exit::Wait { address, expected, nanoseconds } => {
                 let (expected, timeout) = (low_half(expected), Duration::from_nanos(nanoseconds as u64));
-                word(address).map(|word| memory::wait(word, expected, timeout)).map(done)
+                word(address).map(|word| futex::wait(word, expected, timeout)).map(done)
             }
-            Exit::Wake { address, count } => word(address).map(|word| memory::wake(word, count)).map(done),
+            Exit::Wake { address, count } => word(address).map(|word| futex::wake(word, count)).map(done),
             Exit::WakeAndWait { address, expected } => word(address).map(|word| {
-                memory::wake(word, 1);
-                memory::wait(word, low_half(expected), Duration::MAX);
+                futex::wake(word, 1);
+                futex::wait(word, low_half(expected), Duration::MAX);
                 0
             }),
-            Exit::Allocate { length } => memory::allocate_zeroed(length),
-            // SAFETY: the enclave gives back what it was given. It could as well write to the heap.
-            Exit::Free { address, length } => unsafe { memory::free(address, length) }.map(done),
+            Exit::Allocate { length } => memory::allocate(length),
+            Exit::Free { address, .. } => memory::free(address).map(done),
             Exit::Cpuid { count } => self.cpuid(count).map(done),
             Exit::Time { thread, whole } => {
                 let time = process.clocks.lock().read(enclave, thread, whole != 0);
@@ -62,12 +59,14 @@ impl Thread<'_> {
             }
             Exit::RemovePages { address, length } => enclave.remove(span(address, length)).map(done),
 
-            Exit::StartThread { thread, tcs } => process.start_thread(thread, tcs).map(done),
+            Exit::StartThread { thread, tcs } => {
+                self.hire_clerk(thread).and_then(|()| process.start_thread(thread, tcs)).map(done)
+            }
             Exit::Interrupt { thread } => {
                 process.interrupt(thread);
                 Ok(0)
             }
-            Exit::StartEnclave { argument } => process::start(process.application, argument),
+            Exit::StartEnclave { argument } => self.start_enclave(argument),
             Exit::EndThread => return ControlFlow::Break(()),
             Exit::EndEnclave => {
                 process.end(self.number);
@@ -80,17 +79,17 @@ impl Thread<'_> {
                 fail(format_args!("{}", String::from_utf8_lossy(text)))
             }
             Exit::Refuse { refusal } => return self.refused(Refusal::from_raw(refusal).unwrap_or(Refusal::Unknown)),
-            Exit::Resume => fail(format_args!("the enclave ended an event that it was not told of")),
+            Exit::Resume => Rule::Interface.broken("ended an event that it was not told of"),
         })
     }
 
     fn refused<T>(&self, refusal: Refusal) -> ControlFlow<(), T> {
-        let deadline = memory::now() + GRACE;
-        while refusal == Refusal::Stopped && memory::now() < deadline {
+        let deadline = futex::now() + GRACE;
+        while refusal == Refusal::Stopped && futex::now() < deadline {
             if self.process.enclave.is_closed() {
                 return ControlFlow::Break(());
             }
-            memory::wait(&AtomicU32::new(0), 0, GRACE);
+            futex::wait(&AtomicU32::new(0), 0, GRACE);
         }
         fail(format_args!("the enclave has stopped: {refusal}"))
     }

@@ -1,21 +1,31 @@
 //! The carrier: the untrusted image that holds an application's enclaves and does what they ask.
 //!
-//! It is confined as the `direct` image is, and its shared memory is all the untrusted memory that an enclave sees. Each
-//! enclave starts at address zero, so each has a host process of its own.
+//! Each enclave starts at address zero, so each has a host process of its own: its holder. The image runs twice. Once it is
+//! the carrier proper, which is confined as the `direct` image is and carries out host calls in [`service`]. And once it is
+//! the [`nursery`], whose children are the holders. The two share only [`buffers`].
+//!
+//! Unconfined, there is no nursery. The holders are the carrier's own processes, and share all of its memory.
 
 #![no_std]
 #![no_main]
 
 extern crate alloc;
 
+mod buffers;
 mod calls;
 mod clocks;
 mod counters;
 mod exits;
+mod filter;
+mod futex;
+mod line;
 mod memory;
 #[cfg(debug_assertions)]
 mod mischief;
+mod nursery;
 mod process;
+mod rule;
+mod service;
 mod thread;
 
 use alloc::boxed::Box;
@@ -27,12 +37,16 @@ use cloister_abi::linux::auxvec::AT_SYSINFO_EHDR;
 use cloister_boot::Boot;
 use cloister_boot::enclave::{Launch, Processor};
 use cloister_cell::{auxiliary_value, fail, keeper, or_fail, read_and_close};
-use cloister_enclave_abi::{XFRM_ALLOWED, layout, role};
-use cloister_linux::LinuxHost;
+use cloister_enclave_abi::{XFRM_ALLOWED, layout};
 use cloister_sgx_abi::SigStruct;
 use cloister_sgx_driver::{Blueprint, Device, Function, Hardware};
 use cloister_sgx_model::{Model, Settings};
+use rustix::fd::OwnedFd;
 use zerocopy::{FromBytes, TryFromBytes};
+
+use crate::buffers::Desk;
+use crate::process::Role;
+use crate::service::Service;
 
 cloister_cell::main!("the carrier", main);
 
@@ -42,8 +56,10 @@ struct Application {
     processor: Processor,
     /// The bytes of the model's settings.
     model: Vec<u8>,
-    /// How many threads take host calls from the queue.
-    workers: u32,
+    /// What the kernel's enclave boots from.
+    boot_message: &'static [u8],
+    /// Whether the holders are the nursery's children.
+    is_confined: bool,
 }
 
 fn main(boot: Boot, file: Vec<u8>) -> ! {
@@ -51,22 +67,24 @@ fn main(boot: Boot, file: Vec<u8>) -> ! {
         or_fail("read the launcher's instructions", Launch::split(file.leak()).ok_or(Errno::EINVAL));
     or_fail("set up signals", thread::handle_signals());
     or_fail("map the counters", launch.counters.map_or(Ok(()), counters::map));
-    let image = or_fail("read the enclave's image", read_and_close(launch.image));
-    #[cfg(debug_assertions)]
-    mischief::choose(&launch, &image);
+    if let Some(nursery) = launch.nursery.filter(|_| cloister_cell::is_apart()) {
+        nursery::run(Application::new(launch, boot_message), nursery.inbox);
+    }
 
-    // A worker would take the only processor from its caller.
-    let workers = boot.machine.processors / 2;
-    let application = Box::leak(Box::new(Application {
-        blueprint: blueprint(&launch, &image, XFRM_ALLOWED),
-        processor: launch.processor,
-        model: launch.model,
-        workers,
-    }));
-    drop(image);
-    let arguments = [role::KERNEL, boot_message.as_ptr() as usize, boot_message.len()];
-    or_fail("start the kernel's enclave", process::start_kernel(application, arguments));
-    keeper::run()
+    let (desk, desk_file) = or_fail("make the parameter buffers", Desk::new());
+    let Some(nursery) = launch.nursery else {
+        drop(desk_file);
+        or_fail(
+            "start the kernel's enclave",
+            process::start_unconfined(Application::new(launch, boot_message), Role::Kernel(desk)),
+        );
+        service::start_workers(&boot, desk, None);
+        keeper::run()
+    };
+    let service = Service::new(&boot, desk, launch.processor, nursery);
+    or_fail("start the kernel's enclave", service.start_kernel(desk_file));
+    service::start_workers(&boot, desk, Some(service));
+    keeper::run_with(|status| nursery::mourn(nursery.last_words, boot.log, status))
 }
 
 fn blueprint(launch: &Launch, image: &[u8], allowed_xfrm: u64) -> Blueprint {
@@ -82,17 +100,38 @@ fn blueprint(launch: &Launch, image: &[u8], allowed_xfrm: u64) -> Blueprint {
 }
 
 impl Application {
-    /// A device for one more enclave, in the calling process.
-    fn open_device(&'static self) -> Result<Box<dyn Device>, Errno> {
+    /// Prepares the calling process to be the holders' parent.
+    fn new(launch: Launch, boot_message: &'static [u8]) -> &'static Self {
+        or_fail("map the parameter buffers", memory::draw_on(buffers::RINGS));
+        let image = or_fail("read the enclave's image", read_and_close(launch.image));
+        #[cfg(debug_assertions)]
+        mischief::choose(&launch, &image);
+        Box::leak(Box::new(Self {
+            blueprint: blueprint(&launch, &image, XFRM_ALLOWED),
+            processor: launch.processor,
+            model: launch.model,
+            boot_message,
+            is_confined: launch.nursery.is_some(),
+        }))
+    }
+
+    /// A device for one more enclave, in the calling process. On the model, it comes with the id of its processor process.
+    fn open_device(
+        &self,
+        file: impl FnOnce() -> Result<OwnedFd, Errno>,
+    ) -> Result<(Box<dyn Device>, Option<u32>), Errno> {
         Ok(match self.processor {
             Processor::Hardware => {
                 // SAFETY: that is the vDSO's address.
                 let enter = auxiliary_value(AT_SYSINFO_EHDR).and_then(|vdso| unsafe { Function::enter_enclave(vdso) });
-                Box::new(Hardware { enter: enter.ok_or(Errno::ENOSYS)?, file: LinuxHost::open_enclave_device()? })
+                (Box::new(Hardware { enter: enter.ok_or(Errno::ENOSYS)?, file: file()? }), None)
             }
             Processor::Model => {
                 let settings = Settings::try_read_from_bytes(&self.model).map_err(|_| Errno::EINVAL)?;
-                Box::new(Model::open(&settings, counters::of_model())?)
+                let confine = if self.is_confined { filter::confine_processor } else { || Ok(()) };
+                let model = Model::open_confined(&settings, counters::of_model(), confine)?.going_astray();
+                let id = model.process_id();
+                (Box::new(model), Some(id))
             }
         })
     }

@@ -1,84 +1,100 @@
-//! Untrusted memory, which is the shared heap, and sleeping on words of it.
+//! Handing out untrusted memory. The books are kept elsewhere, so another enclave's writes cannot spoil them.
 
-use alloc::alloc::{Layout, alloc, dealloc};
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
 use core::ops::Range;
-use core::sync::atomic::AtomicU32;
-use core::time::Duration;
 
 use cloister_abi::{Errno, PAGE_SIZE};
 use cloister_enclave_abi::area;
-use cloister_linux::errno;
+use cloister_platform::sync::Mutex;
 use rustix::mm::{Advice, madvise};
-use rustix::thread::futex;
-use rustix::time::{ClockId, clock_gettime};
 
-/// Whole pages that hold `length` bytes.
-fn pages(length: usize) -> Result<Layout, Errno> {
-    Layout::from_size_align(length.max(1), PAGE_SIZE).map(|layout| layout.pad_to_align()).map_err(|_| Errno::ENOMEM)
+use crate::buffers::{self, Place};
+
+/// An enclave asks for only a few sizes, so blocks are never split or joined.
+struct Pool {
+    untouched: Range<usize>,
+    /// The size of each block that is in use.
+    taken: BTreeMap<usize, usize>,
+    /// The free blocks of each size.
+    returned: BTreeMap<usize, Vec<usize>>,
 }
 
-fn allocate(length: usize) -> Result<usize, Errno> {
-    // SAFETY: the size is not zero.
-    let address = unsafe { alloc(pages(length)?) } as usize;
-    if address == 0 { Err(Errno::ENOMEM) } else { Ok(address) }
+static POOL: Mutex<Pool> = Mutex::new(Pool { untouched: 0..0, taken: BTreeMap::new(), returned: BTreeMap::new() });
+
+/// Maps a part of the parameter buffers, and allocates only from that from now on.
+pub fn draw_on(part: Range<usize>) -> Result<(), Errno> {
+    buffers::map(&part)?;
+    *POOL.lock() = Pool { untouched: part, taken: BTreeMap::new(), returned: BTreeMap::new() };
+    Ok(())
 }
 
-/// The address of new pages of zeros, which take memory only once they are touched.
-pub fn allocate_zeroed(length: usize) -> Result<usize, Errno> {
-    let address = allocate(length)?;
-    // SAFETY: the pages are new, and ours.
-    unsafe { madvise(address as *mut _, pages(length)?.size(), Advice::LinuxRemove) }.map_err(errno)?;
+impl Pool {
+    fn take(&mut self, size: usize) -> Option<usize> {
+        let address = self.returned.get_mut(&size).and_then(Vec::pop).or_else(|| {
+            let rest = self.untouched.start.checked_add(size).filter(|&rest| rest <= self.untouched.end)?;
+            Some(core::mem::replace(&mut self.untouched.start, rest))
+        })?;
+        self.taken.insert(address, size);
+        Some(address)
+    }
+}
+
+/// Makes zeros of pages of the parameter buffers, and gives their memory back to Linux.
+fn erase(address: usize, size: usize) {
+    // SAFETY: nothing of Rust's lies in the parameter buffers.
+    let _ = unsafe { madvise(address as *mut _, size, Advice::LinuxRemove) };
+}
+
+/// The address of whole pages of zeros, which take memory only once they are touched.
+pub fn allocate(length: usize) -> Result<usize, Errno> {
+    let size = length.max(1).checked_next_multiple_of(PAGE_SIZE).ok_or(Errno::ENOMEM)?;
+    let address = POOL.lock().take(size).ok_or(Errno::ENOMEM)?;
+    // An enclave that was ending may have written to them since they were freed.
+    erase(address, size);
     Ok(address)
 }
 
-/// # Safety
-/// The pages were allocated with this length, and nothing will use them again.
-pub unsafe fn free(address: usize, length: usize) -> Result<(), Errno> {
-    // SAFETY: the caller's promise.
-    pages(length).map(|layout| unsafe { dealloc(address as *mut u8, layout) })
+/// Gives back what [`allocate`] gave.
+pub fn free(address: usize) -> Result<(), Errno> {
+    let size = POOL.lock().taken.remove(&address).ok_or(Errno::EINVAL)?;
+    if size >= area::SIZE {
+        erase(address, size);
+    }
+    POOL.lock().returned.entry(size).or_default().push(address);
+    Ok(())
 }
 
 /// A thread's [`area`].
-pub struct Area(usize);
+pub enum Area {
+    /// One of the kernel's threads has a place at the desk.
+    AtDesk(Place),
+    /// Any other has pages of its own.
+    Allocated(usize),
+}
 
 impl Area {
-    pub fn new() -> Result<Self, Errno> {
-        allocate(area::SIZE).map(Self)
-    }
-
     pub fn address(&self) -> usize {
-        self.0
+        match *self {
+            Self::AtDesk(place) => place.area(),
+            Self::Allocated(address) => address,
+        }
     }
 
     /// # Safety
     /// Nothing else, inside the enclave or outside, uses that part meanwhile.
     #[expect(clippy::mut_from_ref, reason = "the memory is also the enclave's, so no borrow could prove more")]
     pub unsafe fn part(&self, range: Range<usize>) -> &mut [u8] {
-        // SAFETY: the caller's promise. The heap is shared memory, where every byte has a value.
-        unsafe { &mut core::slice::from_raw_parts_mut(self.0 as *mut u8, area::SIZE)[range] }
+        // SAFETY: the caller's promise. It is shared memory, where every byte has a value.
+        unsafe { &mut core::slice::from_raw_parts_mut(self.address() as *mut u8, area::SIZE)[range] }
     }
 }
 
 impl Drop for Area {
     fn drop(&mut self) {
-        // SAFETY: `new` allocated it, and its thread has left the enclave.
-        let _ = unsafe { free(self.0, area::SIZE) };
+        match *self {
+            Self::AtDesk(place) => erase(place.area(), area::SIZE),
+            Self::Allocated(address) => drop(free(address)),
+        }
     }
-}
-
-/// Sleeps if `word` holds `expected`, until a wake, a signal or the timeout. Without a timeout Linux would go back to
-/// sleep after a signal, so there is always one.
-pub fn wait(word: &AtomicU32, expected: u32, timeout: Duration) {
-    let timeout = futex::Timespec::try_from(timeout).unwrap_or(futex::Timespec { tv_sec: i64::MAX, tv_nsec: 0 });
-    let _ = futex::wait(word, futex::Flags::empty(), expected, Some(&timeout));
-}
-
-/// Wakes up to `count` threads that sleep on `word`.
-pub fn wake(word: &AtomicU32, count: usize) {
-    let _ = futex::wake(word, futex::Flags::empty(), i32::try_from(count).unwrap_or(i32::MAX).cast_unsigned());
-}
-
-/// Monotonic time.
-pub fn now() -> Duration {
-    clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
 }

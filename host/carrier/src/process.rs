@@ -1,32 +1,33 @@
-//! The host process of one enclave.
+//! A holder: the host process of one enclave.
 //!
 //! Its first thread builds the enclave, runs its thread 0, and stays until every other has left. Threads end one by one,
-//! never with the process: one that was killed might hold a lock that all processes share.
+//! never with the process: unconfined, one that was killed might hold a lock that all processes share.
 
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;
 use core::sync::atomic::AtomicU32;
-use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::Ordering::SeqCst;
 use core::time::Duration;
 
 use cloister_abi::Errno;
 use cloister_cell::slot::Slot;
 use cloister_cell::thread::{Body, Kind};
-use cloister_cell::{fail, keeper};
-use cloister_enclave_abi::{Counter, Entry, role};
+use cloister_cell::{fail, keeper, or_fail};
+use cloister_enclave_abi::{Counter, Entry, area, role};
 use cloister_linux::{LinuxHost, WAKE_SIGNAL};
 use cloister_platform::ThreadId;
 use cloister_platform::sync::Mutex;
 use cloister_sgx_driver::{Enclave, Error, Step};
+use rustix::fd::OwnedFd;
 
+use crate::buffers::{self, Desk};
 use crate::clocks::Clocks;
+use crate::line::Errand;
 use crate::memory::{self, Area};
 use crate::thread::Thread;
-use crate::{Application, counters};
+use crate::{Application, counters, filter, futex};
 
-/// The answer of a process that is still building its enclave. Other answers are zero or an error number.
-const UNANSWERED: u32 = u32::MAX;
 /// How long a thread gets to leave an enclave that has ended, before it is told again.
 const REMINDER: Duration = Duration::from_millis(2);
 
@@ -34,8 +35,8 @@ const REMINDER: Duration = Duration::from_millis(2);
 pub struct Process {
     pub application: &'static Application,
     pub enclave: Enclave,
-    /// Whether it is the kernel's enclave, whose threads make host calls.
-    pub is_kernel: bool,
+    /// Only the kernel's enclave has it, since only its threads make host calls.
+    pub desk: Option<Desk>,
     id: u32,
     /// For each of the enclave's threads that has been started and has not left, the host's number, or zero until it runs.
     threads: Mutex<BTreeMap<usize, u32>>,
@@ -44,45 +45,77 @@ pub struct Process {
     pub clocks: Mutex<Clocks>,
 }
 
-/// Has the keeper, which is the caller, start the process of the kernel's enclave.
-pub fn start_kernel(application: &'static Application, arguments: [usize; 3]) -> Result<(), Errno> {
-    let life = move || match Process::build(application, true) {
-        Ok(process) => process.live(arguments),
-        Err(error) => fail(format_args!("{error}")),
-    };
+/// What an enclave is for.
+#[derive(Clone, Copy)]
+pub enum Role {
+    Kernel(Desk),
+    /// A process enclave, whose holder says in `answer` whether it could build it.
+    Process {
+        argument: usize,
+        answer: &'static AtomicU32,
+    },
+}
+
+/// Has the carrier's own keeper start a holder.
+pub fn start_unconfined(application: &'static Application, role: Role) -> Result<(), Errno> {
+    let life = move || hold(application, role, LinuxHost::open_enclave_device);
     in_slot(|slot| keeper::spawn(slot, Box::new(life)))
 }
 
-/// Starts the process of a process enclave, and waits until that is built. Returns the host's number for it.
-pub fn start(application: &'static Application, argument: usize) -> Result<usize, Errno> {
-    let answer = Arc::new([AtomicU32::new(UNANSWERED), AtomicU32::new(0)]);
-    let theirs = answer.clone();
-    let life = move || {
-        let process = Process::build(application, false);
-        let error = match &process {
-            Ok(process) => {
-                theirs[1].store(process.id, Relaxed);
-                0
-            }
-            // The program's `fork` fails, as it would on a machine that is full.
-            Err(Error::Build { error: Errno::ENOMEM, .. }) => Errno::ENOMEM.raw(),
-            Err(Error::Build { error: Errno::EAGAIN | Errno::EMFILE | Errno::ENFILE, .. }) => Errno::EAGAIN.raw(),
-            Err(error) => fail(format_args!("{error}")),
-        };
-        theirs[0].store(error, SeqCst);
-        memory::wake(&theirs[0], 1);
-        drop(theirs);
-        if let Ok(process) = process {
+/// The life of a holder's first thread. `device` gives it an open of the real one.
+pub fn hold(application: &'static Application, role: Role, device: impl FnOnce() -> Result<OwnedFd, Errno>) {
+    match (role, Process::build(application, role, device)) {
+        (Role::Kernel(_), Ok(process)) => {
+            let message = application.boot_message;
+            let address = or_fail("pass on the launcher's instructions", memory::allocate(message.len()));
+            // SAFETY: the pages are new, and no enclave has started.
+            unsafe { (address as *mut u8).copy_from_nonoverlapping(message.as_ptr(), message.len()) };
+            process.live([role::KERNEL, address, message.len()]);
+        }
+        (Role::Process { argument, answer }, Ok(process)) => {
+            give_answer(answer, Ok(process.id));
             process.live([role::PROCESS, argument, 0]);
         }
-    };
-    in_slot(|slot| keeper::spawn(slot, Box::new(life)))?;
-    loop {
-        match answer[0].load(SeqCst) {
-            UNANSWERED => memory::wait(&answer[0], UNANSWERED, Duration::MAX),
-            0 => return Ok(answer[1].load(Relaxed) as usize),
-            error => return Err(Errno::from_raw(error)),
+        (Role::Process { answer, .. }, Err(Error::Build { error, .. })) if is_shortage(error) => {
+            give_answer(answer, Err(error));
         }
+        (_, Err(error)) => fail(format_args!("{error}")),
+    }
+}
+
+/// Whether the program's `fork` should fail, as it would on a machine that is full.
+fn is_shortage(error: Errno) -> bool {
+    matches!(error, Errno::ENOMEM | Errno::EAGAIN | Errno::EMFILE | Errno::ENFILE)
+}
+
+/// Tells whoever asked for a process enclave its holder's id, or the error negated. Neither is zero.
+pub fn give_answer(answer: &AtomicU32, result: Result<u32, Errno>) {
+    answer.store(result.unwrap_or_else(|error| error.raw().wrapping_neg()), SeqCst);
+    futex::wake(answer, 1);
+}
+
+impl Thread<'_> {
+    /// Has a process enclave started, and waits until it is built. Returns the host's number for it.
+    pub fn start_enclave(&self, argument: usize) -> Result<usize, Errno> {
+        let (application, (_, place)) = (self.process.application, self.at_desk());
+        let address = memory::allocate(size_of::<AtomicU32>())?;
+        // SAFETY: the kernel's holder has the rings, and allocates from them.
+        let answer = unsafe { buffers::ring_word(address) }.ok_or(Errno::EFAULT)?;
+        let asked = match application.is_confined {
+            true => place.line().ask(Errand::Order { argument, answer: address }),
+            false => start_unconfined(application, Role::Process { argument, answer }),
+        };
+        let started = asked.and_then(|()| {
+            loop {
+                match answer.load(SeqCst).cast_signed() {
+                    0 => futex::wait_for_ever(answer, 0),
+                    id @ 1.. => break Ok(id.unsigned_abs() as usize),
+                    error => break Err(Errno::from_raw(error.unsigned_abs())),
+                }
+            }
+        });
+        memory::free(address)?;
+        started.map_err(|error| if error != Errno::ENOMEM && is_shortage(error) { Errno::EAGAIN } else { error })
     }
 }
 
@@ -97,29 +130,36 @@ fn in_slot(start: impl FnOnce(ThreadId) -> Result<(), Errno>) -> Result<(), Errn
 }
 
 impl Process {
-    fn build(application: &'static Application, is_kernel: bool) -> Result<Arc<Self>, Error> {
-        let device = application.open_device().map_err(Step::Open.failed())?;
+    fn build(
+        application: &'static Application,
+        role: Role,
+        device: impl FnOnce() -> Result<OwnedFd, Errno>,
+    ) -> Result<Arc<Self>, Error> {
+        let desk = if let Role::Kernel(desk) = role { Some(desk) } else { None };
+        let (device, processor) = application.open_device(device).map_err(Step::Open.failed())?;
         let blueprint = &application.blueprint;
         #[cfg(debug_assertions)]
-        let blueprint = crate::mischief::STRANGER.get().filter(|_| !is_kernel).unwrap_or(blueprint);
-        // SAFETY: this is a new copy of the keeper, which leaves more low addresses free than any enclave has.
+        let blueprint = crate::mischief::STRANGER.get().filter(|_| desk.is_none()).unwrap_or(blueprint);
+        // SAFETY: this is a new copy of a keeper, which leaves more low addresses free than any enclave has.
         let enclave = unsafe { Enclave::build(device, blueprint) }?;
+        if application.is_confined {
+            filter::confine_holder(processor).map_err(Step::Confine.failed())?;
+        }
         counters::add(Counter::Enclaves);
         let (id, threads) = (rustix::process::getpid().as_raw_pid().unsigned_abs(), Mutex::new([(0, 0)].into()));
-        Ok(Arc::new(Self {
-            application,
-            enclave,
-            is_kernel,
-            id,
-            threads,
-            departures: 0.into(),
-            clocks: Mutex::default(),
-        }))
+        Ok(Arc::new(Self { application, enclave, desk, id, threads, departures: 0.into(), clocks: Mutex::default() }))
+    }
+
+    fn area(&self, number: usize) -> Result<Area, Errno> {
+        match self.desk {
+            Some(desk) => desk.place(number).map(Area::AtDesk).ok_or(Errno::EINVAL),
+            None => memory::allocate(area::SIZE).map(Area::Allocated),
+        }
     }
 
     /// The life of the first thread.
     fn live(self: Arc<Self>, arguments: [usize; 3]) {
-        let area = cloister_cell::or_fail("start an enclave", Area::new());
+        let area = or_fail("start an enclave", self.area(0));
         let entry = Entry::Start { area: area.address(), arguments };
         self.run(0, self.application.blueprint.tcs, area, entry);
         // The model's processor lives only as long as the thread that opened it, and must be closed by that one.
@@ -132,8 +172,8 @@ impl Process {
     /// Starts a host thread for the enclave's thread with this number.
     pub fn start_thread(self: &Arc<Self>, number: usize, tcs: usize) -> Result<(), Errno> {
         self.enclave.prepare(tcs)?;
-        let (process, area) = (self.clone(), Area::new()?);
         self.wait_until(Duration::MAX, |threads| !threads.contains_key(&number) && threads.insert(number, 0).is_none());
+        let (process, area) = (self.clone(), self.area(number).inspect_err(|_| self.leave(number))?);
         let entry = Entry::Thread { area: area.address() };
         spawn_thread(Box::new(move || process.run(number, tcs, area, entry))).inspect_err(|_| self.leave(number))
     }
@@ -142,7 +182,8 @@ impl Process {
         let own = rustix::thread::gettid().as_raw_pid().unsigned_abs();
         self.threads.lock().insert(number, own);
         self.clocks.lock().start(&self.enclave, number, own, tcs);
-        let name = u32::try_from(number).ok().filter(|_| self.is_kernel).map(ThreadId);
+        let calls_linux = self.desk.is_some() && !self.application.is_confined;
+        let name = u32::try_from(number).ok().filter(|_| calls_linux).map(ThreadId);
         name.into_iter().for_each(LinuxHost::attach);
         Thread::new(self, number, tcs, area).run(entry);
         name.into_iter().for_each(LinuxHost::detach);
@@ -153,7 +194,7 @@ impl Process {
     fn leave(&self, number: usize) {
         self.threads.lock().remove(&number);
         self.departures.fetch_add(1, SeqCst);
-        memory::wake(&self.departures, usize::MAX);
+        futex::wake(&self.departures, usize::MAX);
     }
 
     /// Gets a thread out of the enclave, or out of a wait. One that has not begun to run needs nothing.
@@ -187,7 +228,7 @@ impl Process {
             if is_over(&mut self.threads.lock()) {
                 return;
             }
-            memory::wait(&self.departures, seen, period);
+            futex::wait(&self.departures, seen, period);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use alloc::sync::Arc;
 use core::arch::naked_asm;
-use core::ops::ControlFlow;
+use core::ops::{ControlFlow, Range};
 use core::ptr;
 use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::SeqCst;
@@ -14,11 +14,16 @@ use cloister_cell::signals::{self, Context, Info};
 use cloister_cell::slot::Slot;
 use cloister_enclave_abi::{Counter, Entry, Exit};
 use cloister_linux::WAKE_SIGNAL;
+use cloister_sgx_abi::vector;
 use cloister_sgx_driver::{Error, Seat};
 
-use crate::counters;
 use crate::memory::Area;
 use crate::process::Process;
+use crate::rule::Rule;
+use crate::{buffers, counters};
+
+/// The parameter buffers, and where Linux puts the carrier's code, heap and stacks.
+const HOST_ADDRESSES: Range<u64> = buffers::START as u64..0x7fff_ffff_f000;
 
 /// One of an enclave's threads, as the host sees it.
 pub struct Thread<'a> {
@@ -84,19 +89,32 @@ impl<'a> Thread<'a> {
     pub fn call(&self, entry: Entry) -> Option<Exit> {
         let on_event = |vector| {
             counters::add(Counter::Events);
+            if vector == Some(vector::PAGE) && self.process.application.is_confined {
+                self.judge_fault();
+            }
             #[cfg(debug_assertions)]
             let vector = crate::mischief::claim(self, vector);
             vector
         };
-        // SAFETY: a `Thread` cannot be shared, and the seat is its own. The carrier is at its enclaves' mercy, which is why
-        // it is confined.
+        // SAFETY: a `Thread` cannot be shared, and the seat is its own. A holder is at its enclave's mercy, which is why it
+        // has nothing.
         match unsafe { self.process.enclave.call(&self.seat, entry, on_event) } {
             Ok(exit) => {
                 counters::add(Counter::Exits);
                 Some(exit)
             }
             Err(Error::Closed) => None,
+            Err(Error::UnknownExit(number)) => Rule::Interface.broken(format_args!("made an exit numbered {number}")),
             Err(error) => fail(format_args!("{error}")),
+        }
+    }
+
+    /// Stops an enclave that has reached for the host's memory. Any other page fault is the program's own business.
+    fn judge_fault(&self) {
+        // SAFETY: the seat is this thread's.
+        let page = unsafe { self.seat.faulting_page() };
+        if HOST_ADDRESSES.contains(&page) {
+            Rule::Memory.broken(format_args!("reached for the host's page at {page:#x}"));
         }
     }
 }

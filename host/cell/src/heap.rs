@@ -1,4 +1,4 @@
-//! The heap, which every process shares.
+//! The heap, which every process shares unless the image lives apart.
 
 use core::alloc::{GlobalAlloc, Layout};
 use core::ptr::{self, NonNull};
@@ -86,8 +86,9 @@ unsafe impl GlobalAlloc for Heap {
         let layout = small.map_or(layout, |(_, layout)| layout);
         if layout.size() >= RETURNED_SIZE {
             let (start, end) = (block.addr().next_multiple_of(PAGE_SIZE), block.addr() + layout.size());
+            let advice = if crate::is_apart() { Advice::LinuxDontNeed } else { Advice::LinuxRemove };
             // SAFETY: the whole pages inside the block are still the caller's, who has finished with them.
-            let _ = unsafe { madvise(start as *mut _, (end - start) / PAGE_SIZE * PAGE_SIZE, Advice::LinuxRemove) };
+            let _ = unsafe { madvise(start as *mut _, (end - start) / PAGE_SIZE * PAGE_SIZE, advice) };
         }
         // SAFETY: this block, which is not null, came from `allocate` with this layout.
         unsafe { self.0.lock().deallocate(NonNull::new_unchecked(block), layout.align()) }

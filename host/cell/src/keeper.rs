@@ -7,7 +7,7 @@ use cloister_boot::STATUS_FAILED;
 use cloister_linux::LinuxHost;
 use cloister_platform::ThreadId;
 use cloister_platform::sync::Once;
-use rustix::process::{Pid, Signal, WaitOptions};
+use rustix::process::{Pid, Signal, WaitOptions, WaitStatus};
 
 use crate::requests::Requests;
 use crate::thread::{self, Body, Kind};
@@ -48,26 +48,36 @@ pub(crate) fn bind_life() {
 
 /// Serves requests and reaps children until the application ends.
 pub fn run() -> ! {
+    run_with(|status| lost(status))
+}
+
+/// The same, with what ends the application when a child has failed.
+pub fn run_with(on_failure: impl Fn(WaitStatus)) -> ! {
     loop {
         signals::wait_for(CALL);
         REQUESTS.serve(Kind::Child);
-        reap();
+        reap(&on_failure);
     }
 }
 
-fn reap() {
+fn reap(on_failure: impl Fn(WaitStatus)) {
     while let Ok(Some((_, status))) = rustix::process::wait(WaitOptions::NOHANG) {
         if let Some(status) = LinuxHost::final_status() {
             LinuxHost::end(status);
         }
         // It may have held one of the kernel's locks, so nothing else can be trusted to go on.
         if status.exit_status() != Some(0) {
-            let signal = status.terminating_signal().and_then(|signal| signal_name(signal.unsigned_abs()));
-            fail(format_args!(
-                "a host process was ended from outside ({}), so the application cannot go on; if no one sent that \
-                 signal, look in the system log for a lack of memory",
-                signal.unwrap_or("no known signal"),
-            ));
+            on_failure(status);
         }
     }
+}
+
+/// Ends the application, because a process has ended in a way that nothing of Cloister's explains.
+pub fn lost(status: WaitStatus) -> ! {
+    let signal = status.terminating_signal().and_then(|signal| signal_name(signal.unsigned_abs()));
+    fail(format_args!(
+        "a host process was ended from outside ({}), so the application cannot go on; if no one sent that signal, look \
+         in the system log for a lack of memory",
+        signal.unwrap_or("no known signal"),
+    ))
 }

@@ -2,6 +2,8 @@
 //!
 //! All of an image's processes share its statics, heap and stacks, and one table of descriptors. The first process, the
 //! [`keeper`], is the parent of the others, and they end when it does.
+//!
+//! An image that is started with an argument lives [apart](is_apart) instead.
 
 #![no_std]
 
@@ -20,8 +22,8 @@ pub mod thread;
 use alloc::vec::Vec;
 use core::fmt::{self, Write};
 use core::ops::Range;
-use core::sync::atomic::AtomicPtr;
 use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicPtr};
 
 use cloister_abi::Errno;
 use cloister_boot::STATUS_FAILED;
@@ -36,6 +38,7 @@ use rustix::buffer::spare_capacity;
 pub const LOW_ADDRESSES: Range<usize> = 0x1_0000..0x6e00_0000_0000;
 
 static LOG: Once<Handle> = Once::new();
+static IS_APART: AtomicBool = AtomicBool::new(false);
 static AUXILIARY_VECTOR: AtomicPtr<[usize; 2]> = AtomicPtr::new(core::ptr::null_mut());
 
 /// Names the image in reports of its bugs, and gives the function that the keeper runs.
@@ -54,6 +57,12 @@ macro_rules! main {
             $crate::fail(format_args!("{} {info}\nThis is a bug in Cloister; please report it.", $name))
         }
     };
+}
+
+/// Whether the image's statics, heap and stacks are private, so that a child gets a copy of them. Such an image has no
+/// broker, and its words go to standard error.
+pub fn is_apart() -> bool {
+    IS_APART.load(Relaxed)
 }
 
 /// One of the `AT_*` values that Linux started the image with.

@@ -11,11 +11,14 @@ use cloister_boot::{BOOT_HANDLE, Boot};
 use cloister_linux::{LinuxHost, errno};
 use cloister_platform::sync::{self, Sleep};
 use object::{LittleEndian as Le, elf};
-use rustix::mm::{MapFlags, MremapFlags, ProtFlags, mmap_anonymous, mremap_fixed};
+use rustix::mm::{Advice, MapFlags, MremapFlags, ProtFlags, madvise, mmap_anonymous, mremap_fixed};
 use rustix::thread::futex;
 
 use crate::heap::HEAP;
-use crate::{LOG, LOW_ADDRESSES, fail, or_fail, read_and_close, slot};
+use crate::{IS_APART, LOG, LOW_ADDRESSES, fail, is_apart, or_fail, read_and_close, slot};
+
+/// The heap of an image that lives apart. It holds no files and no program's data.
+const PRIVATE_HEAP_SIZE: usize = 1 << 30;
 
 unsafe extern "Rust" {
     /// The image defines it with [`crate::main`].
@@ -35,7 +38,12 @@ global_asm!(
 /// # Safety
 /// `stack` is the stack pointer that Linux started the image with.
 unsafe extern "C" fn start(stack: *mut usize) -> ! {
-    or_fail("share the kernel's statics", share_statics());
+    // SAFETY: the count of arguments comes first.
+    if unsafe { *stack } > 1 {
+        IS_APART.store(true, Relaxed);
+    } else {
+        or_fail("share the kernel's statics", share_statics());
+    }
     // SAFETY: the environment follows the count, the arguments and their null, and the auxiliary vector follows that.
     unsafe {
         let environment = stack.add(*stack + 2);
@@ -45,15 +53,17 @@ unsafe extern "C" fn start(stack: *mut usize) -> ! {
     }
     or_fail("reserve the kernel's memory", reserve_memory());
     let (boot, file) = or_fail("read the launcher's instructions", read_boot());
-    LOG.call_once(|| boot.log);
+    if !is_apart() {
+        LOG.call_once(|| boot.log);
+        rustix::process::umask(rustix::fs::Mode::empty());
+        LinuxHost::connect(&boot.broker, &boot.network.grants);
+    }
     if !boot.volumes.is_empty() {
         // A host that pipes core dumps to a program ignores the limit on their size.
         let undumpable = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);
         or_fail("keep keys out of core dumps", undumpable.map_err(errno));
     }
-    rustix::process::umask(rustix::fs::Mode::empty());
     sync::set_sleep(&Futexes);
-    LinuxHost::connect(&boot.broker, &boot.network.grants);
     cloister_main(boot, file)
 }
 
@@ -79,14 +89,23 @@ fn share_statics() -> Result<(), Errno> {
 
 /// Makes the one reservation for the stacks and the heap. It takes memory only where it is touched.
 fn reserve_memory() -> Result<(), Errno> {
-    let machine = rustix::system::sysinfo();
-    let heap_size = usize::try_from(2 * machine.totalram * u64::from(machine.mem_unit)).map_err(|_| Errno::ENOMEM)?;
-    let (length, flags) = (slot::AREA_SIZE + heap_size, MapFlags::SHARED | MapFlags::NORESERVE);
+    let (heap_size, sharing) = if is_apart() {
+        (PRIVATE_HEAP_SIZE, MapFlags::PRIVATE)
+    } else {
+        let machine = rustix::system::sysinfo();
+        let size = usize::try_from(2 * machine.totalram * u64::from(machine.mem_unit));
+        (size.map_err(|_| Errno::ENOMEM)?, MapFlags::SHARED)
+    };
+    let (length, flags) = (slot::AREA_SIZE + heap_size, sharing | MapFlags::NORESERVE);
     // SAFETY: Linux chooses an address that is free.
     let start = unsafe { mmap_anonymous(core::ptr::null_mut(), length, ProtFlags::READ | ProtFlags::WRITE, flags) }
         .map_err(errno)?;
     if (start as usize).min(image::code().start) < LOW_ADDRESSES.end {
         fail(format_args!("the host put the kernel among the program's addresses; run without `setarch -L`"));
+    }
+    if is_apart() {
+        // SAFETY: it changes no contents. Otherwise each thread's stack could take 2 MiB.
+        let _ = unsafe { madvise(start, length, Advice::LinuxNoHugepage) };
     }
     // SAFETY: the two parts are distinct, zeroed, never unmapped, and used for nothing else.
     unsafe {

@@ -47,6 +47,20 @@ pub fn start(thread: ThreadId, kind: Kind, body: Body) -> Result<(), Errno> {
     started.map(drop).inspect_err(|_| drop(unsafe { Box::from_raw(job) }))
 }
 
+/// Starts `body` in a copy of the keeper that shares nothing with it, not even descriptors, and gives its id. The keeper
+/// is the caller, lives apart, and has no other thread.
+pub fn start_apart(body: Body) -> Result<u32, Errno> {
+    assert!(crate::is_apart() && keeper::is_caller(), "copied a process that others could be changing");
+    let thread = Slot::reserve()?;
+    let job = Box::into_raw(Box::new(Job { thread, kind: Kind::Child, body }));
+    // SAFETY: the slot is reserved and its stack unused. The child never comes back to this frame, and has its own job.
+    let started = unsafe { raw::clone_with(linux::SIGCHLD, Slot::of(thread).stack_top(), run, [job as usize, 0]) };
+    // SAFETY: this is the parent's.
+    drop(unsafe { Box::from_raw(job) });
+    Slot::release(thread);
+    started
+}
+
 /// A new thread's whole life.
 extern "C" fn run(job: Box<Job>, _: usize) -> ! {
     // The box must be freed here, since this function never returns.

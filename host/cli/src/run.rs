@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use cloister_boot::{Limits, Patching};
-use cloister_launcher::{Access, Application, Error, Grant, Images, Plan, Platform, Request, Variable};
+use cloister_launcher::{Access, Application, Confine, Error, Grant, Images, Plan, Platform, Request, Variable};
 use cloister_manifest::{Signer, parse_hostname, parse_memory};
 use cloister_toolchain::Cache;
 
@@ -112,6 +112,9 @@ pub struct Flags {
     /// What to run the kernel on: direct, sgx, or sgx-model, which tests the sgx code and protects nothing more than direct
     #[arg(long, env = "CLOISTER_PLATFORM", default_value = "direct", value_parser = parse_platform)]
     platform: Platform,
+    /// How to keep enclaves from the host: each in a bare process, or by protection keys [env: CLOISTER_CONFINE] [default: process]
+    #[arg(long, value_name = "process|keys", value_parser = parse_confine)]
+    confine: Option<Confine>,
     /// Write counts of the enclaves' exits and host calls to this file, as JSON
     #[arg(long, value_name = "FILE")]
     statistics: Option<PathBuf>,
@@ -122,6 +125,9 @@ pub struct Flags {
 impl Flags {
     /// The request to run `program` with these options.
     pub fn into_request(self, program: OsString, arguments: Vec<OsString>) -> Request {
+        if self.confine == Some(Confine::None) && self.platform == Platform::SgxModel {
+            crate::say("warning: with --confine none the enclaves are not confined; it is only for measurements");
+        }
         Request {
             program,
             name: None,
@@ -142,6 +148,7 @@ impl Flags {
             trace: self.trace,
             record: false,
             platform: self.platform,
+            confine: self.confine,
             statistics: self.statistics,
             model: self.model.into(),
             patching: match (self.no_patch, self.patch_at_once) {
@@ -172,6 +179,10 @@ pub fn run(Options { manifest, signer, lowest_version, argv0, flags, mut command
 fn parse_platform(name: &str) -> Result<Platform, &'static str> {
     let found = Platform::ALL.into_iter().find(|platform| platform.name() == name);
     found.ok_or("the platforms are `direct`, `sgx` and `sgx-model`; check --platform and CLOISTER_PLATFORM")
+}
+
+fn parse_confine(name: &str) -> Result<Confine, &'static str> {
+    Confine::named(name).ok_or("give `process` or `keys`")
 }
 
 /// `--ro` and `--rw` as one list, because their order matters.

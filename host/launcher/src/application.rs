@@ -137,6 +137,7 @@ fn first_widening(flags: &Request, manifest: &Manifest) -> Option<&'static str> 
         log_file: _,
         patching: _,
         platform: _,
+        confine: _,
         statistics: _,
         model: _,
         name,

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use cloister_boot::{STATUS_FAILED, STATUS_NOT_FOUND};
 
-use crate::confine::Lack;
+use crate::confine::{Lack, Unfit};
 use crate::{Mismatch, Platform};
 
 /// A failure of the launcher's, worded for the user.
@@ -130,6 +130,9 @@ pub enum Error {
         /// Its value.
         choice: OsString,
     },
+    /// The enclaves cannot be confined as was asked.
+    #[error(transparent)]
+    Confine(#[from] Unfit),
     /// The standard stream with this name is a folder, which would lead to the rest of the host.
     #[error("standard {0} is a folder; redirect it elsewhere, and grant the folder with --ro")]
     FolderAsStream(&'static str),
@@ -177,6 +180,7 @@ impl Error {
             | Self::Unsupported { .. }
             | Self::Lacks(_)
             | Self::UnknownMode { .. }
+            | Self::Confine(_)
             | Self::FolderAsStream(_)
             | Self::Killed(_)
             | Self::BrokerLost

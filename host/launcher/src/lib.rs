@@ -27,6 +27,7 @@ mod volumes;
 
 pub use application::Application;
 pub use cloister_boot::network::Listen;
+pub use confine::Confine;
 pub use environment::Variable;
 pub use error::Error;
 pub use grant::{Access, Grant};

@@ -32,7 +32,9 @@ use crate::spawn::{self, Child};
 use crate::supervise::Supervisor;
 use crate::view::{Node, View};
 use crate::volumes::Volumes;
-use crate::{Access, Error, Grant, Mismatch, NetworkRequest, Variable, VolumeRequest, broker, inherited, probe};
+use crate::{
+    Access, Confine, Error, Grant, Mismatch, NetworkRequest, Variable, VolumeRequest, broker, inherited, probe,
+};
 
 /// Where programs are looked for when there is no `PATH`, or the host's is for another tree.
 const DEFAULT_SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -83,6 +85,8 @@ pub struct Request {
     pub patching: Patching,
     /// What to run the kernel on.
     pub platform: Platform,
+    /// How to confine its enclaves, if the command line says.
+    pub confine: Option<Confine>,
     /// Where to report what its enclaves did.
     pub statistics: Option<PathBuf>,
     /// The machine to play, if the platform is the model.
@@ -196,12 +200,14 @@ impl Plan {
     /// other thread, and should exit afterwards.
     pub fn run(&self, images: &Images) -> Result<Ending, Error> {
         let platform = self.request.platform;
+        let confine = Confine::choose(self.request.confine, platform)?;
         probe::require(platform)?;
         let mut program = self.program().step("read this process's settings")?;
         let aliases = self.user.as_ref().map(|user| become_user(&mut program, user)).unwrap_or_default();
         let mut child = Child::new().step("prepare the kernel's process")?;
         let image = self.load_and_check(images.executed_on(platform))?;
-        let statistics = self.request.statistics.as_ref().map(|path| Statistics::new(path, platform)).transpose()?;
+        let statistics =
+            self.request.statistics.as_ref().map(|path| Statistics::new(path, platform, confine)).transpose()?;
         let (control, kernel_control) = UnixStream::pair().step("make the control socket")?;
         kernel_control.set_nonblocking(true).step("make the control socket")?;
         let terminal = open("/dev/tty", OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty());
@@ -235,11 +241,11 @@ impl Plan {
             patching: self.request.patching,
             safeguards: Safeguards { is_private: false, domains_only: self.request.domains_only },
         };
-        if let Some(processor) = platform.processor() {
+        if let Some((processor, confine)) = platform.processor().zip(confine) {
             let seals = boot.volumes.iter().any(|volume| !matches!(volume.key, KeySource::Pipe(_)));
             let model = (platform == Platform::SgxModel).then(|| self.request.model.settings(seals)).transpose()?;
             let enclave = self.enclave(images, &mut boot, platform::unsigned_size(model.as_ref()))?;
-            child.launch = Some(platform::launch(processor, enclave, model, statistics.as_ref(), &mut child)?);
+            child.launch = Some(platform::launch(processor, confine, enclave, model, statistics.as_ref(), &mut child)?);
         }
 
         let mut broker = broker::connect(&mut child, &mut boot, self.view.trusted()).step("prepare the broker")?;

@@ -15,7 +15,7 @@ use zerocopy::IntoBytes;
 
 use crate::error::Step;
 use crate::spawn::Child;
-use crate::{Error, probe};
+use crate::{Confine, Error, probe};
 
 /// What the kernel runs on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -88,6 +88,7 @@ pub(crate) fn unsigned_size(model: Option<&Settings>) -> usize {
 /// Tells the carrier to run `enclave`.
 pub(crate) fn launch(
     processor: Processor,
+    confine: Confine,
     Enclave { contents, sigstruct }: Enclave<'_>,
     model: Option<Settings>,
     statistics: Option<&Statistics>,
@@ -104,14 +105,17 @@ pub(crate) fn launch(
         .then(|| Enclave::debug(&contents.image, [&contents.measured[..], &[1]].concat(), contents.size))
         .transpose()?
         .map(|stranger| (stranger.contents.measured, stranger.sigstruct.as_bytes().into()));
+    let nursery = (confine == Confine::Process).then(|| child.add_nursery()).transpose().step("prepare the nursery")?;
+    let counters = counters.map(|counters| child.give_to_both(counters.into()));
     Ok(Launch {
         processor,
-        image: child.give(image.into()),
+        image: child.give_to_holders(image.into()),
         measured: contents.measured,
         size: contents.size,
         sigstruct: sigstruct.as_bytes().into(),
         model: model.map(|settings| settings.as_bytes().into()).unwrap_or_default(),
-        counters: counters.map(|counters| child.give(counters.into())),
+        counters,
+        nursery,
         mischief,
         stranger,
     })
@@ -129,16 +133,17 @@ pub(crate) struct Statistics {
     /// What the application counts in: a word for each `Counter`, and then the model's.
     counters: File,
     has_model: bool,
+    confine: Confine,
 }
 
 impl Statistics {
     /// Makes the report's file now, so that a bad path is found before the run.
-    pub fn new(path: &Path, platform: Platform) -> Result<Self, Error> {
-        platform.processor().ok_or(Error::NoStatistics)?;
+    pub fn new(path: &Path, platform: Platform, confine: Option<Confine>) -> Result<Self, Error> {
+        let confine = confine.ok_or(Error::NoStatistics)?;
         let report = File::create(path).map_err(|source| Error::Statistics { path: path.into(), source })?;
         let counters =
             memory_file(&[0; Counter::ALL.len() * size_of::<u64>() + size_of::<Tally>()]).step("make the counters")?;
-        Ok(Self { path: path.into(), report, counters, has_model: platform == Platform::SgxModel })
+        Ok(Self { path: path.into(), report, counters, has_model: platform == Platform::SgxModel, confine })
     }
 
     /// Writes the report, as JSON.
@@ -147,6 +152,7 @@ impl Statistics {
         self.counters.read_exact_at(values.as_mut_bytes(), 0).step("read the counters")?;
         let fields = Counter::ALL.iter().zip(values).map(|(counter, value)| (counter.key().to_owned(), value.into()));
         let mut report = serde_json::Value::Object(fields.collect());
+        report["confine"] = self.confine.name().into();
         if self.has_model {
             let mut bytes = [0; size_of::<Tally>()];
             self.counters.read_exact_at(&mut bytes, size_of_val(&values) as u64).step("read the counters")?;

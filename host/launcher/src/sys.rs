@@ -1,5 +1,6 @@
 //! Host calls that rustix does not offer, or offers for only some signals.
 
+use std::ffi::CStr;
 use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 use std::{io, ptr};
 
@@ -71,8 +72,9 @@ pub(crate) fn landlock_version() -> io::Result<i64> {
 /// Executes `file` with no variables, and returns only the reason why that failed. It allocates nothing.
 ///
 /// `password` is for the seccomp filter alone.
-pub(crate) fn execute(file: RawFd, password: u64) -> io::Error {
-    let (arguments, variables) = ([c"cloister".as_ptr(), ptr::null()], [ptr::null::<libc::c_char>()]);
+pub(crate) fn execute(file: RawFd, argument: Option<&CStr>, password: u64) -> io::Error {
+    let arguments = [c"cloister".as_ptr(), argument.map_or(ptr::null(), CStr::as_ptr), ptr::null()];
+    let variables = [ptr::null::<libc::c_char>()];
     // SAFETY: The path is a C string, and both lists hold C strings and end with a null pointer.
     unsafe {
         libc::syscall(

@@ -11,6 +11,7 @@ extern crate alloc;
 
 mod client;
 mod files;
+pub mod filter;
 pub mod names;
 mod park;
 pub mod raw;

@@ -36,6 +36,20 @@ pub unsafe fn clone<A>(
     run: extern "C" fn(A, usize) -> !,
     arguments: [usize; 2],
 ) -> Result<u32, Errno> {
+    // SAFETY: the caller's promise.
+    unsafe { clone_with(flags | linux::CLONE_FILES | linux::CLONE_FS, top, run, arguments) }
+}
+
+/// The same, but it shares only what `flags` say.
+///
+/// # Safety
+/// As for [`clone`].
+pub unsafe fn clone_with<A>(
+    flags: u32,
+    top: usize,
+    run: extern "C" fn(A, usize) -> !,
+    arguments: [usize; 2],
+) -> Result<u32, Errno> {
     let result: usize;
     // SAFETY: the child never comes back to this frame.
     unsafe {
@@ -48,7 +62,7 @@ pub unsafe fn clone<A>(
             "call r14",
             "2:",
             inlateout("rax") linux::__NR_clone as usize => result,
-            in("rdi") (flags | linux::CLONE_FILES | linux::CLONE_FS) as usize,
+            in("rdi") flags as usize,
             in("rsi") top,
             in("r12") arguments[0], in("r13") arguments[1], in("r14") run,
             lateout("rcx") _, lateout("r11") _,

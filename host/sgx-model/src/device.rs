@@ -1,5 +1,6 @@
 //! The host's side of the model: the stand-in for the device's system calls, and for the vDSO.
 
+use core::arch::naked_asm;
 use core::ffi::c_void;
 use core::ops::Range;
 use core::sync::atomic::AtomicBool;
@@ -19,7 +20,7 @@ use rustix::thread::futex::Timespec;
 
 use crate::linux::{Argument, argument_size};
 use crate::native::link::{Control, Ending, Lane, Link, Mailbox, Side, Visit, WINDOW};
-use crate::native::process::Process;
+use crate::native::process::{Confine, Process};
 use crate::processor::{ensure, is_zero};
 use crate::table::List;
 use crate::{Counters, Exception, PAGE, Settings, State, word};
@@ -40,15 +41,28 @@ pub struct Model {
     /// `SGX_ENCL_IOCTL`.
     is_in_ioctl: AtomicBool,
     has_ended: AtomicBool,
+    goes_astray: bool,
 }
 
 impl Model {
     /// Starts a processor, which lasts no longer than the calling thread. The enclave will see the memory that is now
     /// mapped as shared, and `counters` must lie there for anyone to see them change.
     pub fn open(settings: &Settings, counters: &'static Counters) -> Result<Self, Errno> {
-        let (process, id) = Process::start(settings, counters)?;
+        Self::open_confined(settings, counters, || Ok(()))
+    }
+
+    /// The same, with a processor process that first calls `confine`.
+    pub fn open_confined(settings: &Settings, counters: &'static Counters, confine: Confine) -> Result<Self, Errno> {
+        let (process, id) = Process::start(settings, counters, confine)?;
         let [is_in_ioctl, has_ended] = [false; 2].map(AtomicBool::new);
-        Ok(Self { process, id, control: Mutex::new(()), is_in_ioctl, has_ended })
+        Ok(Self { process, id, control: Mutex::new(()), is_in_ioctl, has_ended, goes_astray: false })
+    }
+
+    /// Has a thread go on wherever the enclave exits to, and with whatever stack, as it would on hardware.
+    #[must_use]
+    pub fn going_astray(mut self) -> Self {
+        self.goes_astray = true;
+        self
     }
 
     /// Ends the processor process and waits for it. Every call then fails with `EIO`. Dropping the model does this, and
@@ -172,6 +186,30 @@ impl Drop for Model {
     }
 }
 
+/// What the vDSO does from its ENCLU on: it finds its caller through `rbp`.
+#[unsafe(naked)]
+extern "C" fn landing() {
+    // The first is as long as ENCLU.
+    naked_asm!("ud1 eax, eax", "leave", "ret")
+}
+
+/// Goes on with the registers of an EEXIT, whose target is in `rbx`.
+///
+/// # Safety
+/// The thread is the enclave's from here on.
+#[unsafe(naked)]
+unsafe extern "sysv64" fn go_astray(registers: &GprSgx) -> ! {
+    naked_asm!(
+        "mov rsp, rdi",
+        ".irp register, rax, rcx, rdx, rbx, rbp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15",
+        "    pop \\register",
+        ".endr",
+        // It was the fifth of the sixteen.
+        "mov rsp, [rsp - 12 * 8]",
+        "jmp rbx",
+    )
+}
+
 fn name(seat: &Seat) -> usize {
     &raw const *seat as usize
 }
@@ -228,7 +266,7 @@ impl Device for Model {
     }
 
     /// Fails with `EFAULT` where the real vDSO would lose its way: when the enclave exits to another address, or the
-    /// thread comes out with another stack than this call has.
+    /// thread comes out with another stack than this call has. But see [`Model::going_astray`].
     #[inline(never)]
     unsafe fn enter(&self, function: u32, passed: &mut Passed, seat: &Seat) -> Result<(), Errno> {
         // SAFETY: the seat is this thread's, and `interrupt` does not touch this part.
@@ -239,7 +277,7 @@ impl Device for Model {
         // The enclave is given a stack that it could push on, and code that could be the vDSO's.
         let mut stack = [0_u64; 32];
         let rsp = core::hint::black_box(stack.as_mut_ptr_range().end) as u64;
-        let (rbp, rip) = (rsp + 8, Self::open as *const () as u64);
+        let (rbp, rip) = (rsp + 8, landing as *const () as u64);
         let [rdi, rsi, rdx, r8, r9] = passed.map(|value| value as u64);
         let junk: GprSgx = zerocopy::transmute!([JUNK; size_of::<GprSgx>() / 8]);
         let (rax, rbx, rflags) = (function.into(), run.tcs, PLAIN_FLAGS);
@@ -249,7 +287,11 @@ impl Device for Model {
         let ending = self.enclu(&mut state, seat)?;
         let after = &state.registers;
         let next = if ending == Ending::Exited { rip + ENCLU.len() as u64 } else { rip };
-        ensure((after.rip, after.rsp, after.rbp) == (next, rsp, rbp), Errno::EFAULT)?;
+        if (after.rip, after.rsp, after.rbp) != (next, rsp, rbp) {
+            ensure(self.goes_astray && ending == Ending::Exited, Errno::EFAULT)?;
+            // SAFETY: the caller has put the process at the enclave's mercy.
+            unsafe { go_astray(after) }
+        }
         *passed = [after.rdi, after.rsi, after.rdx, after.r8, after.r9].map(word);
         run.function = match ending {
             Ending::Exited => Leaf::EExit as u32,

@@ -39,6 +39,15 @@ impl Seat {
         seat.run.get_mut().tcs = tcs as u64;
         seat
     }
+
+    /// The page that the last page fault was about.
+    ///
+    /// # Safety
+    /// The seat is the calling thread's.
+    pub unsafe fn faulting_page(&self) -> u64 {
+        // SAFETY: the caller's promise. A signal handler does not write it.
+        unsafe { (*self.run.get()).exception_addr }
+    }
 }
 
 impl Enclave {

@@ -59,6 +59,9 @@ pub enum Step {
     /// [`Device::prepare`](crate::Device::prepare), for the first thread.
     #[error("start the enclave's first thread")]
     Prepare,
+    /// Filtering the system calls of its process, which is up to the driver's caller.
+    #[error("confine the enclave's process")]
+    Confine,
 }
 
 impl Step {

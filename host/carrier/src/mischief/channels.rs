@@ -12,7 +12,7 @@ use cloister_enclave_abi::{Entry, Exit};
 use cloister_platform::sync::Mutex;
 
 use super::is_first_time;
-use crate::memory;
+use crate::futex;
 use crate::thread::Thread;
 
 /// Whose sleep a trick waits for.
@@ -31,14 +31,14 @@ static SEEN: Mutex<Vec<(Mailbox, u32, Vec<u8>)>> = Mutex::new(Vec::new());
 
 impl Mailbox {
     fn bell(self) -> &'static AtomicU32 {
-        // SAFETY: an enclave named the word, which is aligned and in the shared heap.
+        // SAFETY: an enclave named the word, which is aligned and in the rings.
         unsafe { AtomicU32::from_ptr(self.0 as *mut u32) }
     }
 
     /// The length and the message.
     fn contents(self) -> Vec<u8> {
         let start = (self.0 + 8) as *const usize;
-        // SAFETY: an enclave wrote the length, so that much of the heap follows.
+        // SAFETY: an enclave wrote the length, so that much of the rings follows.
         unsafe { core::slice::from_raw_parts(start.cast(), size_of::<usize>() + start.read_volatile()) }.to_vec()
     }
 
@@ -50,7 +50,7 @@ impl Mailbox {
     /// Waits for the message that follows the bell `asleep`, and keeps a copy.
     fn intercept(self, asleep: u32) -> Vec<u8> {
         while self.bell().load(SeqCst) == asleep {
-            memory::wait(self.bell(), asleep, Duration::MAX);
+            futex::wait(self.bell(), asleep, Duration::MAX);
         }
         SEEN.lock().push((self, asleep, self.contents()));
         self.contents()
@@ -69,11 +69,11 @@ fn on_sleep(victim: bool, thread: &Thread<'_>, entry: Entry, trick: impl FnOnce(
     let exit = thread.call(entry)?;
     if let Exit::Wait { address, expected, .. } | Exit::WakeAndWait { address, expected } = exit
         && expected >= FIRST_SLEEP
-        && thread.process.is_kernel == victim
+        && thread.process.desk.is_some() == victim
         && address.is_multiple_of(PAGE_SIZE)
         && let Ok(asleep) = u32::try_from(expected)
     {
-        memory::wake(Mailbox(address).bell(), 1);
+        futex::wake(Mailbox(address).bell(), 1);
         trick(Mailbox(address), asleep);
     }
     Some(exit)

@@ -88,7 +88,7 @@ pub fn claim(thread: &Thread<'_>, vector: Option<u8>) -> Option<u8> {
     vector.or(entries::INVENTION.get().copied())
 }
 
-/// Is true once in the life of the application.
+/// Is true once in the life of a holder, or unconfined of the application.
 fn is_first_time() -> bool {
     static DONE: AtomicBool = AtomicBool::new(false);
     !DONE.swap(true, SeqCst)

@@ -8,12 +8,12 @@ use cloister_abi::linux::{ioctl, net, prctl};
 use cloister_boot::broker::Mode;
 use cloister_boot::enclave::Processor;
 use cloister_hostcall::sockets::SocketOption;
+use cloister_linux::filter::Test::{Is, IsNot, Masked};
+use cloister_linux::filter::{List, SET_FILTER, exactly};
 use cloister_linux::wire::SIGNALS;
 use cloister_sgx_abi::linux::{AddPages, Create, Init, ModifyTypes, RemovePages, Request, RestrictPermissions};
 
 use super::Reach;
-use super::filter::Test::{Is, IsNot, Masked};
-use super::filter::{List, exactly};
 
 /// `may_signal` says that a namespace or Landlock keeps signals inside the cell.
 pub(super) fn allowed(mode: Mode, reach: &Reach, may_signal: bool) -> List {
@@ -24,13 +24,34 @@ pub(super) fn allowed(mode: Mode, reach: &Reach, may_signal: bool) -> List {
     sockets(&mut list, reach);
     match reach.processor {
         None => direct(&mut list, reach),
-        Some(Processor::Hardware) => hardware(&mut list),
-        Some(Processor::Model) => model(&mut list),
+        Some(processor) if reach.holds_enclaves => enclaves(&mut list, processor),
+        Some(_) => {}
     }
     if mode == Mode::Brokered {
         without_namespaces(&mut list)
     } else {
         within_namespaces(&mut list)
+    }
+    list
+}
+
+/// What a nursery may do. Each of its holders gives up much of it before any enclave code runs.
+pub(super) fn nursery(processor: Processor) -> List {
+    let mut list = List::default();
+    memory(&mut list);
+    // A holder's own filter keeps its signals in.
+    processes(&mut list, true);
+    without_namespaces(&mut list);
+    enclaves(&mut list, processor);
+    // The launcher's files, the carrier's orders, and last words.
+    list.allow([__NR_fstat, __NR_pread64, __NR_close, __NR_poll, __NR_ppoll, __NR_recvmsg, __NR_write]);
+    // Starting a holder that shares nothing, stripping it, and hearing of its end.
+    list.allow_with(__NR_clone, 0, [SIGCHLD]);
+    list.allow([__NR_close_range, __NR_signalfd4, __NR_read]);
+    list.allow_if(__NR_seccomp, [Is(0, SET_FILTER), Is(1, 0)]);
+    if processor == Processor::Model {
+        // The file that holds an enclave's pages.
+        list.allow([__NR_ftruncate, __NR_pwrite64, __NR_fallocate]);
     }
     list
 }
@@ -138,6 +159,13 @@ fn direct(list: &mut List, reach: &Reach) {
     unless_pinned(list, reach, __NR_dup);
 }
 
+fn enclaves(list: &mut List, processor: Processor) {
+    match processor {
+        Processor::Hardware => hardware(list),
+        Processor::Model => model(list),
+    }
+}
+
 fn hardware(list: &mut List) {
     // Building an enclave on a device that the broker has opened. The request for provisioning keys is missing.
     list.allow_with(__NR_ioctl, 1, [Create::NUMBER, AddPages::NUMBER, Init::NUMBER]);
@@ -190,7 +218,9 @@ mod tests {
 
     /// Whether a child under this platform's filter gets the call through to Linux.
     fn is_allowed(processor: Option<Processor>, call: u32, arguments: [i64; 2]) -> bool {
-        let filter = Filter::new(allowed(Mode::Brokered, &Reach { processor, ..Reach::default() }, false)).unwrap();
+        let filter =
+            Filter::new(allowed(Mode::Brokered, &Reach { processor, holds_enclaves: true, ..Reach::default() }, false))
+                .unwrap();
         let outcome = crate::probe::in_child(|| {
             rustix::thread::set_no_new_privs(true)?;
             filter.install().map_err(|_| io::Error::from(rustix::io::Errno::NOSYS))?;

@@ -4,23 +4,26 @@
 //! nothing. `docs/confinement.md` says what each layer stops.
 
 mod calls;
+mod enclaves;
 mod filter;
 mod folders;
 mod namespace;
 mod ruleset;
 
+use std::ffi::CStr;
 use std::io;
 use std::os::fd::{OwnedFd, RawFd};
 use std::path::Path;
 
 use cloister_boot::Boot;
 use cloister_boot::broker::Mode;
-use cloister_boot::enclave::Processor;
+use cloister_boot::enclave::{Launch, Processor};
 use cloister_hostcall::Handle;
 use rustix::io::Errno;
 use rustix::process::{self, Resource, Rlimit};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
 
+pub use self::enclaves::{Confine, Unfit};
 use self::filter::Filter;
 use self::folders::Folder;
 pub(crate) use self::folders::{has_devices, host_path};
@@ -36,29 +39,33 @@ const CHOICE: &str = "CLOISTER_CONFINEMENT";
 #[derive(Default)]
 pub(crate) struct Reach {
     folders: Vec<Folder>,
-    /// The sockets that lead to the broker.
+    /// The sockets that lead to the broker, and to the nursery.
     lanes: Vec<Handle>,
     /// The socket that leads to the launcher.
     control: Option<Handle>,
     /// Whether every address is granted.
     has_network: bool,
     /// Whether its programs must be kept from its own memory.
-    domains_only: bool,
+    hides_memory: bool,
+    /// Whether it runs enclaves itself, and not in a nursery's holders.
+    holds_enclaves: bool,
     /// What runs its enclaves, if it has any.
     processor: Option<Processor>,
 }
 
 impl Reach {
     /// What `boot` grants. `handles` are the descriptors that it names.
-    pub fn of(boot: &Boot, handles: &[OwnedFd], processor: Option<Processor>) -> Result<Self, Error> {
+    pub fn of(boot: &Boot, handles: &[OwnedFd], launch: Option<&Launch>) -> Result<Self, Error> {
         require_proc()?;
+        let nursery = launch.and_then(|launch| launch.nursery);
         Ok(Self {
             folders: folders::granted(&boot.tree, handles)?,
-            lanes: boot.broker.lanes.clone(),
+            lanes: boot.broker.lanes.iter().copied().chain(nursery.map(|nursery| nursery.orders)).collect(),
             control: Some(boot.control),
             has_network: boot.broker.direct_network,
-            domains_only: boot.safeguards.domains_only,
-            processor,
+            hides_memory: boot.safeguards.domains_only || nursery.is_some(),
+            holds_enclaves: nursery.is_none(),
+            processor: launch.map(|launch| launch.processor),
         })
     }
 }
@@ -132,6 +139,13 @@ impl<'a> Cell<'a> {
         Ok(Self { namespace, ruleset, capabilities, filter })
     }
 
+    /// The cell of a nursery, which lies inside the carrier's namespaces and is granted nothing.
+    pub fn for_nursery(processor: Processor) -> Result<Self, Lack> {
+        let (ruleset, filter) =
+            (Ruleset::new(Mode::Brokered, &Reach::default())?, Filter::new(calls::nursery(processor))?);
+        Ok(Self { namespace: None, ruleset, capabilities: CapabilitySet::empty(), filter })
+    }
+
     /// The flags of `clone` that make its namespaces.
     pub fn clone_flags(&self) -> i32 {
         self.namespace.as_ref().map_or(0, Namespace::clone_flags)
@@ -145,17 +159,21 @@ impl<'a> Cell<'a> {
         }
     }
 
-    /// Confines the calling process, which was made with [`Cell::clone_flags`].
-    pub fn enter(&self) -> Result<(), Lack> {
-        self.namespace.iter().try_for_each(Namespace::furnish)?;
+    /// Replaces the file tree of the calling process, which was made with [`Cell::clone_flags`].
+    pub fn furnish(&self) -> Result<(), Lack> {
+        self.namespace.iter().try_for_each(Namespace::furnish)
+    }
+
+    /// Confines the calling process, which has furnished the cell.
+    pub fn lock(&self) -> Result<(), Lack> {
         self.drop_privileges().map_err(Lack::of("a way to give up privileges", "drop them"))?;
         self.ruleset.iter().try_for_each(Ruleset::enforce)?;
         self.filter.install()
     }
 
     /// Executes `image` from inside the cell, and returns only the reason why that failed.
-    pub fn execute(&self, image: RawFd) -> io::Error {
-        sys::execute(image, self.filter.password)
+    pub fn execute(&self, image: RawFd, argument: Option<&CStr>) -> io::Error {
+        sys::execute(image, argument, self.filter.password)
     }
 
     fn drop_privileges(&self) -> rustix::io::Result<()> {

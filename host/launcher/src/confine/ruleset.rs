@@ -27,9 +27,11 @@ pub(super) struct Ruleset {
 impl Ruleset {
     /// Gives `None` if Linux has no Landlock that is of use.
     pub fn new(mode: Mode, reach: &Reach) -> Result<Option<Self>, Lack> {
-        // No rule keeps a process from its own `mem`, which holds every domain and the kernel. The broker does.
-        if reach.domains_only && mode != Mode::Brokered {
-            refuse_proc(reach).map_err(Lack::of("a way to hide a granted /proc", "isolate domains in a namespace"))?;
+        // No rule keeps a process from its own `mem`, which holds every domain and the kernel, or is the carrier's. The
+        // broker does.
+        if reach.hides_memory && mode != Mode::Brokered {
+            refuse_proc(reach)
+                .map_err(Lack::of("a way to hide a granted /proc", "isolate domains or enclaves in a namespace"))?;
         }
         let Ok(version @ WITH_RENAMES..) = sys::landlock_version() else {
             return do_without(mode, reach).map(|()| None).map_err(Lack::of("Landlock", "confine in a namespace"));

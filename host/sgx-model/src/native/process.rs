@@ -24,6 +24,9 @@ use crate::{Counters, Settings};
 pub(super) const STACK_SIZE: usize = 256 << 10;
 const FIRST_STACK_SIZE: usize = 1 << 20;
 
+/// What the processor process calls once it has started, before it has another thread or runs any enclave code.
+pub type Confine = fn() -> Result<(), Errno>;
+
 /// Everything that the processor process uses. It is all mapped before the fork, so that none of it can lie where the
 /// host later puts the enclave. The host's copy stays as it was made.
 pub struct Process {
@@ -31,11 +34,16 @@ pub struct Process {
     link: Mapping,
     stacks: Mapping,
     parent: Pid,
+    confine: Confine,
 }
 
 impl Process {
     /// Forks the processor process, which ends when the calling thread does. Gives the host's copy, and the id.
-    pub fn start(settings: &Settings, counters: &'static Counters) -> Result<(List<Self>, u32), Errno> {
+    pub fn start(
+        settings: &Settings,
+        counters: &'static Counters,
+        confine: Confine,
+    ) -> Result<(List<Self>, u32), Errno> {
         let processor = Processor::new(Memory::new()?, Xsave::new(enabled_components()), settings)?;
         let mut home = List::new(1)?;
         home.push(Self {
@@ -47,6 +55,7 @@ impl Process {
             link: Mapping::new(size_of::<Link>(), MapFlags::SHARED)?,
             stacks: Mapping::new(FIRST_STACK_SIZE + LANES * STACK_SIZE, MapFlags::PRIVATE)?,
             parent: rustix::process::getpid(),
+            confine,
         })?;
         let this = &home[0];
         // Until the child has a signal stack of its own, a handler would run on its parent's.
@@ -73,6 +82,7 @@ impl Process {
             raw::exit_process(1);
         }
         lane::install_handler().unwrap_or_else(|error| crash("handle signals", error));
+        (self.confine)().unwrap_or_else(|error| crash("confine itself", error));
         let control = &self.link().control;
         let tick = i64::from(self.machine.settings.tick);
         let tick = (tick != 0).then_some(Timespec { tv_sec: tick / 1_000_000, tv_nsec: tick % 1_000_000 * 1000 });
