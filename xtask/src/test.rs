@@ -17,22 +17,37 @@ struct Linter {
     line: &'static str,
     /// How the files' paths end.
     endings: &'static [&'static str],
+    /// Whether it checks the files under `tests` too.
+    checks_tests: bool,
 }
 
-const LINTERS: [Linter; 4] = [
+const LINTERS: [Linter; 5] = [
     Linter {
         package: ("cppcheck", "cppcheck"),
         line: "cppcheck --quiet --error-exitcode=1 --enable=warning,portability --inline-suppr --std=c11 \
                --platform=unix64 -D_GNU_SOURCE -I tests/programs",
         endings: &[".c"],
+        checks_tests: true,
     },
     Linter {
         package: ("cppcheck", "cppcheck"),
         line: "cppcheck --quiet --error-exitcode=1 --enable=warning,portability --inline-suppr --platform=unix64",
         endings: &[".cc"],
+        checks_tests: true,
     },
-    Linter { package: ("shellcheck", "shellcheck"), line: "shellcheck", endings: &[".sh", ".bash", "/.ci/run"] },
-    Linter { package: ("pyflakes3", "pyflakes3"), line: "pyflakes3", endings: &[".py"] },
+    Linter {
+        package: ("shellcheck", "shellcheck"),
+        line: "shellcheck",
+        endings: &[".sh", ".bash", "/.ci/run"],
+        checks_tests: true,
+    },
+    Linter { package: ("pyflakes3", "pyflakes3"), line: "pyflakes3", endings: &[".py"], checks_tests: true },
+    Linter {
+        package: ("mypy", "mypy"),
+        line: "mypy --strict --ignore-missing-imports --cache-dir target/mypy",
+        endings: &[".py"],
+        checks_tests: false,
+    },
 ];
 
 const RUST_LINTS: [(&str, &str); 4] = [
@@ -57,7 +72,8 @@ pub fn run() -> Result<()> {
     let mut checks: Vec<(&str, Command)> = RUST_LINTS.iter().map(|&(name, line)| (name, command(line))).collect();
     for linter in &LINTERS {
         let is_its = |path: &&PathBuf| linter.endings.iter().any(|ending| path.to_string_lossy().ends_with(ending));
-        let files: Vec<_> = sources.iter().filter(is_its).collect();
+        let files: Vec<_> =
+            sources.iter().filter(is_its).filter(|path| linter.checks_tests || !path.starts_with("./tests")).collect();
         if !files.is_empty() {
             let mut check = command(linter.line);
             check.args(files);

@@ -1,24 +1,20 @@
 //! What running in an enclave costs: exits for each request, the bytes that a fork copies, and the code to trust.
 
 use std::fs;
-use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use super::report::{self, column, join, median};
+use super::server::{self, NGINX, Running, WRK, output};
 use super::{Options, trusted};
-use crate::{build_release, command, packages};
+use crate::{build_release, packages};
 
-const PACKAGES: [packages::Package; 3] =
-    [("nginx", "/usr/sbin/nginx"), ("redis-server", "/usr/bin/redis-server"), ("wrk", "/usr/bin/wrk")];
+const PACKAGES: [packages::Package; 3] = [NGINX, ("redis-server", "/usr/bin/redis-server"), WRK];
 /// The most exits that a request should take.
 const GOAL: f64 = 0.1;
-/// How long a server may take to start.
-const LIMIT: Duration = Duration::from_secs(60);
 const REDIS_REQUESTS: u32 = 100_000;
 
 /// A server's name and command, and what loads it. `PORT` is replaced.
@@ -29,11 +25,6 @@ const SERVERS: [Server; 3] = [
     Server("nginx, in a forked worker", "/usr/sbin/nginx -e stderr -p . -c forked.conf", load_web),
     Server("Redis", "/usr/bin/redis-server --port PORT --dir run --loglevel warning", load_redis),
 ];
-
-/// All that it writes is in `run`. It removes its pid file as it ends.
-const NGINX: &str = "daemon off; master_process MASTER; user root; pid run/pid; events {}
-    http { access_log off; keepalive_requests 1000000; client_body_temp_path run; proxy_temp_path run;
-    fastcgi_temp_path run; uwsgi_temp_path run; scgi_temp_path run; server { listen 127.0.0.1:PORT; root .; } }";
 
 /// Perl programs that each make one child.
 const FORKS: [(&str, &str); 3] = [
@@ -129,17 +120,12 @@ impl Bench<'_> {
 
     /// Starts a server, loads it and stops it. Returns the requests, and how many there were each second.
     fn serve(&self, server: &Server, in_enclave: bool, load: fn(u16) -> Result<f64>) -> Result<(f64, f64)> {
-        let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
-        let fill = |text: &str| text.replace("PORT", &port.to_string());
+        let port = server::free_port()?;
         for (file, master) in [("alone.conf", "off"), ("forked.conf", "on")] {
-            fs::write(self.folder.path().join(file), fill(NGINX).replace("MASTER", master))?;
+            fs::write(self.folder.path().join(file), server::nginx(master, &format!("listen 127.0.0.1:{port};")))?;
         }
         let mut command = self.command(in_enclave, &["--listen", &port.to_string()]);
-        let (_running, start) = (Running(command.args(fill(server.1).split(' ')).spawn()?), Instant::now());
-        while TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_err() {
-            ensure!(start.elapsed() < LIMIT, "{} did not start", server.0);
-            std::thread::sleep(Duration::from_millis(50));
-        }
+        let _running = Running::start(command.args(server.1.replace("PORT", &port.to_string()).split(' ')), port)?;
         // It may listen before it has forked its worker.
         std::thread::sleep(Duration::from_secs(1));
         let start = Instant::now();
@@ -147,31 +133,11 @@ impl Bench<'_> {
     }
 }
 
-/// A server, which is stopped when this is dropped.
-struct Running(Child);
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        if kill_process(Pid::from_child(&self.0), Signal::TERM).is_ok() {
-            self.0.wait().ok();
-        }
-    }
-}
-
-fn output(line: &str) -> Result<String> {
-    let output = command(line).stderr(Stdio::inherit()).output().with_context(|| format!("cannot run {line}"))?;
-    ensure!(output.status.success(), "{line} failed");
-    Ok(String::from_utf8_lossy(&output.stdout).into())
-}
-
-fn load_web(port: u16) -> Result<f64> {
-    let report = output(&format!("wrk -t1 -c50 -d3s http://127.0.0.1:{port}/index.html"))?;
-    ensure!(!report.contains("Non-2xx"), "some requests failed:\n{report}");
-    let count = report.lines().find_map(|line| line.trim().split_once(" requests in")?.0.parse().ok());
-    count.filter(|&count| count > 0.0).with_context(|| format!("no request was answered:\n{report}"))
-}
-
 fn load_redis(port: u16) -> Result<f64> {
     output(&format!("timeout 300 redis-benchmark -p {port} -c 50 -n {} -t set,get -q", REDIS_REQUESTS / 2))?;
     Ok(REDIS_REQUESTS.into())
+}
+
+fn load_web(port: u16) -> Result<f64> {
+    server::request(&format!("-c50 -d3s http://127.0.0.1:{port}/index.html")).map(|(requests, _)| requests)
 }

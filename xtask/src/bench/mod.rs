@@ -1,16 +1,20 @@
 //! `cargo xtask bench`: times the same work on Linux and on Cloister, in turns.
 
+mod confinement;
 mod domains;
 mod embedding;
 mod enclave;
 mod report;
 mod rows;
 mod scale;
+mod server;
 mod trusted;
 mod volumes;
 mod workbench;
 
-use anyhow::{Result, ensure};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
 
 pub use report::machine;
 use report::{Cell, Line};
@@ -41,6 +45,9 @@ pub struct Options {
     /// Measure the ECALLs and OCALLs of an embedded enclave on the model, confined and not
     #[arg(long, conflicts_with_all = ["scaling", "volumes", "enclave", "domains", "json"])]
     embedding: bool,
+    /// Measure inference, SQLite and an HTTPS server in an enclave on the model, confined and not
+    #[arg(long, conflicts_with_all = ["scaling", "volumes", "enclave", "domains", "embedding"])]
+    confinement: bool,
     /// Print JSON instead of a table
     #[arg(long)]
     json: bool,
@@ -64,6 +71,9 @@ pub fn run(options: &Options) -> Result<()> {
     if options.embedding {
         return embedding::run(options);
     }
+    if options.confinement {
+        return confinement::run(options);
+    }
     if options.scaling {
         return scale::run(options);
     }
@@ -80,20 +90,39 @@ pub fn run(options: &Options) -> Result<()> {
         let cells = measure(row.name, systems, options.rounds, |system| workbench.time(system, &row.work));
         Line { name: row.name, goal: row.goal.map(|goal| (row.subject(), goal)), cells }
     };
-    let lines: Vec<_> = rows.into_iter().map(line).collect();
+    print(options, &rows.into_iter().map(line).collect::<Vec<_>>())
+}
+
+fn print(options: &Options, lines: &[Line]) -> Result<()> {
     let machine = report::machine()?;
     if options.json {
-        println!("{:#}", report::json(&machine, &lines));
+        println!("{:#}", report::json(&machine, lines));
     } else {
-        println!("{machine}\n\n{}", report::table(&lines));
+        println!("{machine}\n\n{}", report::table(lines));
     }
-    require_measured(&lines)
+    require_measured(lines)
 }
 
 fn require_measured(lines: &[Line]) -> Result<()> {
     let mut cells = lines.iter().flat_map(|line| &line.cells);
     ensure!(cells.all(|cell| cell.times.is_ok()), "some rows could not be measured");
     Ok(())
+}
+
+/// Times whole commands with `run`. Each must print what a first one did on Linux.
+fn measure_program(
+    name: &str,
+    systems: impl IntoIterator<Item = System>,
+    rounds: u16,
+    run: impl Fn(System) -> Result<(Duration, Vec<u8>)>,
+) -> Result<Vec<Cell>> {
+    let (_, expected) = run(System::Linux).with_context(|| format!("{name} failed on Linux"))?;
+    ensure!(!expected.is_empty(), "{name} printed nothing");
+    Ok(measure(name, systems, rounds, |system| {
+        let (elapsed, output) = run(system)?;
+        ensure!(output == expected, "its output is not what it was on Linux");
+        Ok(elapsed.as_secs_f64() * 1e9)
+    }))
 }
 
 /// Has `time` take one measurement on each system in each round.

@@ -82,8 +82,12 @@ pub fn table(lines: &[Line]) -> String {
     for system in System::ALL.into_iter().filter(|&system| lines.iter().any(|line| line.cell(system).is_some())) {
         columns.push(column(system.name(), lines, |line| line.cell(system).map(time)));
         if system != System::Linux {
-            let heading = if system.baseline() == System::Linux { "Ratio" } else { "Ratio to unsigned" };
-            columns.push(column(heading, lines, |line| line.ratio(system).map(|ratio| format!("{ratio:.2}"))));
+            let (heading, digits) = match system.baseline() {
+                System::Linux => ("Ratio", 2),
+                System::Unconfined => ("Ratio to unconfined", 3),
+                _ => ("Ratio to unsigned", 2),
+            };
+            columns.push(column(heading, lines, |line| line.ratio(system).map(|ratio| format!("{ratio:.digits$}"))));
         }
     }
     columns.push(column("Goal", lines, |line| Some(format!("{:?}, {}", line.goal?.1, verdict(line.meets_goal()?)))));

@@ -68,11 +68,16 @@ pub enum System {
     Signed,
     /// Cloister with `--domains-only`.
     Domain,
+    /// The model of SGX, with nothing between the enclave and its host's side.
+    Unconfined,
+    /// The model with `--confine process`.
+    Process,
 }
 
 impl System {
     /// In the table's order.
-    pub const ALL: [Self; 5] = [Self::Linux, Self::Cloister, Self::Unpatched, Self::Signed, Self::Domain];
+    pub const ALL: [Self; 7] =
+        [Self::Linux, Self::Cloister, Self::Unpatched, Self::Signed, Self::Domain, Self::Unconfined, Self::Process];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -81,12 +86,18 @@ impl System {
             Self::Unpatched => "Cloister --no-patch",
             Self::Signed => "Cloister, signed",
             Self::Domain => "Domain",
+            Self::Unconfined => "Model, unconfined",
+            Self::Process => "--confine process",
         }
     }
 
     /// What its ratio compares it with.
     pub fn baseline(self) -> Self {
-        if self == Self::Signed { Self::Cloister } else { Self::Linux }
+        match self {
+            Self::Signed => Self::Cloister,
+            Self::Process => Self::Unconfined,
+            _ => Self::Linux,
+        }
     }
 
     pub fn runs(self, row: &Row) -> bool {
@@ -94,18 +105,21 @@ impl System {
             Self::Linux | Self::Cloister => true,
             Self::Unpatched => matches!(row.work, Work::Operation("getppid")),
             Self::Signed => row.subject() == self,
-            Self::Domain => false,
+            Self::Domain | Self::Unconfined | Self::Process => false,
         }
     }
 
     /// The words that go before a command, to run it in the current folder. A signed file has its own command.
     pub fn prefix(self, cloister: &str) -> Vec<&str> {
+        let model = [cloister, "run", "--platform", "sgx-model", "--model-secret", "secret", "--rw", ".", "--confine"];
         match self {
             Self::Linux => vec![],
             Self::Cloister => vec![cloister, "run", "--rw", ".", "--"],
             Self::Unpatched => vec![cloister, "run", "--rw", ".", "--no-patch", "--"],
             Self::Signed => vec![cloister, "run", "--manifest", "app.signed", "--signer", "key.pub"],
             Self::Domain => vec![cloister, "run", "--domains-only", "--"],
+            Self::Unconfined => [&model[..], &["none"]].concat(),
+            Self::Process => [&model[..], &["process"]].concat(),
         }
     }
 }

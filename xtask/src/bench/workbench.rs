@@ -1,12 +1,12 @@
 //! Builds what the benchmark runs, and takes one measurement at a time.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io::{Read, Seek};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use cloister_toolchain::Cache;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
@@ -126,10 +126,10 @@ impl Workbench {
     }
 }
 
-/// Returns how long a command took, and what it wrote to both outputs. It must exit with `expected`.
+/// Returns how long a command took, and what it printed. It must exit with `expected`.
 pub fn timed(command: &mut Command, expected: i32) -> Result<(Duration, Vec<u8>)> {
-    let mut output = tempfile::tempfile()?;
-    command.stdout(output.try_clone()?).stderr(output.try_clone()?);
+    let (output, errors) = (tempfile::tempfile()?, tempfile::tempfile()?);
+    command.stdout(output.try_clone()?).stderr(errors.try_clone()?);
 
     // A wrapper such as `timeout` would add the same cost to both sides of a ratio, and so flatter it.
     let start = Instant::now();
@@ -143,10 +143,17 @@ pub fn timed(command: &mut Command, expected: i32) -> Result<(Duration, Vec<u8>)
     let status = child.wait()?;
     let elapsed = start.elapsed();
 
+    let output = contents(output)?;
+    if status.code() != Some(expected) {
+        let all = [output, contents(errors)?].concat();
+        bail!("{status}: {}", String::from_utf8_lossy(&all[all.len().saturating_sub(SHOWN)..]).trim());
+    }
+    Ok((elapsed, output))
+}
+
+fn contents(mut file: File) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    output.rewind()?;
-    output.read_to_end(&mut bytes)?;
-    let last_words = String::from_utf8_lossy(&bytes[bytes.len().saturating_sub(SHOWN)..]);
-    ensure!(status.code() == Some(expected), "{status}: {}", last_words.trim());
-    Ok((elapsed, bytes))
+    file.rewind()?;
+    file.read_to_end(&mut bytes)?;
+    Ok(bytes)
 }

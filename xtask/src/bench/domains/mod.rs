@@ -4,14 +4,14 @@ mod rows;
 
 use std::fs::File;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use cloister_toolchain::tool;
 use serde_json::{Value, json};
 
 use super::report::{self, Cell, Line, median, verdict};
 use super::rows::System;
 use super::workbench::{Workbench, timed};
-use super::{Options, measure, require_measured};
+use super::{Options, measure, measure_program, require_measured};
 use crate::ports::{self, Compiler};
 use crate::{command, execute, packages};
 use rows::{Argument, PROGRAMS_GOAL, Program, ROWS, VERIFIER_GOAL, Work};
@@ -94,7 +94,6 @@ impl Bench {
         self.workbench.time_operation(system, &built(system, "micro"), name, &argument)
     }
 
-    /// Times whole commands. Each must print what the first one did on Linux.
     fn program(&self, name: &str, program: &Program) -> Result<Vec<Cell>> {
         let input = self.workbench.folder().join("input");
         let mut shell = command("sh -ec");
@@ -106,13 +105,7 @@ impl Bench {
             let mut command = self.workbench.command(&[], system, &[&[path.as_str()], &program.command[1..]].concat());
             timed(command.stdin(File::open(&input)?), program.status)
         };
-        let (_, expected) = run(System::Linux).with_context(|| format!("{name} failed on Linux"))?;
-        ensure!(!expected.is_empty(), "{name} printed nothing");
-        Ok(measure(name, SYSTEMS, self.rounds, |system| {
-            let (elapsed, output) = run(system)?;
-            ensure!(output == expected, "its output is not what it was on Linux");
-            Ok(elapsed.as_secs_f64() * 1e9)
-        }))
+        measure_program(name, SYSTEMS, self.rounds, run)
     }
 
     /// MB/s on the C library. Verifying the shortest program shows what the command costs besides.
