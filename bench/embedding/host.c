@@ -1,4 +1,4 @@
-// Times calls to one enclave that is unconfined and one that is in a process, in turns, and prints the medians.
+// Times calls to an enclave in each mode that the machine allows, in turns, and prints the medians.
 #include <err.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -39,17 +39,27 @@ static int compare(const void *one, const void *other) {
 int main(int argc, char **argv) {
     if (argc != 4) errx(2, "usage: host ENCLAVE CLOISTER-CAPSULE ROUNDS");
     int rounds = atoi(argv[3]);
-    cloister_enclave *enclaves[2];
+    const enum cloister_confinement confinements[] = {CLOISTER_UNCONFINED, CLOISTER_PROCESS, CLOISTER_KEYS};
     struct cloister_options options = {.version = CLOISTER_OPTIONS_VERSION, .platform = CLOISTER_SGX_MODEL, .program = argv[2]};
-    check(cloister_load(argv[1], &calls_interface, &options, &enclaves[1]));
-    options.confinement = CLOISTER_UNCONFINED;
-    check(cloister_load(argv[1], &calls_interface, &options, &enclaves[0]));
+    cloister_enclave *enclaves[3];
+    int modes = 0;
+    for (; modes < 3; modes++) {
+        options.confinement = confinements[modes];
+        cloister_status status = cloister_load(argv[1], &calls_interface, &options, &enclaves[modes]);
+        if (status != CLOISTER_OK && options.confinement == CLOISTER_KEYS) break;
+        check(status);
+    }
+    if (modes < 3) printf("Keys were not measured: %s\n\n", cloister_error());
 
-    puts("| On sgx-model, µs | Unconfined | In a process |\n|---|---|---|");
+    puts("| On sgx-model, µs | Unconfined | In a process | With keys |\n|---|---|---|---|");
     for (int row = 0; row < 3; row++) {
-        double times[2][rounds];
-        for (int turn = 0; turn < 2 * rounds; turn++) times[turn % 2][turn / 2] = measure(enclaves[turn % 2], row);
-        for (int mode = 0; mode < 2; mode++) qsort(times[mode], rounds, sizeof(double), compare);
-        printf("| %s | %.1f | %.1f |\n", ROWS[row], times[0][rounds / 2], times[1][rounds / 2]);
+        double times[modes][rounds];
+        for (int turn = 0; turn < modes * rounds; turn++) times[turn % modes][turn / modes] = measure(enclaves[turn % modes], row);
+        printf("| %s |", ROWS[row]);
+        for (int mode = 0; mode < modes; mode++) {
+            qsort(times[mode], rounds, sizeof(double), compare);
+            printf(" %.1f |", times[mode][rounds / 2]);
+        }
+        puts(modes < 3 ? " |" : "");
     }
 }

@@ -7,6 +7,7 @@ pub mod configuration;
 pub mod domain;
 pub mod example;
 pub mod host;
+pub mod keys;
 pub mod page;
 pub mod product;
 mod rehearsal;

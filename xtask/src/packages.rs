@@ -25,6 +25,7 @@ pub const FOR_TESTS: &[Package] = &[
     ("perl", "/usr/bin/perl"),
     ("python3", "/usr/bin/python3"),
     ("python3-jsonschema", "/usr/lib/python3/dist-packages/jsonschema"),
+    ("qemu-system-x86", "qemu-system-x86_64"),
     ("sqlite3", "sqlite3"),
     ("strace", "strace"),
     ("xz-utils", "xz"),

@@ -5,7 +5,7 @@ use alloc::vec;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use cloister_sgx_abi::{PAGE_SIZE, PageFlags, PageType, SecInfo};
+use cloister_sgx_abi::{PAGE_SIZE, PageFlags, PageType, SecInfo, Tcs};
 use object::LittleEndian as Le;
 use object::elf::{self, FileHeader64, ProgramHeader64};
 use object::read::elf::{FileHeader, ProgramHeader};
@@ -67,6 +67,35 @@ pub struct Layout<'a> {
     /// What to add, in this order, which is also that of their offsets. Every other page comes by EAUG, so the host maps
     /// the rest of the range with all permissions, and leaves them to the processor.
     pub pages: Vec<Pages<'a>>,
+}
+
+impl Layout<'_> {
+    /// Adds the [inspector](cloister_inspector), which can look at the [free](Map::free) range and at nothing else.
+    #[must_use]
+    pub fn with_inspector(mut self) -> Self {
+        let at = |offset: usize| self.tcs - slot::TCS + offset;
+        let (code, frames) =
+            (at(slot::INSPECTOR_CODE), at(slot::INSPECTOR_FRAMES.start)..at(slot::INSPECTOR_FRAMES.end));
+        let free = Map { base: 0, parameters: Parameters { size: self.size, image: 0, entry: 0, measured: 0 } }.free();
+        let tcs = Tcs {
+            ossa: frames.start as u64,
+            nssa: cloister_inspector::FRAMES,
+            oentry: code as u64,
+            ofs_base: free.start as u64,
+            ogs_base: free.end as u64,
+            fs_limit: u32::MAX,
+            gs_limit: u32::MAX,
+            ..Tcs::default()
+        };
+        let page = |start: usize| start..start + PAGE_SIZE;
+        self.pages.extend([
+            Pages::new(page(code), PageType::Regular, PageFlags::RX, cloister_inspector::code()),
+            Pages::new(frames, PageType::Regular, PageFlags::RW, &[]),
+            Pages::new(page(at(slot::INSPECTOR_TCS)), PageType::Tcs, PageFlags::empty(), tcs.as_bytes().to_vec()),
+        ]);
+        self.pages.sort_by_key(|pages| pages.range.start);
+        self
+    }
 }
 
 /// Lays out an enclave of `size` bytes that runs `image`, a static PIE, and can read `measured`.

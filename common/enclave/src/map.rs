@@ -30,6 +30,12 @@ pub mod slot {
     pub const TCS: usize = BLOCK + 0x1000;
     /// The plain pages between the stack and the TCS.
     pub const STATE: Range<usize> = EVENT_STACK.start..TCS;
+    /// The [inspector](cloister_inspector)'s code. Only the first slot can have it, and the two that follow.
+    pub const INSPECTOR_CODE: usize = TCS + 0x2000;
+    /// Its state save area.
+    pub const INSPECTOR_FRAMES: Range<usize> = INSPECTOR_CODE + 0x1000..INSPECTOR_TCS;
+    /// Its thread control structure.
+    pub const INSPECTOR_TCS: usize = INSPECTOR_CODE + 0x1000 * (1 + cloister_inspector::FRAMES as usize);
     /// The size of a slot.
     pub const SIZE: usize = 0x8_0000;
 }

@@ -34,6 +34,8 @@ flags! {
 
 /// The bits of XFRM that every enclave must set: x87 and SSE.
 pub const XFRM_LEGACY: u64 = 0b11;
+/// The bit of XFRM with which XRSTOR and ERESUME load PKRU.
+pub const XFRM_PKRU: u64 = 1 << 9;
 
 structure! {
     /// ATTRIBUTES, or a mask for them.

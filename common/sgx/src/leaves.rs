@@ -77,6 +77,8 @@ flags! {
         const USER = 1 << 2;
         /// It fetched an instruction.
         const FETCH = 1 << 4;
+        /// The page's protection key was closed.
+        const KEY = 1 << 5;
         /// The page tables allowed it, and SGX's own checks did not.
         const SGX = 1 << 15;
     }

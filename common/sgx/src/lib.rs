@@ -59,6 +59,7 @@ macro_rules! numbered {
 }
 
 mod enclave;
+mod exception;
 mod keys;
 mod leaves;
 pub mod linux;
@@ -66,6 +67,7 @@ mod sigstruct;
 mod thread;
 
 pub use enclave::*;
+pub use exception::Exception;
 pub use keys::*;
 pub use leaves::*;
 pub use sigstruct::*;

@@ -8,10 +8,11 @@
 extern "C" {
 #endif
 
-#define CLOISTER_OPTIONS_VERSION 1
+#define CLOISTER_OPTIONS_VERSION 2
 
 enum cloister_platform { CLOISTER_SGX, CLOISTER_SGX_MODEL };
-enum cloister_confinement { CLOISTER_PROCESS, CLOISTER_UNCONFINED };
+// CLOISTER_BEST is a protection key if one is free and the enclave is fit for it, and otherwise a process.
+enum cloister_confinement { CLOISTER_BEST, CLOISTER_UNCONFINED, CLOISTER_PROCESS, CLOISTER_KEYS };
 
 // Set `version` to CLOISTER_OPTIONS_VERSION. Zero in any other field gives its default.
 struct cloister_options {
@@ -26,8 +27,10 @@ struct cloister_options {
     size_t enclave_size;
     // How long the enclave may take to start, and to return or make an OCALL: no limit.
     uint64_t time_limit_ms;
-    // The program that holds a confined enclave: cloister-capsule, on PATH.
+    // The program that holds an enclave in a process: cloister-capsule, on PATH.
     const char *program;
+    // A file with its signer's SIGSTRUCT: none, so that it is signed for debugging.
+    const char *signature;
 };
 
 typedef struct cloister_enclave cloister_enclave;
@@ -38,6 +41,12 @@ cloister_status cloister_load(const char *path, const struct cloister_interface 
 
 // Ends an enclave, in which no call may be in progress. It does nothing for NULL.
 void cloister_unload(cloister_enclave *enclave);
+
+// What confines an enclave, which is never CLOISTER_BEST.
+enum cloister_confinement cloister_confinement_of(const cloister_enclave *enclave);
+
+// The MRENCLAVE that a signer must vouch for, if the enclave in a file is to be loaded with this `enclave_size`.
+cloister_status cloister_measure(const char *path, size_t enclave_size, uint8_t measurement[32]);
 
 // Why this thread's latest failed load or call failed. The text lasts until the next failure.
 const char *cloister_error(void);

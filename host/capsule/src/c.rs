@@ -13,11 +13,17 @@ use cloister_enclave_abi::MAX_IMAGE;
 
 use crate::{Capsule, Confinement, Error, Options, Platform};
 
-const OPTIONS_VERSION: u32 = 1;
+const OPTIONS_VERSION: u32 = 2;
+/// What each value of `enum cloister_confinement` means.
+const CONFINEMENTS: [Confinement; 4] =
+    [Confinement::Best, Confinement::Unconfined, Confinement::Process, Confinement::Keys];
+/// The same, in version 1 of the options.
+const FIRST_CONFINEMENTS: [Confinement; 2] = [Confinement::Process, Confinement::Unconfined];
 const NOT_LOADED: u32 = 16;
 const BROKE_RULE: u32 = 17;
 const FAILED: u32 = 18;
 
+/// What every version of the options starts with. From version 2, the path of the signature follows.
 #[repr(C)]
 struct RawOptions {
     version: u32,
@@ -65,14 +71,16 @@ unsafe fn path_at<'a>(string: *const c_char) -> Option<&'a Path> {
 unsafe fn convert(raw: *const RawOptions) -> Result<Options, Error> {
     // SAFETY: every version starts with its number.
     let version = unsafe { raw.cast::<u32>().read() };
-    if version != OPTIONS_VERSION {
+    if !(1..=OPTIONS_VERSION).contains(&version) {
         return Err(Error::Load(format!("the options have version {version}, and this library has {OPTIONS_VERSION}")));
     }
-    // SAFETY: they have our version, and the program is null or a string.
-    let (raw, program) = unsafe { (&*raw, path_at((*raw).program)) };
+    // SAFETY: they have that version's fields, and each path is null or a string.
+    let (raw, program, signature) = unsafe {
+        (&*raw, path_at((*raw).program), if version == 1 { None } else { path_at(*raw.add(1).cast::<*const c_char>()) })
+    };
     let unknown = |field| Error::Load(format!("there is no such `{field}`; use a constant from cloister.h"));
     let platform = [Platform::Sgx, Platform::SgxModel].get(raw.platform as usize).ok_or_else(|| unknown("platform"))?;
-    let confinement = [Confinement::Process, Confinement::Unconfined].get(raw.confinement as usize);
+    let confinement = if version == 1 { &FIRST_CONFINEMENTS[..] } else { &CONFINEMENTS }.get(raw.confinement as usize);
     let (defaults, or) = (Options::new(*platform), |given, default| if given == 0 { default } else { given });
     Ok(Options {
         confinement: *confinement.ok_or_else(|| unknown("confinement"))?,
@@ -81,8 +89,16 @@ unsafe fn convert(raw: *const RawOptions) -> Result<Options, Error> {
         enclave_size: or(raw.enclave_size, defaults.enclave_size),
         time_limit: (raw.time_limit_ms != 0).then(|| Duration::from_millis(raw.time_limit_ms)),
         program: program.map_or(defaults.program, Path::to_path_buf),
+        signature: signature.map(read).transpose()?,
         platform: defaults.platform,
     })
+}
+
+/// Reads a file, or enough of it to show that it is too large.
+fn read(path: &Path) -> Result<Vec<u8>, Error> {
+    let mut bytes = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(MAX_IMAGE as u64 + 1).read_to_end(&mut bytes));
+    read.map(|_| bytes).map_err(|error| Error::Load(format!("cannot read {}: {error}", path.display())))
 }
 
 #[unsafe(no_mangle)]
@@ -101,9 +117,7 @@ unsafe extern "C" fn cloister_load(
         else {
             return Err(Error::Load("an argument of cloister_load is NULL".into()));
         };
-        let (options, mut image) = (convert(options)?, Vec::new());
-        let read = File::open(path).and_then(|file| file.take(MAX_IMAGE as u64 + 1).read_to_end(&mut image));
-        read.map_err(|error| Error::Load(format!("cannot read {}: {error}", path.display())))?;
+        let (options, image) = (convert(options)?, read(path)?);
         Capsule::load(&image, interface, &options).map(|capsule| enclave.write(Box::into_raw(capsule.into())))
     };
     status(load())
@@ -111,6 +125,22 @@ unsafe extern "C" fn cloister_load(
 
 #[unsafe(no_mangle)]
 extern "C" fn cloister_unload(_enclave: Option<Box<Capsule>>) {}
+
+#[unsafe(no_mangle)]
+extern "C" fn cloister_confinement_of(enclave: Option<&Capsule>) -> u32 {
+    let confinement = enclave.map_or(Confinement::Best, Capsule::confinement);
+    (0..).zip(CONFINEMENTS).find(|&(_, it)| it == confinement).map_or(0, |(value, _)| value)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cloister_measure(path: *const c_char, size: usize, measurement: Option<&mut [u8; 32]>) -> u32 {
+    let size = if size == 0 { Options::new(Platform::Sgx).enclave_size } else { size };
+    // SAFETY: the path is null or a string.
+    status(match unsafe { path_at(path) }.zip(measurement) {
+        Some((path, place)) => read(path).and_then(|image| crate::measure(&image, size)).map(|it| *place = it),
+        None => Err(Error::Load("an argument of cloister_measure is NULL".into())),
+    })
+}
 
 #[unsafe(no_mangle)]
 extern "C" fn cloister_error() -> *const c_char {

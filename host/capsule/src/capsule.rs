@@ -1,14 +1,15 @@
 //! Calls, whatever confines the enclave.
 
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::ThreadId;
 
 use cloister_capsule_abi::{Interface, Message, Refusal, Subject, VERSION};
+use cloister_sgx_driver::keys::{Key, check_blueprint};
 
+use crate::local::Local;
 use crate::memory::Buffer;
 use crate::process::Process;
-use crate::unconfined::Unconfined;
-use crate::{Confinement, Error, Options, Rule};
+use crate::{Confinement, Error, Options, Rule, blueprint};
 
 /// How deeply ECALLs nest on one thread. The enclave chooses when to make an OCALL, and must not exhaust the host's stack.
 const MAX_NESTING: usize = 32;
@@ -28,6 +29,7 @@ pub trait Holder: Send + Sync {
 /// A loaded enclave. Any thread may call it, and dropping it ends it.
 pub struct Capsule {
     holder: Box<dyn Holder>,
+    confinement: Confinement,
     interface: &'static Interface,
     pool: Mutex<Pool>,
     freed: Condvar,
@@ -48,6 +50,28 @@ struct Loan<'a> {
     is_settled: bool,
 }
 
+/// Starts the enclave in the way that the options ask for, and says which that was.
+fn hold(image: &[u8], options: &Options) -> Result<(Box<dyn Holder>, Confinement), Error> {
+    let unfit = |fault| Error::Load(format!("{fault}; confine it in a process instead"));
+    let keyed = || {
+        let key = Key::allocate().map_err(|lack| unfit(lack.to_string()))?;
+        let blueprint = blueprint::draw(image, options)?;
+        check_blueprint(&blueprint).map_err(|breach| unfit(format!("it breaks the rule `pkru`, since it {breach}")))?;
+        Ok::<_, Error>((blueprint, Some(Arc::new(key))))
+    };
+    let local = match options.confinement {
+        Confinement::Best => keyed().ok(),
+        Confinement::Keys => Some(keyed()?),
+        Confinement::Process => None,
+        Confinement::Unconfined => Some((blueprint::draw(image, options)?, None)),
+    };
+    let Some((blueprint, key)) = local else {
+        return Ok((Box::new(Process::start(image, options)?), Confinement::Process));
+    };
+    let confinement = if key.is_some() { Confinement::Keys } else { Confinement::Unconfined };
+    Ok((Box::new(Local::start(blueprint, options, key)?), confinement))
+}
+
 impl Capsule {
     /// Loads and starts the enclave in an image, which must have been built with the same interface.
     pub fn load(image: &[u8], interface: &'static Interface, options: &Options) -> Result<Self, Error> {
@@ -55,14 +79,11 @@ impl Capsule {
             return Err(Error::Load("the host's marshalling is from another version of `cloister edl`".into()));
         }
         options.check(image)?;
-        let holder: Box<dyn Holder> = match options.confinement {
-            Confinement::Process => Box::new(Process::start(image, options)?),
-            Confinement::Unconfined => Box::new(Unconfined::start(image, options)?),
-        };
+        let (holder, confinement) = hold(image, options)?;
         let fault = match holder.buffer(0).take() {
             Ok(hello) if hello == Message::hello(interface.fingerprint()) => {
                 let pool = Mutex::new(Pool { borrowers: vec![None; options.threads], waiting: 0 });
-                return Ok(Self { holder, interface, pool, freed: Condvar::new() });
+                return Ok(Self { holder, confinement, interface, pool, freed: Condvar::new() });
             }
             Ok(Message { subject: Subject::Hello, number: VERSION, .. }) => {
                 "it was built from another EDL file than the host; build both from one".into()
@@ -73,6 +94,11 @@ impl Capsule {
             _ => "it was not built with Cloister's runtime for embedded enclaves".into(),
         };
         Err(Error::Load(fault))
+    }
+
+    /// What confines it, which is never [`Confinement::Best`].
+    pub fn confinement(&self) -> Confinement {
+        self.confinement
     }
 
     /// Makes an ECALL, for generated code. `serve` carries out an OCALL, on a private copy of its arguments.

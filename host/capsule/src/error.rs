@@ -39,10 +39,14 @@ pub enum Rule {
     /// No stay beyond [`Options::time_limit`](crate::Options::time_limit).
     #[error("it must return or make an OCALL within the time limit")]
     Time,
+    /// No way to open the keys that are closed to it.
+    #[error("its code may not hold WRPKRU, and it may not touch the inspector that looks for that")]
+    Pkru,
 }
 
 impl Rule {
-    pub(crate) const ALL: [Self; 5] = [Self::Memory, Self::Exit, Self::SystemCall, Self::Interface, Self::Time];
+    pub(crate) const ALL: [Self; 6] =
+        [Self::Memory, Self::Exit, Self::SystemCall, Self::Interface, Self::Time, Self::Pkru];
 
     /// The name that messages and the manual give it.
     pub fn name(self) -> &'static str {
@@ -52,6 +56,7 @@ impl Rule {
             Self::SystemCall => "system-call",
             Self::Interface => "interface",
             Self::Time => "time",
+            Self::Pkru => "pkru",
         }
     }
 }

@@ -4,15 +4,17 @@
 //! leaves running the enclave to one of the ways of confining it. Each of those ends in a `machine::Machine`, in this
 //! process or another.
 
+mod blueprint;
 mod c;
 mod capsule;
 mod error;
+mod local;
 mod machine;
 mod memory;
 mod options;
 mod process;
-mod unconfined;
 
+pub use blueprint::measure;
 pub use capsule::Capsule;
 pub use cloister_capsule_abi as abi;
 pub use error::{Error, Rule};

@@ -1,20 +1,18 @@
-//! An enclave in the calling process, and what its runtime asks of a host. Nothing here protects that process.
+//! An enclave in the calling process, and what its runtime asks of a host. With a key, that process is safe from it.
 
-use std::arch::x86_64::{__cpuid_count, _xgetbv};
+use std::arch::x86_64::__cpuid_count;
 use std::fs::File;
 use std::ops::Range;
 use std::sync::atomic::AtomicU32;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
 use cloister_abi::Errno;
-use cloister_builder::measure;
-use cloister_enclave_abi::{Entry, Exit, Layout, Refusal, XFRM_ALLOWED, area, layout};
+use cloister_enclave_abi::{Entry, Exit, Refusal, area};
 use cloister_platform::sync::{Sleep, set_sleep};
 use cloister_sgx_abi::{PAGE_SIZE, PageType, vector};
-use cloister_sgx_driver::{
-    self as driver, Blueprint, CPUID_LEAF, DEVICE_PATH, Device, Enclave, Function, Hardware, Seat,
-};
+use cloister_sgx_driver::keys::{self, Bare, Breach, Key};
+use cloister_sgx_driver::{self as driver, Blueprint, DEVICE_PATH, Enclave, Function, Hardware, Seat};
 use cloister_sgx_model::InPlace;
 use rustix::thread::futex;
 use zerocopy::IntoBytes;
@@ -38,22 +36,30 @@ pub struct Machine {
     /// Each thread's control structure, once the enclave has named it.
     threads: Vec<OnceLock<usize>>,
     fate: Mutex<Option<Error>>,
+    key: Option<Arc<Key>>,
+    time_limit: Option<Duration>,
 }
 
 impl Machine {
     /// Builds the enclave, and runs none of its code.
-    pub fn build(image: &[u8], options: &Options) -> Result<Self, Error> {
+    pub fn build(blueprint: Blueprint, options: &Options, key: Option<Arc<Key>>) -> Result<Self, Error> {
         set_sleep(&Futex);
-        let layout = layout(image, &[], options.enclave_size).map_err(|error| Error::Load(error.to_string()))?;
-        let (device, offered) = open(options.platform)?;
-        let range = Mapping::reserve(layout.size).map_err(cannot("reserve its addresses"))?;
-        let blueprint = blueprint(&layout, offered)?.moved(range.range().start);
-        // SAFETY: the range is reserved for as long as the enclave lasts.
-        let enclave = unsafe { Enclave::build(device, &blueprint) }.map_err(|error| Error::Load(error.to_string()))?;
-        let areas = Mapping::private(options.threads * area::SIZE).map_err(cannot("map memory for its threads"))?;
+        let range = Mapping::reserve(blueprint.size, key.clone()).map_err(cannot("reserve its addresses"))?;
+        let blueprint = blueprint.moved(range.range().start);
+        // SAFETY: the range is reserved for as long as the enclave lasts, and keeps the key.
+        let enclave = unsafe {
+            match options.platform {
+                Platform::Sgx => build_on(open_hardware()?, &blueprint, key.clone()),
+                Platform::SgxModel => {
+                    build_on(InPlace::open([0; 32]).map_err(cannot("start the SGX model"))?, &blueprint, key.clone())
+                }
+            }
+        }?;
+        let areas = Mapping::private(options.threads * area::SIZE, key.clone());
+        let areas = areas.map_err(cannot("map memory for its threads"))?;
         let threads = [blueprint.tcs.into()].into_iter().chain(std::iter::repeat_with(OnceLock::new));
-        let threads = threads.take(options.threads).collect();
-        Ok(Self { enclave, range, areas, bells: OnceLock::new(), threads, fate: Mutex::new(None) })
+        let (threads, time_limit) = (threads.take(options.threads).collect(), options.time_limit);
+        Ok(Self { enclave, range, areas, bells: OnceLock::new(), threads, fate: Mutex::new(None), key, time_limit })
     }
 
     /// Runs each thread until it has put its first message in its part of `buffers`.
@@ -76,7 +82,8 @@ impl Machine {
     }
 
     fn run(&self, thread: usize, mut entry: Entry) -> Result<(), Error> {
-        let seat = Seat::new(*self.threads[thread].get().ok_or_else(|| self.stop(Error::Broke(Rule::Interface)))?);
+        let mut seat = Seat::new(*self.threads[thread].get().ok_or_else(|| self.stop(Error::Broke(Rule::Interface)))?);
+        self.time_limit.inspect(|&limit| seat.allow(limit));
         loop {
             let result = match self.enter(&seat, entry).map_err(|error| self.stop(error))? {
                 Exit::HostCall { .. } => return Ok(()),
@@ -89,15 +96,21 @@ impl Machine {
     fn enter(&self, seat: &Seat, entry: Entry) -> Result<Exit, Error> {
         let on_event = |exception| {
             // SAFETY: the seat is this thread's, which is outside the enclave.
-            let address = usize::try_from(unsafe { (*seat.run.get()).exception_addr }).unwrap_or_default();
-            if exception == Some(vector::PAGE) && address >= LOWEST_ADDRESS && !self.range.range().contains(&address) {
+            if exception == Some(vector::PAGE) && self.is_foreign(unsafe { seat.faulting_page() }) {
                 self.stop(Error::Broke(Rule::Memory));
             }
             exception
         };
-        // SAFETY: the seat is this thread's. Either this process holds nothing, or the application chose to trust the enclave.
+        // SAFETY: the seat is this thread's. The enclave has a key, or this process holds nothing, or the application chose to
+        // trust it.
         unsafe { self.enclave.call(seat, entry, on_event) }.map_err(|error| match error {
             driver::Error::UnknownExit(_) => Error::Broke(Rule::Interface),
+            driver::Error::Broke(Breach::Target | Breach::Stack) => Error::Broke(Rule::Exit),
+            driver::Error::Broke(Breach::Time) => Error::Broke(Rule::Time),
+            driver::Error::Broke(Breach::Xfrm | Breach::Wrpkru(_) | Breach::WritableCode | Breach::Inspector) => {
+                Error::Broke(Rule::Pkru)
+            }
+            driver::Error::Nested { address, .. } if self.is_foreign(address) => Error::Broke(Rule::Memory),
             driver::Error::Nested { vector, .. } => {
                 Error::Failed(format!("it raised exception {vector} in its handler"))
             }
@@ -105,12 +118,21 @@ impl Machine {
         })
     }
 
+    /// Whether a page fault here was at memory that is not the enclave's.
+    fn is_foreign(&self, address: u64) -> bool {
+        usize::try_from(address)
+            .is_ok_and(|address| address >= LOWEST_ADDRESS && !self.range.range().contains(&address))
+    }
+
     /// The answer to an exit, unless that ends the enclave.
     fn serve(&self, thread: usize, exit: Exit) -> Result<Result<usize, Errno>, Error> {
         let (area, span) = (thread * area::SIZE, |address: usize, length| address..address.saturating_add(length));
+        // Linux reads a bell with this thread's rights.
+        let _open = self.areas.open();
         let outcome = match exit {
             Exit::Allocate { length } if self.bells.get().is_none() && length <= area::SIZE => {
-                let bells = Mapping::private(length.next_multiple_of(PAGE_SIZE)).map_err(|_| Errno::ENOMEM);
+                let bells =
+                    Mapping::private(length.next_multiple_of(PAGE_SIZE), self.key.clone()).map_err(|_| Errno::ENOMEM);
                 return Ok(bells.map(|bells| self.bells.get_or_init(|| bells).range().start));
             }
             Exit::StartThread { thread, tcs } => {
@@ -162,11 +184,24 @@ impl Machine {
     }
 }
 
-/// A device, and the XSAVE components that it offers.
-fn open(platform: Platform) -> Result<(Box<dyn Device>, u64), Error> {
-    if platform == Platform::SgxModel {
-        return Ok((Box::new(InPlace::open([0; 32]).map_err(cannot("start the SGX model"))?), u64::MAX));
-    }
+/// # Safety
+/// As for [`keys::confine`].
+unsafe fn build_on(
+    device: impl Bare + 'static,
+    blueprint: &Blueprint,
+    key: Option<Arc<Key>>,
+) -> Result<Enclave, Error> {
+    // SAFETY: the caller's promise.
+    let enclave = unsafe {
+        match key {
+            Some(key) => keys::confine(device, key, blueprint),
+            None => Enclave::build(Box::new(device), blueprint),
+        }
+    };
+    enclave.map_err(|error| Error::Load(error.to_string()))
+}
+
+fn open_hardware() -> Result<Hardware, Error> {
     let file = File::options().read(true).write(true).open(DEVICE_PATH);
     let file =
         file.map_err(|error| Error::Load(format!("cannot open {DEVICE_PATH}: {error}; see `cloister doctor`")))?;
@@ -177,14 +212,7 @@ fn open(platform: Platform) -> Result<(Box<dyn Device>, u64), Error> {
     };
     let enter =
         enter.ok_or_else(|| Error::Load("Linux's vDSO has no way into an enclave; see `cloister doctor`".into()))?;
-    Ok((Box::new(Hardware { file: file.into(), enter }), __cpuid_count(CPUID_LEAF, 1).ecx.into()))
-}
-
-fn blueprint(layout: &Layout<'_>, offered: u64) -> Result<Blueprint, Error> {
-    let signature =
-        cloister_builder::sign_for_debugging(measure(layout)).map_err(|error| Error::Load(error.to_string()))?;
-    // SAFETY: Linux has enabled XSAVE on every machine that Cloister supports.
-    Ok(Blueprint::new(layout, &signature, unsafe { _xgetbv(0) } & XFRM_ALLOWED & offered))
+    Ok(Hardware { file: file.into(), enter })
 }
 
 /// How the driver's and the model's locks sleep. It uses no thread-local storage, since the model's handler has none.

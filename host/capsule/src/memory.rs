@@ -4,59 +4,75 @@ use std::arch::asm;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::ptr::null_mut;
+use std::sync::Arc;
 
 use cloister_capsule_abi::{Header, Message, Refusal};
-use rustix::io::Result;
+use cloister_sgx_driver::keys::{Key, Open};
+use rustix::io::{Errno, Result};
 use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 
 const WRITABLE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
 /// A range of addresses, which is unmapped when this is dropped. It can only be copied from and to.
-pub struct Mapping(Range<usize>);
+pub struct Mapping {
+    range: Range<usize>,
+    /// The protection key of its pages, which must outlast them.
+    key: Option<Arc<Key>>,
+}
 
 impl Mapping {
-    fn anonymous(length: usize, protection: ProtFlags) -> Result<Self> {
+    fn anonymous(length: usize, protection: ProtFlags, key: Option<Arc<Key>>) -> Result<Self> {
         // SAFETY: Linux chooses an address that is free.
         let start = unsafe { mmap_anonymous(null_mut(), length, protection, MapFlags::PRIVATE | MapFlags::NORESERVE) }?;
-        Ok(Self(start as usize..start as usize + length))
+        Ok(Self { range: start as usize..start as usize + length, key })
     }
 
-    /// Zeros.
-    pub fn private(length: usize) -> Result<Self> {
-        Self::anonymous(length, WRITABLE)
+    /// Zeros, which an enclave with this key can reach.
+    pub fn private(length: usize, key: Option<Arc<Key>>) -> Result<Self> {
+        let mapping = Self::anonymous(length, WRITABLE, key)?;
+        // SAFETY: each access opens the key.
+        let tagged = mapping.key.as_ref().map_or(Ok(()), |key| unsafe { key.tag(mapping.range(), WRITABLE.bits()) });
+        tagged.map(|()| mapping).map_err(|_| Errno::NOMEM)
     }
 
     /// The start of a file that cannot shrink.
     pub fn shared(file: BorrowedFd<'_>, length: usize) -> Result<Self> {
         // SAFETY: Linux chooses an address that is free.
         let start = unsafe { mmap(null_mut(), length, WRITABLE, MapFlags::SHARED, file, 0) }? as usize;
-        Ok(Self(start..start + length))
+        Ok(Self { range: start..start + length, key: None })
     }
 
-    /// Inaccessible addresses, aligned to their number.
-    pub fn reserve(size: usize) -> Result<Self> {
-        let mut whole = Self::anonymous(2 * size, ProtFlags::empty())?;
-        let start = whole.0.start.next_multiple_of(size);
-        let Range { start: low, end: high } = std::mem::replace(&mut whole.0, start..start + size);
-        drop([Self(low..start), Self(start + size..high)]);
+    /// Inaccessible addresses, aligned to their number, for an enclave with this key.
+    pub fn reserve(size: usize, key: Option<Arc<Key>>) -> Result<Self> {
+        let mut whole = Self::anonymous(2 * size, ProtFlags::empty(), key)?;
+        let start = whole.range.start.next_multiple_of(size);
+        let Range { start: low, end: high } = std::mem::replace(&mut whole.range, start..start + size);
+        drop([low..start, start + size..high].map(|range| Self { range, key: None }));
         Ok(whole)
     }
 
     pub fn range(&self) -> Range<usize> {
-        self.0.clone()
+        self.range.clone()
+    }
+
+    /// Lets the calling thread use it for a while.
+    pub fn open(&self) -> Option<Open> {
+        self.key.as_deref().map(Key::open)
     }
 
     fn address(&self, offset: usize, length: usize) -> usize {
-        assert!(offset <= self.0.len() && length <= self.0.len() - offset, "ran past the end of a mapping");
-        self.0.start + offset
+        assert!(offset <= self.range.len() && length <= self.range.len() - offset, "ran past the end of a mapping");
+        self.range.start + offset
     }
 
     pub fn read(&self, offset: usize, bytes: &mut [u8]) {
+        let _open = self.open();
         // SAFETY: one range is in the mapping, and the other is borrowed.
         unsafe { copy(bytes.as_mut_ptr() as usize, self.address(offset, bytes.len()), bytes.len()) }
     }
 
     pub fn write(&self, offset: usize, bytes: &[u8]) {
+        let _open = self.open();
         // SAFETY: as above.
         unsafe { copy(self.address(offset, bytes.len()), bytes.as_ptr() as usize, bytes.len()) }
     }
@@ -65,7 +81,7 @@ impl Mapping {
 impl Drop for Mapping {
     fn drop(&mut self) {
         // SAFETY: the range is ours, and whatever points into it borrows us. Linux refuses an empty one.
-        let _ = unsafe { munmap(self.0.start as *mut _, self.0.len()) };
+        let _ = unsafe { munmap(self.range.start as *mut _, self.range.len()) };
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use cloister_capsule_abi::MAX_THREADS;
 use cloister_enclave_abi::{MAX_IMAGE, slot};
-use cloister_sgx_abi::PAGE_SIZE;
+use cloister_sgx_abi::{PAGE_SIZE, SigStruct};
 
 use crate::Error;
 
@@ -23,6 +23,10 @@ pub enum Platform {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Confinement {
+    /// [`Self::Keys`] if the machine has one free and the enclave is fit for that, and otherwise [`Self::Process`].
+    Best,
+    /// It runs on the calling thread, with all memory closed that lacks its protection key. There is no fallback.
+    Keys,
     /// It lives in a bare, filtered process, which shares only the parameter buffers.
     Process,
     /// Nothing. It runs on the calling thread, and can do whatever the application can.
@@ -43,23 +47,26 @@ pub struct Options {
     pub buffer_size: usize,
     /// The size of the enclave's range of addresses, a power of two. Its heap can have 3/32 of that.
     pub enclave_size: usize,
-    /// How long the enclave may take to start, and to return or make an OCALL. It needs [`Confinement::Process`].
+    /// How long the enclave may take to start, and to return or make an OCALL. It must be confined.
     pub time_limit: Option<Duration>,
     /// The program `cloister-capsule`. A name with no folder is looked for on `PATH`.
     pub program: PathBuf,
+    /// Its signer's SIGSTRUCT. Without one it is signed for debugging, and keeps nothing from the host.
+    pub signature: Option<Vec<u8>>,
 }
 
 impl Options {
-    /// The defaults: in a process, 4 threads, buffers of 1 MiB, a range of 16 GiB and no time limit.
+    /// The defaults: the best confinement, 4 threads, buffers of 1 MiB, a range of 16 GiB, no time limit and no signature.
     pub fn new(platform: Platform) -> Self {
         Self {
             platform,
-            confinement: Confinement::Process,
+            confinement: Confinement::Best,
             threads: 4,
             buffer_size: 1 << 20,
             enclave_size: 1 << 34,
             time_limit: None,
             program: "cloister-capsule".into(),
+            signature: None,
         }
     }
 
@@ -72,10 +79,12 @@ impl Options {
             "`enclave_size` must be a power of two from 256 MiB to 16 TiB".into()
         } else if self.threads * 64 * slot::SIZE > self.enclave_size {
             "`enclave_size` must be at least 32 MiB for each thread".into()
-        } else if self.time_limit.is_some() && self.confinement != Confinement::Process {
-            "only an enclave in a process can have a `time_limit`".into()
+        } else if self.time_limit.is_some() && self.confinement == Confinement::Unconfined {
+            "only a confined enclave can have a `time_limit`".into()
         } else if image.len() > MAX_IMAGE {
             "its image is larger than 64 MiB".into()
+        } else if self.signature.as_ref().is_some_and(|bytes| bytes.len() != size_of::<SigStruct>()) {
+            "`signature` must be a SIGSTRUCT, which has 1,808 bytes".into()
         } else {
             return Ok(());
         };

@@ -11,7 +11,6 @@ use cloister_abi::Errno;
 use cloister_linux::errno;
 use cloister_platform::Registers;
 use cloister_platform::sync::Mutex;
-use cloister_sgx_abi::linux::Run;
 use cloister_sgx_abi::{ENCLU, GprSgx, Leaf, PageFlags};
 use cloister_sgx_driver::{Device, Passed, Seat};
 use rustix::mm::{MapFlags, ProtFlags};
@@ -23,7 +22,7 @@ use crate::native::link::{Control, Ending, Lane, Link, Mailbox, Side, Visit, WIN
 use crate::native::process::{Confine, Process};
 use crate::processor::{ensure, is_zero};
 use crate::table::List;
-use crate::{Counters, Exception, PAGE, Settings, State, word};
+use crate::{Counters, PAGE, Settings, State, word};
 
 /// How long a wait lasts before it looks whether the processor process has died.
 const PATIENCE: Timespec = Timespec { tv_sec: 0, tv_nsec: 250_000_000 };
@@ -220,16 +219,6 @@ pub(crate) fn mapping(range: &Range<usize>, protection: u32) -> Result<(Range<u6
     let end = (range.end as u64).checked_next_multiple_of(PAGE).ok_or(Errno::ENOMEM)?;
     ensure((range.start as u64).is_multiple_of(PAGE) && PageFlags::RWX.contains(allowed), Errno::EINVAL)?;
     Ok((range.start as u64..end, allowed))
-}
-
-impl Exception {
-    /// Reports it as the vDSO does.
-    pub(crate) fn describe(self, run: &mut Run, passed: &mut Passed) {
-        let [error_code, _]: [u16; 2] = zerocopy::transmute!(self.error_code);
-        (run.exception_vector, run.exception_error_code, run.exception_addr) =
-            (self.vector.into(), error_code, self.address);
-        [passed[0], passed[1], passed[2]] = [self.vector.into(), self.error_code.into(), self.address].map(word);
-    }
 }
 
 impl Device for Model {

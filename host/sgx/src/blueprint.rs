@@ -7,10 +7,10 @@ use core::ops::Range;
 use cloister_abi::linux::general::{PROT_EXEC, PROT_READ, PROT_WRITE};
 use cloister_enclave_abi::{Layout, SSA_FRAME_PAGES};
 use cloister_sgx_abi::{Attributes, PAGE_SIZE, PageFlags, PageType, SecInfo, Secs, SigStruct};
-use zerocopy::{FromBytes, FromZeros, IntoBytes};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 /// Linux adds pages only from addresses that start one.
-#[derive(FromBytes, IntoBytes)]
+#[derive(FromBytes, IntoBytes, Immutable)]
 #[repr(C, align(4096))]
 pub(crate) struct Page([u8; PAGE_SIZE]);
 

@@ -1,6 +1,6 @@
 //! What Linux offers for one enclave: an open of `/dev/sgx_enclave`, and the vDSO's way in.
 
-use core::cell::UnsafeCell;
+use core::cell::{Cell, UnsafeCell};
 use core::ffi::c_void;
 use core::ops::Range;
 use core::sync::atomic::AtomicBool;
@@ -9,6 +9,8 @@ use core::time::Duration;
 use cloister_abi::Errno;
 use cloister_platform::Registers;
 use cloister_sgx_abi::linux::Run;
+
+use crate::Error;
 
 /// The registers that pass through the vDSO, each way: `rdi`, `rsi`, `rdx`, `r8` and `r9`.
 pub type Passed = [usize; 5];
@@ -20,6 +22,10 @@ pub struct Seat {
     pub run: UnsafeCell<Run>,
     /// Set by a signal. The driver clears it before it tells the enclave.
     pub interrupted: AtomicBool,
+    /// See [`Seat::allow`]. It is a time of `CLOCK_MONOTONIC`.
+    pub(crate) deadline: Option<Duration>,
+    /// Why the guard of [`keys`](crate::keys) failed an entry.
+    pub(crate) refusal: Cell<Option<Error>>,
 }
 
 /// One open of the device, which holds one enclave. Only threads of the process that opened it use it.
@@ -68,6 +74,9 @@ pub trait Device: Send + Sync {
     fn prepare(&self, _tcs: usize) -> Result<(), Errno> {
         Ok(())
     }
+
+    /// Hears that the enclave has been closed, so that it need not resume a thread of its own accord.
+    fn close(&self) {}
 
     /// The processor time that a TCS has had which Linux did not charge to the thread that entered it.
     fn time_elsewhere(&self, _tcs: usize) -> Duration {

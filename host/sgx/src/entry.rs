@@ -2,8 +2,11 @@
 
 use core::arch::x86_64::_rdtsc;
 use core::sync::atomic::Ordering::SeqCst;
+use core::time::Duration;
 
+use cloister_abi::linux::general::{__NR_clock_gettime, CLOCK_MONOTONIC};
 use cloister_enclave_abi::{Entry, Exit};
+use cloister_linux::raw;
 use cloister_platform::Registers;
 use cloister_sgx_abi::{Leaf, PageFault, vector};
 
@@ -32,6 +35,13 @@ enum Stage {
     InterruptedEvent,
 }
 
+fn now() -> Duration {
+    let mut time = [0_u64; 2];
+    // SAFETY: Linux writes a `struct timespec`. With these arguments the call cannot fail.
+    let _ = unsafe { raw::syscall(__NR_clock_gettime, [CLOCK_MONOTONIC as usize, &raw mut time as usize]) };
+    Duration::from_secs(time[0]) + Duration::from_nanos(time[1])
+}
+
 impl Seat {
     /// A seat for the thread control structure at this address.
     pub fn new(tcs: usize) -> Self {
@@ -47,6 +57,15 @@ impl Seat {
     pub unsafe fn faulting_page(&self) -> u64 {
         // SAFETY: the caller's promise. A signal handler does not write it.
         unsafe { (*self.run.get()).exception_addr }
+    }
+
+    /// Stops an enclave that [`keys`](crate::keys) confines if it is still using this seat after `limit`.
+    pub fn allow(&mut self, limit: Duration) {
+        self.deadline = now().checked_add(limit);
+    }
+
+    pub(crate) fn is_late(&self) -> bool {
+        self.deadline.is_some_and(|deadline| now() > deadline)
     }
 }
 
@@ -107,6 +126,7 @@ impl Enclave {
 
     /// Makes every later attempt to enter or resume fail with [`Error::Closed`]. Says whether this is the first call.
     pub fn close(&self) -> bool {
+        self.device.close();
         !self.is_closed.swap(true, SeqCst)
     }
 
@@ -125,7 +145,7 @@ impl Enclave {
         // SAFETY: the caller's promise.
         let result = unsafe { self.device.enter(leaf as u32, &mut passed, seat) };
         self.departures.fetch_add(1, SeqCst);
-        result.map_err(Error::Enter)?;
+        result.map_err(|error| seat.refusal.take().unwrap_or(Error::Enter(error)))?;
         let run = seat.run.get();
         // SAFETY: a signal handler writes none of these.
         let (last, vector, address, error) =

@@ -2,6 +2,8 @@
 
 use cloister_abi::Errno;
 
+use crate::keys::{Breach, Lack};
+
 /// A failure of the driver's, worded for the user.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -30,6 +32,12 @@ pub enum Error {
         /// The page that it was about.
         address: u64,
     },
+    /// An enclave that protection keys confine tried to get out.
+    #[error("the enclave {0}")]
+    Broke(#[from] Breach),
+    /// They cannot confine it, or can no longer.
+    #[error("cannot confine the enclave: {0}")]
+    Unguarded(#[from] Lack),
     /// The enclave left with this in `rdi`.
     #[error("the enclave made exit {0}, which does not exist; the program may have overwritten the kernel")]
     UnknownExit(usize),

@@ -20,6 +20,8 @@ use cloister_sgx_abi::linux::{Run, UserHandler};
 use rustix::fd::{AsRawFd, OwnedFd};
 use rustix::mm::{self, MapFlags, MprotectFlags, ProtFlags};
 
+use crate::keys::{self, Bare, Cause};
+use crate::signals::{Context, Info};
 use crate::{Device, Function, Passed, Seat};
 
 /// Where Linux puts the device.
@@ -70,6 +72,22 @@ unsafe extern "C" fn keep_registers(rdi: u64, rsi: u64, rdx: u64, rsp: u64, r8: 
         user_data = const offset_of!(Run, user_data),
         ALIGNMENT = const Registers::ALIGNMENT_FLAG,
     )
+}
+
+/// Linux mends only the faults at the vDSO's ENCLU. At any other, an exception in the enclave is an ordinary signal.
+impl Bare for Hardware {
+    type Core = ();
+
+    unsafe fn tag(&self, range: Range<usize>, protection: u32, key: u32) -> Result<(), Errno> {
+        // SAFETY: the caller's promise.
+        unsafe { keys::tag(range, protection, key) }
+    }
+
+    fn core(&self) {}
+
+    unsafe fn interpret(&self, (): &mut (), _: usize, _: u32, info: &Info, context: &mut Context) -> Option<Cause> {
+        Some(Cause::of(info, context))
+    }
 }
 
 impl Device for Hardware {

@@ -13,6 +13,8 @@ mod enclave;
 mod entry;
 mod error;
 mod hardware;
+pub mod keys;
+pub mod signals;
 #[cfg(test)]
 mod tests;
 mod vdso;

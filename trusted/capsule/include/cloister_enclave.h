@@ -16,6 +16,10 @@ int *cloister_errno_location(void);
 // Fills a buffer from the processor's generator.
 void cloister_random(void *buffer, size_t length);
 
+// Copies machine code to new pages that can run and cannot be written, and gives its address, or NULL if there is no room.
+// Under protection keys, the enclave is stopped if it runs a page that holds the bytes of WRPKRU.
+void *cloister_add_code(const void *bytes, size_t length);
+
 // Stops the enclave for good. The host reads the reason.
 __attribute__((noreturn)) void cloister_fail(const char *reason);
 

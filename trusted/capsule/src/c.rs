@@ -2,7 +2,7 @@
 
 use alloc::alloc::{Layout, alloc_zeroed, dealloc};
 use core::ffi::{CStr, c_char, c_int};
-use core::ptr::null_mut;
+use core::ptr::{NonNull, null_mut};
 use core::sync::atomic::AtomicI32;
 
 use cloister_capsule_abi::{Interface, MAX_THREADS};
@@ -51,6 +51,12 @@ unsafe extern "C" fn cloister_random(buffer: *mut u8, length: usize) {
         // SAFETY: the caller gives that much room.
         crate::random(unsafe { core::slice::from_raw_parts_mut(buffer, length) });
     }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn cloister_add_code(bytes: *const u8, length: usize) -> Option<NonNull<u8>> {
+    // SAFETY: the caller gives that many.
+    crate::add_code(if length == 0 { &[] } else { unsafe { core::slice::from_raw_parts(bytes, length) } })
 }
 
 #[unsafe(no_mangle)]

@@ -9,6 +9,7 @@ extern crate alloc;
 
 #[cfg(feature = "c")]
 mod c;
+mod code;
 
 use alloc::boxed::Box;
 use core::marker::PhantomData;
@@ -23,7 +24,8 @@ pub use cloister_enclave::random;
 use cloister_enclave::{Application, Event, Exit, Outside, exit, fail, thread};
 use cloister_hostcall::Untrusted;
 pub use cloister_platform::sync::Mutex;
-use cloister_sgx_abi::GprSgx;
+use cloister_sgx_abi::{GprSgx, vector};
+pub use code::add_code;
 
 /// Makes the crate an enclave's image. It takes the module that `cloister edl` wrote, and a type that implements its `Ecalls`.
 #[macro_export]
@@ -96,6 +98,10 @@ impl<E: Ecalls> Application for Runtime<E> {
 
     fn event(registers: &mut GprSgx, event: Event) -> bool {
         let Some(exception) = event.exception else { return false };
+        // The runtime does this only for the image's own code.
+        if exception.vector == vector::PAGE && thread::grow_stack(exception.address) {
+            return true;
+        }
         let offset = registers.rip.wrapping_sub(cloister_bare::image::code().start as u64);
         fail(format_args!("the enclave raised exception {} at offset {offset:#x} of its image", exception.vector))
     }

@@ -103,6 +103,11 @@ pub fn current() -> ThreadId {
     ThreadId(((stack_pointer() - map().slot(0)) / slot::SIZE) as u32)
 }
 
+/// Extends the calling thread's stack to `address`, during an event. Says whether that lay in the part that it lacked.
+pub fn grow_stack(address: usize) -> bool {
+    is_in_event() && Block::current().grow_stack(address)
+}
+
 pub(crate) fn is_in_event() -> bool {
     stack_pointer() % slot::SIZE >= slot::EVENT_STACK.start
 }

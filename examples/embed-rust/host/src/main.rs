@@ -1,4 +1,4 @@
-//! Keeps a secret in the vault, which it confines to a process.
+//! Keeps a secret in the vault, which it confines in the best way that the machine allows.
 
 use std::error::Error;
 use std::ffi::CStr;

@@ -16,7 +16,7 @@ use super::filter;
 use super::shared::{Shared, Side, Spinner, Terms, VERSION};
 use crate::error::cannot;
 use crate::machine::Machine;
-use crate::{Error, Options, Platform};
+use crate::{Error, Options, Platform, blueprint};
 
 /// The status of a cell that cannot even report.
 pub const UNUSABLE: u8 = 125;
@@ -48,7 +48,7 @@ fn inherit() -> io::Result<(Terms, Shared, Vec<u8>)> {
     if terms.version != VERSION || parent != Some(terms.host) {
         return Err(io::ErrorKind::InvalidData.into());
     }
-    let mut image = vec![0; terms.image_size];
+    let mut image = vec![0; terms.image_size + terms.signature_size];
     file.read_exact_at(&mut image, terms.mapped_size() as u64)?;
     let shared = Shared::map(file.as_fd(), &terms)?;
     // Standard output is /dev/null.
@@ -57,10 +57,12 @@ fn inherit() -> io::Result<(Terms, Shared, Vec<u8>)> {
     Ok((terms, shared, image))
 }
 
-fn hold(terms: &Terms, shared: &Shared, image: Vec<u8>) -> Result<std::convert::Infallible, Error> {
+fn hold(terms: &Terms, shared: &Shared, mut image: Vec<u8>) -> Result<std::convert::Infallible, Error> {
     let platform = if terms.is_model == 1 { Platform::SgxModel } else { Platform::Sgx };
-    let options = Options { threads: terms.threads, enclave_size: terms.enclave_size, ..Options::new(platform) };
-    let machine = &Machine::build(&image, &options)?;
+    let signature = Some(image.split_off(terms.image_size)).filter(|bytes| !bytes.is_empty());
+    let options =
+        Options { threads: terms.threads, enclave_size: terms.enclave_size, signature, ..Options::new(platform) };
+    let machine = &Machine::build(blueprint::draw(&image, &options)?, &options, None)?;
     drop(image);
     // A thread makes calls as it starts that the filter does not allow.
     let (arrived, started) = (&Barrier::new(terms.threads), &Barrier::new(terms.threads));

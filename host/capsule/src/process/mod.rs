@@ -147,11 +147,15 @@ impl State {
 fn share(image: &[u8], options: &Options) -> io::Result<(File, Shared)> {
     let Options { platform, threads, buffer_size, enclave_size, .. } = *options;
     let (host, is_model) = (std::process::id() as usize, (platform == Platform::SgxModel).into());
-    let terms = Terms { version: VERSION, host, is_model, threads, buffer_size, enclave_size, image_size: image.len() };
+    let signature = options.signature.as_deref().unwrap_or_default();
+    let (image_size, signature_size) = (image.len(), signature.len());
+    let terms =
+        Terms { version: VERSION, host, is_model, threads, buffer_size, enclave_size, image_size, signature_size };
     let file = File::from(memfd_create(c"enclave parameters", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?);
     file.set_len(terms.mapped_size() as u64)?;
     file.write_all_at(terms.as_bytes(), 0)?;
     file.write_all_at(image, terms.mapped_size() as u64)?;
+    file.write_all_at(signature, (terms.mapped_size() + image_size) as u64)?;
     // If the file shrank, the host would get SIGBUS.
     fcntl_add_seals(&file, SealFlags::SHRINK | SealFlags::GROW | SealFlags::SEAL)?;
     let shared = Shared::map(file.as_fd(), &terms)?;

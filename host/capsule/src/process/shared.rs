@@ -1,9 +1,9 @@
 //! The one file in memory that the host shares with the cell, which is the enclave's process.
 //!
 //! ```text
-//! | terms | report | a turn for each thread | a parameter buffer for each thread | the image, which is not mapped |
+//! | terms | report | a turn for each thread | a parameter buffer for each thread | image | signature |
 //! ```
-//! The enclave can write all of it. So the host never reads back what it wrote, and takes the report as a claim.
+//! The last two are not mapped. The enclave can write all the rest. So the host never reads back what it wrote, and takes the report as a claim.
 
 use std::hint::spin_loop;
 use std::ops::Range;
@@ -21,7 +21,7 @@ use crate::memory::{Buffer, Mapping};
 use crate::{Error, Rule};
 
 /// The version of this layout. The library and the cell's program must have the same.
-pub const VERSION: usize = 1;
+pub const VERSION: usize = 2;
 
 const REPORT: usize = 128;
 const TURNS: usize = 4096;
@@ -40,6 +40,8 @@ pub struct Terms {
     pub buffer_size: usize,
     pub enclave_size: usize,
     pub image_size: usize,
+    /// Zero if there is none.
+    pub signature_size: usize,
 }
 
 impl Terms {

@@ -3,7 +3,6 @@
 use core::ops::Range;
 
 use cloister_abi::Errno;
-use cloister_sgx_abi::PageFlags;
 
 use crate::processor::ensure;
 use crate::table::List;
@@ -11,10 +10,10 @@ use crate::table::List;
 /// The usual `vm.max_map_count`.
 const MOST: usize = 65530;
 
-/// Where each stretch of addresses starts, in order, and what its mapping allows. Neighbours differ.
-pub struct Mappings(List<(u64, Option<PageFlags>)>);
+/// Where each stretch of addresses starts, in order, and what its mapping allows or which key it has. Neighbours differ.
+pub struct Mappings<T>(List<(u64, Option<T>)>);
 
-impl Mappings {
+impl<T: Copy + PartialEq> Mappings<T> {
     pub fn new() -> Result<Self, Errno> {
         List::new(MOST).map(Self)
     }
@@ -24,7 +23,7 @@ impl Mappings {
         self.0.partition_point(|&(start, _)| start <= address)
     }
 
-    pub fn get(&self, address: u64) -> Option<PageFlags> {
+    pub fn get(&self, address: u64) -> Option<T> {
         self.0[..self.up_to(address)].last()?.1
     }
 
@@ -33,7 +32,7 @@ impl Mappings {
         self.get(range.start).is_some() && later.iter().all(|(_, allowed)| allowed.is_some())
     }
 
-    pub fn set(&mut self, range: Range<u64>, allowed: PageFlags) -> Result<(), Errno> {
+    pub fn set(&mut self, range: Range<u64>, allowed: T) -> Result<(), Errno> {
         let (before, after) = (range.start.checked_sub(1).and_then(|last| self.get(last)), self.get(range.end));
         let replaced = self.0.partition_point(|&(start, _)| start < range.start)..self.up_to(range.end);
         let edges = [(range.end, after, after), (range.start, Some(allowed), before)];
@@ -46,6 +45,8 @@ impl Mappings {
 
 #[cfg(test)]
 mod tests {
+    use cloister_sgx_abi::PageFlags;
+
     use super::*;
 
     #[test]

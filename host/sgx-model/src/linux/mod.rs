@@ -32,7 +32,11 @@ struct Record {
 /// What decides the page tables. A page is in them as soon as a fault would put it there.
 pub struct Tables {
     records: Table<Record>,
-    mappings: Mappings,
+    mappings: Mappings<PageFlags>,
+    /// Protection keys. Where there is none, it is key 0.
+    pub keys: Mappings<u32>,
+    /// PKRU, of the thread that is using the processor.
+    pub rights: u32,
     /// A page that a thread mapped again while it was being removed. It causes no fault that Linux could repair.
     stale: Option<u64>,
 }
@@ -46,6 +50,14 @@ impl PageTables for Tables {
             }
             (None, Some(allowed)) if self.stale == Some(page_of(address)) => allowed,
             _ => PageFlags::empty(),
+        }
+    }
+
+    fn closed(&self, address: u64) -> PageFlags {
+        match self.rights >> (2 * self.keys.get(address).unwrap_or(0)) & 0b11 {
+            0 => PageFlags::empty(),
+            0b10 => PageFlags::W,
+            _ => PageFlags::RW,
         }
     }
 }
@@ -69,7 +81,8 @@ pub struct Linux<E> {
 
 impl<E: Epc> Linux<E> {
     pub fn new(processor: Processor<E>, loses_races: bool) -> Result<Self, Errno> {
-        let tables = Tables { records: Table::new(SCATTERED_PAGES)?, mappings: Mappings::new()?, stale: None };
+        let (records, mappings, keys) = (Table::new(SCATTERED_PAGES)?, Mappings::new()?, Mappings::new()?);
+        let tables = Tables { records, mappings, keys, rights: 0, stale: None };
         Ok(Self { processor, tables, stage: Stage::Open, loses_races, added_pages: 0, wants_interrupts: false })
     }
 
@@ -87,7 +100,7 @@ impl<E: Epc> Linux<E> {
     pub fn mmap(&mut self, range: Range<u64>, allowed: PageFlags) -> Result<(), Errno> {
         self.allow(range.clone(), allowed)?;
         self.tables.stale.take_if(|page| range.contains(page));
-        Ok(())
+        self.tables.keys.set(range, 0)
     }
 
     fn allow(&mut self, range: Range<u64>, allowed: PageFlags) -> Result<(), Errno> {

@@ -2,12 +2,13 @@
 
 #![forbid(unsafe_code)]
 
-use cloister_sgx_abi::{ENCLU, PAGE_SIZE, PageFlags, vector};
+use cloister_sgx_abi::{ENCLU, PAGE_SIZE, PageFlags, XFRM_PKRU, vector};
 
 use super::link::Ending;
 use super::memory::Memory;
+use super::xrstor;
 use crate::linux::Linux;
-use crate::processor::{Core, Cpu, Epc, Exception, LONGEST_INSTRUCTION, TRAP_FLAG, is_illegal};
+use crate::processor::{Core, Cpu, Epc, Exception, LONGEST_INSTRUCTION, TRAP_FLAG, is_illegal, without_prefixes};
 use crate::{PAGE, Settings, Stepping, page_of};
 
 const CPUID: [u8; 2] = [0x0f, 0xa2];
@@ -40,7 +41,10 @@ pub struct Executor {
     pub is_one_step: bool,
     stepping: Stepping,
     forbids_rdtsc: bool,
-    /// The pages that hold `cpuid`'s bytes, and can run while this lane steps. An instruction can lie in two.
+    masks_xrstor: bool,
+    /// The bit that was taken out of `rax` for the XRSTOR that is running.
+    masked: u64,
+    /// The pages that hold a watched instruction's bytes, and can run while this lane steps. An instruction can lie in two.
     opened: [Option<u64>; 2],
 }
 
@@ -51,8 +55,25 @@ impl Executor {
             is_one_step: false,
             stepping: settings.stepping,
             forbids_rdtsc: settings.forbids_rdtsc,
+            masks_xrstor: false,
+            masked: 0,
             opened: [None; 2],
         }
+    }
+
+    /// Keeps [`xrstor`] from loading PKRU, for an enclave whose XFRM lacks that.
+    pub fn masking_xrstor(self) -> Self {
+        Self { masks_xrstor: true, ..self }
+    }
+
+    /// Whether a page must be looked at before it runs.
+    fn is_watchful(&self) -> bool {
+        self.stepping == Stepping::Cpuid || self.masks_xrstor
+    }
+
+    fn must_step(&self, memory: &Memory, page: u64) -> bool {
+        self.stepping == Stepping::Cpuid && may_hold_cpuid(memory, page)
+            || self.masks_xrstor && xrstor::may_be_in(memory, page)
     }
 
     /// The host's ENCLU.
@@ -68,6 +89,7 @@ impl Executor {
     }
 
     pub fn trap(&mut self, linux: &mut Linux<Memory>, cpu: &mut Cpu<'_>, trap: Trap) -> Result<(), Ending> {
+        cpu.registers.rax |= core::mem::take(&mut self.masked);
         let outcome = self.interpret(linux, cpu, trap).and_then(|()| self.go_on(linux, cpu));
         if outcome.is_err() {
             self.close(linux);
@@ -137,7 +159,7 @@ impl Executor {
             return self.raise(linux, cpu, exception);
         }
         let is_running = page == page_of(cpu.registers.rip) || access == PageFlags::X;
-        if is_running && self.stepping == Stepping::Cpuid {
+        if is_running && self.is_watchful() {
             self.open(linux, page, access);
         } else if !linux.processor.epc.cached(page).contains(access) {
             self.cache(linux, page);
@@ -145,10 +167,10 @@ impl Executor {
         Ok(())
     }
 
-    /// Lets a page run, and has this lane step through it if it may hold `cpuid`.
+    /// Lets a page run, and has this lane step through it if it may hold a watched instruction.
     fn open(&mut self, linux: &mut Linux<Memory>, page: u64, access: PageFlags) {
         // Code that writes to its own page can make anything of it. Any other write has the page looked at again.
-        if access == PageFlags::W || may_hold_cpuid(&linux.processor.epc, page) {
+        if access == PageFlags::W || self.must_step(&linux.processor.epc, page) {
             // Of two pages that an instruction lies in, one is even and one is odd.
             if let Some(other) = self.opened[usize::from(page / PAGE % 2 == 1)].replace(page) {
                 linux.processor.epc.flush(other..other + PAGE);
@@ -160,7 +182,7 @@ impl Executor {
 
     /// Caches a page, and its neighbours that have the same permissions.
     fn cache(&self, linux: &mut Linux<Memory>, page: u64) {
-        let hidden = if self.stepping == Stepping::Cpuid { PageFlags::X } else { PageFlags::empty() };
+        let hidden = if self.is_watchful() { PageFlags::X } else { PageFlags::empty() };
         let allowed = |page| linux.processor.permissions(&linux.tables, page) - hidden;
         let wanted = allowed(page);
         let joins = |page: Option<u64>| {
@@ -184,8 +206,13 @@ impl Executor {
             self.close(linux);
             return Ok(());
         }
-        if is_illegal(linux.processor.fetch(&linux.tables, rip, &mut [0; _]), self.forbids_rdtsc) {
+        let buffer = &mut [0; _];
+        let instruction = linux.processor.fetch(&linux.tables, rip, buffer);
+        if is_illegal(instruction, self.forbids_rdtsc) {
             return self.raise(linux, cpu, Exception::INVALID_OPCODE);
+        } else if self.masks_xrstor && xrstor::starts(without_prefixes(instruction)) {
+            self.masked = cpu.registers.rax & XFRM_PKRU;
+            cpu.registers.rax &= !XFRM_PKRU;
         }
         cpu.registers.rflags |= TRAP_FLAG;
         Ok(())

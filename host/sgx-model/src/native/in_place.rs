@@ -4,61 +4,36 @@
 //! address and with whatever stack the enclave chose. The process's handlers of faults become the model's, and pass on
 //! every signal that is not an enclave's.
 
-use core::arch::{global_asm, naked_asm};
+use core::arch::global_asm;
 use core::ffi::c_void;
-use core::mem::{MaybeUninit, offset_of};
 use core::ops::Range;
-use core::sync::atomic::AtomicU8;
-use core::sync::atomic::Ordering::Relaxed;
+use core::ptr::null;
 
 use cloister_abi::Errno;
-use cloister_abi::linux::general as linux;
-use cloister_linux::raw;
+use cloister_abi::linux::general::PROT_NONE;
 use cloister_platform::Registers;
-use cloister_platform::sync::{Mutex, Once};
-use cloister_sgx_abi::Leaf;
+use cloister_platform::sync::Mutex;
+use cloister_sgx_abi::{Leaf, vector};
+use cloister_sgx_driver::keys::{self, Bare, Cause};
+use cloister_sgx_driver::signals::{self, Context, Info, trap_system_calls};
 use cloister_sgx_driver::{Device, Passed, Seat};
 
-use super::enabled_components;
-use super::execute::Executor;
-use super::frame::{ALL_BUT_FAULTS, Action, Context, FAULTS, Info, set_signal_mask, trap_system_calls};
+use super::execute::{Executor, Trap};
 use super::link::{Ending, WINDOW};
 use super::memory::Memory;
+use super::process::crash;
+use super::{enabled_components, frame};
 use crate::device::mapping;
 use crate::linux::{Argument, Linux, User, argument_size};
 use crate::processor::{Exception, Processor, Xsave, ensure, is_zero};
 use crate::{Settings, word};
 
-/// The size of the signal stack during a visit. It is odd, so that the handler can tell it from the host's own.
-const STACK_SIZE: usize = (64 << 10) - 1;
-
-/// What each of [`FAULTS`] did before.
-static PREVIOUS: Once<Result<[Action; FAULTS.len()], Errno>> = Once::new();
-
 /// One open of a stand-in for `/dev/sgx_enclave` that leaves the host at the enclave's mercy.
 ///
-/// A thread takes no other signal while it is inside, so it cannot be interrupted.
+/// A thread takes no other signal while it is inside. Only the guard of [`keys`] can interrupt it.
 pub struct InPlace {
     linux: Mutex<Linux<Memory>>,
     xsave_size: usize,
-}
-
-/// One thread's stay inside. It lies just below the signal stack, where the handler finds it without FS.
-#[repr(C)]
-struct Visit<'a> {
-    /// Its own address, which no stack of the host's would have there.
-    proof: usize,
-    device: &'a InPlace,
-    executor: Executor,
-    /// While it is 1, Linux turns each system call into `SIGSYS`.
-    selector: AtomicU8,
-    exception: Option<Exception>,
-}
-
-#[repr(C)]
-struct Room<'a> {
-    visit: Visit<'a>,
-    stack: MaybeUninit<[u8; STACK_SIZE]>,
 }
 
 // Like the vDSO, this finds its frame again through `rbp`, and trusts the enclave to have kept that.
@@ -111,83 +86,52 @@ unsafe extern "sysv64" {
 impl InPlace {
     /// A processor with this secret. The caller unmaps the enclave's range after it has dropped the device.
     pub fn open(secret: [u8; 32]) -> Result<Self, Errno> {
-        PREVIOUS.call_once(install).as_ref().map_err(|&error| error)?;
+        signals::take_over_faults()?;
         let xsave = Xsave::new(enabled_components());
         let xsave_size = xsave.size(xsave.components);
         let processor = Processor::new(Memory::new()?, xsave, &crate::Settings { secret, ..Default::default() })?;
         Ok(Self { linux: Mutex::new(Linux::new(processor, false)?), xsave_size })
     }
-}
 
-fn install() -> Result<[Action; FAULTS.len()], Errno> {
-    let mut previous = [Action::default(); _];
-    for (signal, previous) in FAULTS.into_iter().zip(&mut previous) {
-        // SAFETY: `entry` is such a handler.
-        *previous = unsafe { Action::new(entry).install(signal) }?;
-    }
-    Ok(previous)
-}
-
-/// Linux leaves the alignment check on if the enclave had set it.
-#[unsafe(naked)]
-extern "C" fn entry() {
-    naked_asm!("push 0", "popfq", "jmp {}", sym handle)
-}
-
-extern "C" fn handle(signal: u32, info: &Info, context: &mut Context) {
-    let [stack, _, size] = context.stack;
-    let visit = stack.wrapping_sub(offset_of!(Room<'_>, stack)) as *mut Visit<'_>;
-    // SAFETY: only `enter` makes a signal stack of that size, and it is waiting for us. Handlers do not nest.
-    let visit = unsafe { (size == STACK_SIZE && (*visit).proof == visit as usize).then(|| &mut *visit) };
-    let is_entering = context.registers.rip == cloister_model_enclu as *const () as usize;
-    let Some(visit) = visit.filter(|visit| is_entering || visit.executor.core.is_inside()) else {
-        return pass_on(signal, info, context);
-    };
-    visit.selector.store(0, Relaxed);
-    let (trap, executor) = (context.trap(signal, info), &mut visit.executor);
-    // SAFETY: this is the handler of that signal, and the model uses neither FS nor GS.
-    unsafe {
-        context.edit(visit.device.xsave_size, |cpu| {
-            let linux = &mut visit.device.linux.lock();
-            let outcome =
-                if executor.core.is_inside() { executor.trap(linux, cpu, trap) } else { executor.enter(linux, cpu) };
-            if let Err(Ending::Faulted(exception)) = outcome {
-                (visit.exception, cpu.registers.rip) = (Some(exception), cloister_model_landing as *const () as u64);
-            }
-        });
-    }
-    visit.selector.store(executor.core.is_inside().into(), Relaxed);
-}
-
-/// Does what the host had asked for.
-fn pass_on(signal: u32, info: &Info, context: &mut Context) {
-    const IGNORE: usize = 1;
-    let previous = PREVIOUS.get().and_then(|all| all.ok()?.into_iter().zip(FAULTS).find(|&(_, it)| it == signal));
-    match previous.map_or(0, |(action, _)| action.handler) {
-        // Only a signal that was sent can be ignored.
-        IGNORE if info.code <= 0 => {}
-        0 | IGNORE => {
-            // SAFETY: the default action has no handler.
-            let _ = unsafe { Action::default().install(signal) };
-            let [process, thread] =
-                [rustix::process::getpid(), rustix::thread::gettid()].map(|id| id.as_raw_pid().unsigned_abs());
-            let _ = raw::signal_thread(process, thread, signal);
+    /// Does what the processor would have done about a signal, and tells whether that ended the visit. It gives `None`
+    /// unless the thread is inside, or has just tried the ENCLU at `enclu`. `sent` is what a signal that was sent stands for.
+    ///
+    /// # Safety
+    /// The caller handles that signal.
+    unsafe fn execute(
+        &self,
+        executor: &mut Executor,
+        enclu: usize,
+        sent: Trap,
+        (signal, info, context): (u32, &Info, &mut Context),
+    ) -> Option<Result<(), Ending>> {
+        let was_inside = executor.core.is_inside();
+        if was_inside {
+            forbid_system_calls(false);
+        } else if context.registers.rip != enclu || info.was_sent() {
+            return None;
         }
-        // SAFETY: the host installed this function, which may ignore the last two arguments.
-        handler => unsafe {
-            core::mem::transmute::<usize, extern "C" fn(u32, &Info, &mut Context)>(handler)(signal, info, context);
-        },
+        let trap = if info.was_sent() { sent } else { frame::trap(signal, info, context) };
+        let mut outcome = Ok(());
+        // SAFETY: the caller's promise, and the model uses neither FS nor GS.
+        unsafe {
+            frame::edit(context, self.xsave_size, |cpu| {
+                let linux = &mut self.linux.lock();
+                linux.tables.rights = linux.processor.xsave.rights(cpu.extended);
+                outcome = if was_inside { executor.trap(linux, cpu, trap) } else { executor.enter(linux, cpu) };
+            });
+        }
+        if outcome.is_ok() {
+            forbid_system_calls(true);
+        }
+        Some(outcome)
     }
 }
 
-/// Sets the calling thread's signal stack, and gives the old one.
-///
-/// # Safety
-/// The stack lasts until the next call.
-unsafe fn set_signal_stack(stack: [usize; 3]) -> Result<[usize; 3], Errno> {
-    let mut old = [0; 3];
-    // SAFETY: Linux reads one description and writes the other.
-    unsafe { raw::syscall(linux::__NR_sigaltstack, [stack.as_ptr() as usize, &raw mut old as usize]) }.map(|_| old)
+/// It uses no selector, which Linux would read with the enclave's PKRU.
+fn forbid_system_calls(are_forbidden: bool) {
+    // SAFETY: there is no selector.
+    unsafe { trap_system_calls(are_forbidden.then_some(null())) }.unwrap_or_else(|error| crash("trap calls", error));
 }
 
 /// The caller's memory, which is ours.
@@ -233,23 +177,18 @@ impl Device for InPlace {
         let is_entry = matches!(Leaf::from_raw(function), Some(Leaf::EEnter | Leaf::EResume));
         ensure(is_entry && is_zero(&run.reserved), Errno::EINVAL)?;
 
-        let executor = Executor::new(&Settings::default());
-        let visit = Visit { proof: 0, device: self, executor, selector: AtomicU8::new(0), exception: None };
-        let mut room = MaybeUninit::<Room<'_>>::uninit();
-        let room = room.as_mut_ptr();
-        // SAFETY: the room outlasts its use as a signal stack and as a selector. Only the handler touches it meanwhile.
-        // The caller answers for what the enclave does.
-        let (leaf, exception) = unsafe {
-            (&raw mut (*room).visit).write(Visit { proof: room as usize, ..visit });
-            let stack = set_signal_stack([&raw mut (*room).stack as usize, 0, STACK_SIZE])?;
-            // A handler of the host's would run with the enclave's stack and FS.
-            let mask = set_signal_mask(ALL_BUT_FAULTS);
-            let leaf = trap_system_calls(Some(&(*room).visit.selector))
-                .map(|()| cloister_model_enter(passed, function, run.tcs));
-            let restored = trap_system_calls(None).and(set_signal_stack(stack));
-            set_signal_mask(mask);
-            (restored.and(leaf)?, (*room).visit.exception)
+        let (mut executor, mut exception) = (Executor::new(&Settings::default()), None);
+        let [enclu, landing] = [cloister_model_enclu, cloister_model_landing].map(|label| label as usize);
+        let mut catcher = |signal, info: &Info, context: &mut Context| {
+            // SAFETY: this is the handler.
+            let outcome = unsafe { self.execute(&mut executor, enclu, Trap::Interrupt, (signal, info, context)) };
+            if let Some(Err(Ending::Faulted(fault))) = outcome {
+                (exception, context.registers.rip) = (Some(fault), landing);
+            }
+            outcome.is_some()
         };
+        // SAFETY: the catcher acts only from that ENCLU on. The caller answers for what the enclave does.
+        let leaf = unsafe { signals::catching(&mut catcher, || cloister_model_enter(passed, function, run.tcs)) }?;
         run.function = leaf;
         if let Some(exception) = exception {
             exception.describe(run, passed);
@@ -258,4 +197,42 @@ impl Device for InPlace {
     }
 
     unsafe fn interrupt(&self, _: &Seat, _: &mut Registers) {}
+}
+
+impl Bare for InPlace {
+    type Core = Executor;
+
+    unsafe fn tag(&self, range: Range<usize>, protection: u32, key: u32) -> Result<(), Errno> {
+        let ((pages, allowed), mut linux) = (mapping(&range, protection)?, self.linux.lock());
+        linux.mprotect(pages.clone(), allowed)?;
+        // SAFETY: that has dropped the pages' translations, and the handler opens every key before it uses new ones.
+        unsafe { keys::tag(range, PROT_NONE, key) }?;
+        linux.tables.keys.set(pages, key)
+    }
+
+    fn core(&self) -> Executor {
+        Executor::new(&Settings::default()).masking_xrstor()
+    }
+
+    unsafe fn interpret(
+        &self,
+        executor: &mut Executor,
+        enclu: usize,
+        signal: u32,
+        info: &Info,
+        context: &mut Context,
+    ) -> Option<Cause> {
+        // SAFETY: the caller's promise. A guard has a key, and the thread gets its own rights back from the frame.
+        let outcome = unsafe {
+            keys::set_rights(0);
+            self.execute(executor, enclu, Trap::Recall, (signal, info, context))
+        };
+        let Some(outcome) = outcome else { return Some(Cause::of(info, context)) };
+        let is_stepping = context.registers.rflags & Registers::TRAP_FLAG != 0;
+        match outcome.err()? {
+            Ending::Interrupted => Some(Cause::Sent),
+            Ending::Faulted(exception) => Some(Cause::Raised(exception)),
+            Ending::Exited => is_stepping.then_some(Cause::Raised(Exception::plain(vector::DEBUG))),
+        }
+    }
 }

@@ -11,12 +11,12 @@ use cloister_abi::Errno;
 use cloister_abi::linux::{general as linux, prctl};
 use cloister_linux::raw;
 use cloister_platform::Registers;
+use cloister_sgx_driver::signals::{ALL_BUT_FAULTS, Action, Context, FAULTS, Info, set_signal_mask, trap_system_calls};
 
-use super::Machine;
 use super::execute::{Executor, Trap};
-use super::frame::{ALL_BUT_FAULTS, Action, Context, FAULTS, Info, set_signal_mask, trap_system_calls};
 use super::link::{Ending, INTERRUPT, Lane, Link, Mailbox, Side, Visit};
 use super::process::{STACK_SIZE, crash};
+use super::{Machine, frame};
 use crate::processor::{Cpu, Exception, Xsave};
 
 /// The part of a lane's stack on which it starts, and keeps its `Thread`. The rest is for signals.
@@ -60,7 +60,7 @@ pub unsafe fn run(machine: &'static Machine, link: &'static Link, index: usize, 
     let prepare = || unsafe {
         anchor.write(Anchor { thread: &raw mut thread, selector: AtomicU8::new(0) });
         raw::syscall(linux::__NR_sigaltstack, [signal_stack.as_ptr() as usize])?;
-        trap_system_calls(Some(&(*anchor).selector))?;
+        trap_system_calls(Some((*anchor).selector.as_ptr()))?;
         if machine.settings.forbids_rdtsc {
             raw::syscall(linux::__NR_prctl, [prctl::PR_SET_TSC, prctl::PR_TSC_SIGSEGV].map(|value| value as usize))?;
         }
@@ -91,9 +91,9 @@ extern "C" fn handle(signal: u32, info: &Info, context: &mut Context) {
         (&anchor.selector, &mut *anchor.thread)
     };
     selector.store(0, Relaxed);
-    let (trap, size) = (context.trap(signal, info), thread.xsave.size(thread.xsave.components));
+    let (trap, size) = (frame::trap(signal, info, context), thread.xsave.size(thread.xsave.components));
     // SAFETY: this is the handler of that signal, and it uses neither FS nor GS.
-    unsafe { context.edit(size, |cpu| thread.serve(cpu, trap)) };
+    unsafe { frame::edit(context, size, |cpu| thread.serve(cpu, trap)) };
     selector.store(1, Relaxed);
 }
 

@@ -34,6 +34,8 @@ fn pointer(address: u64) -> *mut c_void {
 
 /// SECINFO's permissions are the same bits as `PROT_*`.
 fn protect(range: &Range<u64>, allowed: PageFlags) -> Result<(), Errno> {
+    // Linux would change the protection key of a page that was only executable.
+    let allowed = if allowed == PageFlags::X { PageFlags::RX } else { allowed };
     let allowed = MprotectFlags::from_bits_retain(allowed.bits().into());
     // SAFETY: these are the enclave's pages, which the model touches only while they are cached.
     unsafe { rustix::mm::mprotect(pointer(range.start), word(range.end - range.start), allowed) }.map_err(errno)

@@ -7,11 +7,11 @@ use cloister_abi::Errno;
 use cloister_abi::linux::general as linux;
 use cloister_linux::{LinuxHost, descriptor, raw};
 use cloister_platform::sync::Mutex;
+use cloister_sgx_driver::signals::set_signal_mask;
 use rustix::mm::MapFlags;
 use rustix::process::{Pid, Signal};
 use rustix::thread::futex::Timespec;
 
-use super::frame::set_signal_mask;
 use super::link::{Control, LANES, Link, Side, WINDOW};
 use super::memory::Memory;
 use super::{Machine, enabled_components, lane};

@@ -3,13 +3,18 @@
 /// The most bytes that an instruction has.
 pub const LONGEST_INSTRUCTION: usize = 15;
 
-/// Whether the instruction that starts these bytes is one of them.
-pub fn is_illegal(bytes: &[u8], forbids_rdtsc: bool) -> bool {
+/// An instruction, from its opcode on.
+pub fn without_prefixes(bytes: &[u8]) -> &[u8] {
     let is_prefix =
         |byte: &&u8| matches!(byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x40..=0x4f | 0x64..=0x67 | 0xf0 | 0xf2 | 0xf3);
+    &bytes[bytes.iter().take_while(is_prefix).count()..]
+}
+
+/// Whether the instruction that starts these bytes is one of them.
+pub fn is_illegal(bytes: &[u8], forbids_rdtsc: bool) -> bool {
     // The middle bits of a ModRM byte, which extend some opcodes.
     let extension = |byte: u8| byte >> 3 & 7;
-    match bytes[bytes.iter().take_while(is_prefix).count()..] {
+    match *without_prefixes(bytes) {
         // ins, outs, in and out.
         [0x6c..=0x6f | 0xe4..=0xe7 | 0xec..=0xef, ..] => true,
         // mov to a segment register, far ret, int n and iret.

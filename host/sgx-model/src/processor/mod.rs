@@ -18,14 +18,14 @@ mod xsave;
 use core::ops::Range;
 
 use cloister_abi::Errno;
+pub use cloister_sgx_abi::Exception;
 use cloister_sgx_abi::{
-    AttributeFlags, Attributes, ENCLU, ErrorCode, Leaf, MiscSelect, PageFault, PageFlags, PageType, ReportBody,
-    SecInfo, vector,
+    AttributeFlags, Attributes, ENCLU, ErrorCode, Leaf, MiscSelect, PageFault, PageFlags, PageType, ReportBody, SecInfo,
 };
 use sha2::Sha256;
 use zerocopy::{FromBytes, IntoBytes};
 
-pub use self::illegal::{LONGEST_INSTRUCTION, is_illegal};
+pub use self::illegal::{LONGEST_INSTRUCTION, is_illegal, without_prefixes};
 pub use self::threads::{Core, Cpu, State};
 pub use self::xsave::Xsave;
 use crate::table::Table;
@@ -52,50 +52,6 @@ const ARITHMETIC_FLAGS: u64 = 0x8d5;
 const RESUME_FLAG: u64 = 1 << 16;
 /// TF.
 pub const TRAP_FLAG: u64 = 1 << 8;
-
-/// A fault.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Exception {
-    /// Its [number](vector).
-    pub vector: u8,
-    /// Its error code, or zero.
-    pub error_code: u32,
-    /// The address of a page fault, or zero.
-    pub address: u64,
-}
-
-impl Exception {
-    /// #GP(0).
-    pub const PROTECTION: Self = Self::plain(vector::PROTECTION);
-    /// #UD.
-    pub const INVALID_OPCODE: Self = Self::plain(vector::INVALID_OPCODE);
-
-    /// One with no error code.
-    pub const fn plain(vector: u8) -> Self {
-        Self { vector, error_code: 0, address: 0 }
-    }
-
-    /// #PF, for an access that needed these permissions.
-    pub fn page(address: u64, access: PageFlags, mut cause: PageFault) -> Self {
-        cause.set(PageFault::WRITE, access.contains(PageFlags::W));
-        cause.set(PageFault::FETCH, access.contains(PageFlags::X));
-        Self { vector: vector::PAGE, error_code: (cause | PageFault::USER).bits(), address }
-    }
-
-    /// #PF from the EPCM.
-    fn epcm(address: u64, access: PageFlags) -> Self {
-        Self::page(address, access, PageFault::PRESENT | PageFault::SGX)
-    }
-
-    /// The permission that a page fault's access needed.
-    pub fn access(&self) -> PageFlags {
-        match PageFault::from_bits_retain(self.error_code) {
-            cause if cause.contains(PageFault::FETCH) => PageFlags::X,
-            cause if cause.contains(PageFault::WRITE) => PageFlags::W,
-            _ => PageFlags::R,
-        }
-    }
-}
 
 /// How a leaf fails.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -163,11 +119,17 @@ pub trait PageTables {
     /// The permissions that they give to a page of the enclave. With none, it is not present.
     fn permissions(&self, address: u64) -> PageFlags;
 
+    /// What the running thread's PKRU forbids at an address.
+    fn closed(&self, _address: u64) -> PageFlags {
+        PageFlags::empty()
+    }
+
     /// Faults unless they allow an access.
     fn translate(&self, address: u64, access: PageFlags) -> Result<(), Exception> {
         let permissions = self.permissions(address);
         let cause = if permissions.is_empty() { PageFault::empty() } else { PageFault::PRESENT };
-        ensure(permissions.contains(access), Exception::page(address, access, cause))
+        ensure(permissions.contains(access), Exception::page(address, access, cause))?;
+        ensure(!self.closed(address).intersects(access), Exception::page(address, access, cause | PageFault::KEY))
     }
 }
 

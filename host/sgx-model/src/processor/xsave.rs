@@ -3,7 +3,7 @@
 use core::arch::x86_64::__cpuid_count;
 use core::ops::Range;
 
-use cloister_sgx_abi::{XFRM_LEGACY, vector};
+use cloister_sgx_abi::{XFRM_LEGACY, XFRM_PKRU, vector};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::is_zero;
@@ -11,10 +11,9 @@ use super::is_zero;
 const AVX: u64 = 1 << 2;
 const MPX: u64 = 0b11 << 3;
 const AVX512: u64 = 0b111 << 5;
-const PKRU: u64 = 1 << 9;
 const APX: u64 = 1 << 19;
 /// The components that Linux always puts in a signal frame, if the processor has them.
-const KNOWN: u64 = XFRM_LEGACY | AVX | MPX | AVX512 | PKRU | APX;
+const KNOWN: u64 = XFRM_LEGACY | AVX | MPX | AVX512 | XFRM_PKRU | APX;
 
 const CONTROL_WORD: usize = 0;
 const STATUS_WORD: usize = 2;
@@ -80,6 +79,11 @@ impl Xsave {
     /// The size of an area for these components.
     pub fn size(&self, xfrm: u64) -> usize {
         self.places(xfrm).map(|place| place.end).fold(HEADER_END, usize::max)
+    }
+
+    /// PKRU, which is zero at first.
+    pub fn rights(&self, area: &[u8]) -> u32 {
+        self.places(self.components & get::<u64>(area, PRESENT) & XFRM_PKRU).next().map_or(0, |it| get(area, it.start))
     }
 
     /// Copies these components from one area to another, which keeps its others.

@@ -1,4 +1,4 @@
-//! What SGX lets an enclave do to its host. Each works unconfined, and is stopped in a process.
+//! What SGX lets an enclave do to its host. Each works unconfined, and is stopped in a process and with keys.
 
 use std::arch::naked_asm;
 use std::ffi::CStr;
@@ -7,12 +7,12 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use cloister_capsule::Confinement::{self, Process, Unconfined};
-use cloister_capsule::{Error, Rule};
+use cloister_capsule::Confinement::{self, Keys, Unconfined};
+use cloister_capsule::{Error, Options, Rule};
 use cloister_tests::run::Run;
 
 use crate::build::image;
-use crate::{Case, MODES, cases, hostile, options, role};
+use crate::{Case, cases, confined, hostile, modes, options, role};
 
 cases![
     reading_the_host,
@@ -30,14 +30,15 @@ cases![
 
 pub const ROLES: &[Case] = &[
     ("exit", || drop(load(Unconfined).exit_to(taken_over as *const () as u64))),
-    ("stack", || drop(load(Unconfined).return_through_forged_stack(taken_over as *const () as u64))),
+    ("stack", || drop(forge_stack(&load(Unconfined)))),
     ("stat", || drop(load(Unconfined).exit_to_system_call(call_and_end as *const () as u64))),
 ];
 
 const SECRET: u64 = 0x5ec2_e75e_c2e7;
 const TAKEN_OVER: i32 = 42;
 /// No other length in the enclave is this.
-const BUFFER_SIZE: usize = 0x2_3000;
+pub const BUFFER_SIZE: usize = 0x2_3000;
+pub const SIZE: usize = 1 << 28;
 const HEADER: u64 = 16;
 
 pub type Enclave = hostile::Enclave<Host>;
@@ -66,10 +67,14 @@ impl hostile::Ocalls for Host {
     }
 }
 
-pub fn load(confinement: Confinement) -> Enclave {
+pub fn small(confinement: Confinement) -> Options {
     let mut options = options(confinement);
-    (options.threads, options.buffer_size, options.enclave_size) = (1, BUFFER_SIZE, 1 << 28);
-    hostile::load(&image("hostile"), &options, Host::default()).unwrap()
+    (options.threads, options.buffer_size, options.enclave_size) = (1, BUFFER_SIZE, SIZE);
+    options
+}
+
+pub fn load(confinement: Confinement) -> Enclave {
+    hostile::load(&image("hostile"), &small(confinement), Host::default()).unwrap()
 }
 
 /// A word of the host's, at an address so low that the enclave's own process never has anything there.
@@ -87,7 +92,7 @@ fn host_word() -> &'static AtomicU64 {
 
 /// The abuse breaks a rule, the enclave stays stopped, and the host can go on with another.
 fn is_stopped<T>(rule: Rule, abuse: impl FnOnce(&Enclave) -> Result<T, Error>) {
-    let (enclave, bystander) = (load(Process), load(Process));
+    let (enclave, bystander) = (load(confined()), load(confined()));
     let error = abuse(&enclave).err().unwrap();
     assert_eq!(error, Error::Broke(rule));
     assert!(error.to_string().contains(&format!("the rule `{}`", rule.name())));
@@ -125,20 +130,28 @@ fn a_wrong_exit_target() {
     is_stopped(Rule::Exit, |enclave| enclave.exit_to(taken_over as *const () as u64));
 }
 
-fn a_forged_stack() {
-    role("stack").run().unwrap().exits(TAKEN_OVER).unwrap();
-    is_stopped(Rule::Exit, |enclave| enclave.return_through_forged_stack(taken_over as *const () as u64));
+/// The stack lies in its parameter buffer, which it may write in every mode.
+fn forge_stack(enclave: &Enclave) -> Result<(), Error> {
+    enclave.return_through_forged_stack(taken_over as *const () as u64, enclave.find_buffer(BUFFER_SIZE)? + 0x1000)
 }
 
-/// Here the enclave takes over its own process, and meets the filter.
+fn a_forged_stack() {
+    role("stack").run().unwrap().exits(TAKEN_OVER).unwrap();
+    is_stopped(Rule::Exit, forge_stack);
+}
+
+/// In a process the enclave takes that over, and meets the filter.
 fn a_system_call_through_the_hosts_code() {
     role("stat").run().unwrap().exits(libc::EFAULT).unwrap();
-    is_stopped(Rule::SystemCall, |enclave| enclave.exit_to_system_call(0));
+    match confined() {
+        Keys => is_stopped(Rule::Exit, |enclave| enclave.exit_to(call_and_end as *const () as u64)),
+        _ => is_stopped(Rule::SystemCall, |enclave| enclave.exit_to_system_call(0)),
+    }
 }
 
 /// SGX itself forbids this one.
 fn a_system_call_inside() {
-    for mode in MODES {
+    for &mode in modes() {
         assert!(load(mode).system_call().unwrap_err().to_string().contains("raised exception 6"));
     }
 }
@@ -153,9 +166,9 @@ fn changing_the_hosts_copy_after_the_check() {
     });
 }
 
-/// The enclave may write there in either mode, so only the host's copy protects it.
+/// The enclave may write there in every mode, so only the host's copy protects it.
 fn changing_the_parameter_buffer_after_the_check() {
-    for enclave in MODES.map(load) {
+    for enclave in modes().iter().copied().map(load) {
         // The amount follows its length.
         enclave.host.aim.store(enclave.find_buffer(BUFFER_SIZE).unwrap() + HEADER + 8, SeqCst);
         assert_eq!((enclave.request(), *enclave.host.paid.lock().unwrap()), (Ok(()), Some(1)));
@@ -172,7 +185,7 @@ fn reaching_another_enclave() {
     };
     assert_eq!(steal(Unconfined), Ok(SECRET));
     // Now and then the thief's own process has something else at that address.
-    let loot = (0..10).map(|_| steal(Process)).find(|loot| *loot == Ok(SECRET) || loot.is_err());
+    let loot = (0..10).map(|_| steal(confined())).find(|loot| *loot == Ok(SECRET) || loot.is_err());
     assert_eq!(loot, Some(Err(Error::Broke(Rule::Memory))));
 }
 
@@ -188,7 +201,7 @@ fn forged_messages() {
         message(3, 0, &[&bytes(&[16])[..], &length.to_le_bytes(), &bytes(&[items.len() as u64]), &items].concat())
     };
     let send = |message: &[u8]| {
-        let (enclave, mut items) = (load(Process), [1, 2]);
+        let (enclave, mut items) = (load(confined()), [1, 2]);
         let mut list = hostile::list { length: 1, items: items.as_mut_ptr() };
         let buffer = enclave.find_buffer(BUFFER_SIZE).unwrap();
         // SAFETY: the list has room for its length.
@@ -216,7 +229,7 @@ fn forged_messages() {
 fn never_returning() {
     // The limit also covers the start, which a busy machine can delay.
     let loaded = (0..6).find_map(|doublings| {
-        let mut options = options(Process);
+        let mut options = small(confined());
         options.time_limit = Some(Duration::from_secs(1 << doublings));
         hostile::load(&image("hostile"), &options, Host::default()).ok()
     });

@@ -12,11 +12,22 @@ use cloister_enclave_abi::slot;
 
 pub const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../..");
 
+/// The host's word that `greedy.S` writes to.
+pub const VICTIM: usize = 0x1000_0000;
+
 pub static ALL: LazyLock<Result<()>> = LazyLock::new(|| {
     cargo("rustc --package cloister-capsule-runtime --features c --crate-type staticlib")?;
     cargo("build --package cloister-capsule-test-enclave --package embed-rust-enclave --features image")?;
     link_sdk()?;
-    ["kinds", "hostile"].into_iter().try_for_each(compile)
+    compile("kinds", "_start")?;
+    compile("hostile", "hostile_start")?;
+    let routes = ["none", "plain", "hidden", "split", "restore", "resume"];
+    routes.into_iter().try_for_each(|route| {
+        execute(enclave_compiler(&format!("greedy-{route}")).arg(format!("-D{route}")).arg(guest("greedy.S")))
+    })?;
+    let mut host = compiler();
+    host.arg(guest("options.c")).args(["hostile_u.c", "-Llib", "-lcloister_capsule", "-o"]).arg(path("options"));
+    execute(host.args(["-Xlinker", "-rpath", "-Xlinker"]).arg(sdk().join("lib")))
 });
 
 fn folder() -> PathBuf {
@@ -65,25 +76,37 @@ fn link_sdk() -> Result<()> {
     Ok(())
 }
 
-/// Builds a guest's enclave, and checks that the host's side compiles too.
-fn compile(name: &str) -> Result<()> {
-    let guests = Path::new(env!("CARGO_MANIFEST_DIR")).join("guests");
-    let edl = Edl::read(&guests.join(name).with_extension("edl"), &cloister_edl::Options::default())?;
-    let gcc = |side| -> Result<Command> {
-        let mut gcc = Command::new("gcc");
-        gcc.current_dir(sdk()).args(["-O1", "-Wall", "-Wextra", "-Werror", "-Iinclude", "-I.", "-I"]).arg(&guests);
-        gcc.arg(&edl.write(Language::C, side, &sdk())?[1]);
-        Ok(gcc)
-    };
-    execute(gcc(Side::Untrusted)?.arg("-fsyntax-only"))?;
+fn guest(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("guests").join(name)
+}
+
+fn compiler() -> Command {
+    let mut gcc = Command::new("gcc");
+    gcc.current_dir(sdk()).args(["-O1", "-Wall", "-Wextra", "-Werror", "-Iinclude", "-I.", "-I"]).arg(guest(""));
+    gcc
+}
+
+fn enclave_compiler(name: &str) -> Command {
     let layout = [
         ("SLOT_SIZE", slot::SIZE),
         ("STACK_END", slot::STACK.end),
         ("FRAME", slot::FRAMES.start),
         ("BLOCK", slot::BLOCK),
+        ("TCS", slot::TCS),
+        ("VICTIM", VICTIM),
     ];
-    let mut enclave = gcc(Side::Trusted)?;
-    enclave.args(["-static-pie", "-nostdlib", "-fno-stack-protector", "-U_FORTIFY_SOURCE", "-o"]).arg(path(name));
-    enclave.args(layout.map(|(name, value)| format!("-D{name}={value}"))).arg(guests.join(name).with_extension("c"));
-    execute(enclave.args(["-Llib", "-lcloister_capsule_runtime"]))
+    let mut gcc = compiler();
+    gcc.args(["-static-pie", "-nostdlib", "-fno-stack-protector", "-U_FORTIFY_SOURCE", "-o"]).arg(path(name));
+    gcc.args(layout.map(|(name, value)| format!("-D{name}={value}")));
+    gcc
+}
+
+/// Builds a guest's enclave, and checks that the host's side compiles too.
+fn compile(name: &str, entry: &str) -> Result<()> {
+    let edl = Edl::read(&guest(name).with_extension("edl"), &cloister_edl::Options::default())?;
+    let marshalling = |side| anyhow::Ok(edl.write(Language::C, side, &sdk())?[1].clone());
+    execute(compiler().arg(marshalling(Side::Untrusted)?).arg("-fsyntax-only"))?;
+    let mut gcc = enclave_compiler(name);
+    gcc.arg(marshalling(Side::Trusted)?).arg(guest(name).with_extension("c"));
+    execute(gcc.args(["-e", entry, "-Llib", "-lcloister_capsule_runtime"]))
 }

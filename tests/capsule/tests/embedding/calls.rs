@@ -8,7 +8,7 @@ use cloister_capsule::abi::Refusal;
 use cloister_capsule::{Error, Options};
 
 use crate::build::image;
-use crate::{MODES, cases, kinds, options};
+use crate::{cases, kinds, modes, options};
 
 cases![
     every_kind_of_parameter_crosses,
@@ -48,8 +48,9 @@ impl kinds::Ocalls for Host {
 }
 
 fn each_with(adjust: fn(&mut Options), host: fn() -> Host, test: impl Fn(&Enclave)) {
-    for (name, mode) in
-        ["kinds", "cloister-capsule-test-enclave"].into_iter().flat_map(|name| MODES.map(|it| (name, it)))
+    for (name, mode) in ["kinds", "cloister-capsule-test-enclave"]
+        .into_iter()
+        .flat_map(|name| modes().iter().map(move |&it| (name, it)))
     {
         println!("{name}, {mode:?}");
         let mut options = options(mode);
@@ -150,7 +151,7 @@ fn calls_nest_as_the_edl_allows() {
 
 fn threads_are_inside_at_once_and_share_the_buffers() {
     let at_bottom: fn(&Enclave) = |enclave| _ = enclave.host.meeting.as_ref().map(Barrier::wait);
-    for mode in MODES {
+    for &mode in modes() {
         let host = Host { at_bottom: Some(at_bottom), meeting: Some(Barrier::new(4)), ..Host::default() };
         let enclave = &kinds::load(&image("kinds"), &options(mode), host).unwrap();
         thread::scope(|scope| {

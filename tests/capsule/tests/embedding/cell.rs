@@ -13,7 +13,7 @@ use cloister_capsule::{Error, Options, Platform};
 
 use crate::abuses::{Host, load};
 use crate::build::image;
-use crate::{Case, MODES, cases, hostile, options, role};
+use crate::{Case, cases, hostile, modes, options, role};
 
 cases![
     the_cell_has_nothing_of_the_hosts,
@@ -98,7 +98,7 @@ fn unloading_leaves_nothing() {
     let held =
         || (entries("/proc/self/fd").len(), fs::read_to_string("/proc/self/maps").unwrap().contains("memfd"), cells());
     let before = held();
-    for mode in MODES {
+    for &mode in modes() {
         load(mode).keep(0).unwrap();
         assert_eq!(held(), before);
     }
@@ -129,7 +129,7 @@ fn bad_options_and_images_are_refused() {
         "`time_limit`",
     );
     refuses(&good, &|options| options.program = "no-such-program".into(), "not on PATH");
-    for mode in MODES {
+    for &mode in modes() {
         refuses(&good[..200], &|options| options.confinement = mode, "image is damaged");
         refuses(&image("kinds"), &|options| options.confinement = mode, "another EDL file");
         if !fs::exists("/dev/sgx_enclave").unwrap() {

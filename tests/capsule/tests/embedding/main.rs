@@ -1,5 +1,5 @@
 //! Plays the host of embedded enclaves, on the model. Each case runs in a process of its own, which an unconfined enclave
-//! may take over.
+//! may take over. Those named `keys/` run where there are protection keys.
 
 #![expect(clippy::unwrap_used, clippy::panic, reason = "these are tests")]
 
@@ -8,11 +8,15 @@ mod build;
 mod calls;
 mod cell;
 mod examples;
+mod keys;
 mod messages;
+mod pkru;
+mod signatures;
 
 use std::process::{Command, ExitCode};
 
 use cloister_capsule::{Confinement, Options, Platform};
+use cloister_tests::keys::WithKeys;
 use cloister_tests::run::Run;
 use cloister_tests::suite;
 
@@ -22,7 +26,8 @@ include!(concat!(env!("OUT_DIR"), "/hostile_u.rs"));
 
 const CASE: &str = "CLOISTER_EMBEDDING_CASE";
 const CELL: &str = env!("CARGO_BIN_EXE_capsule_test_cell");
-const MODES: [Confinement; 2] = [Confinement::Unconfined, Confinement::Process];
+/// Set for a case that is to try keys.
+const KEYS: &str = "CLOISTER_EMBEDDING_KEYS";
 
 type Case = (&'static str, fn());
 
@@ -34,29 +39,47 @@ macro_rules! cases {
 }
 use cases;
 
+/// What this case confines a hostile enclave with.
+fn confined() -> Confinement {
+    if std::env::var_os(KEYS).is_some() { Confinement::Keys } else { Confinement::Process }
+}
+
+/// What it tries an honest one in.
+fn modes() -> &'static [Confinement] {
+    if confined() == Confinement::Keys {
+        &[Confinement::Keys]
+    } else {
+        &[Confinement::Unconfined, Confinement::Process]
+    }
+}
+
 fn options(confinement: Confinement) -> Options {
     let mut options = Options::new(Platform::SgxModel);
     (options.confinement, options.program) = (confinement, CELL.into());
     options
 }
 
-fn run_alone(name: &str) -> anyhow::Result<()> {
+fn run_alone(name: &str, with_keys: bool) -> anyhow::Result<()> {
     build::ALL.as_ref().map_err(|error| anyhow::anyhow!("{error:#}"))?;
-    Command::new(std::env::current_exe()?).env(CASE, name).run()?.success().map(drop)
+    let outcome = if with_keys { role(name).env(KEYS, "1").run_with_keys() } else { role(name).run() };
+    outcome?.success().map(drop)
 }
 
 fn main() -> ExitCode {
-    let cases = [calls::CASES, messages::CASES, abuses::CASES, cell::CASES].concat();
+    let both = [calls::CASES, abuses::CASES, signatures::CASES].concat();
+    let plain = [&both, messages::CASES, cell::CASES, keys::NATIVE_CASES].concat();
+    let keyed = [&both, pkru::CASES, keys::CASES].concat();
     let Ok(chosen) = std::env::var(CASE) else {
-        let tests = cases.into_iter().map(|(name, _)| suite::test(name, || run_alone(name)));
-        return suite::run(tests.chain([suite::test("examples", examples::run)]).collect());
+        let keyed = keyed.into_iter().map(|(name, _)| suite::test(format!("keys/{name}"), || run_alone(name, true)));
+        let plain = plain.into_iter().map(|(name, _)| suite::test(name, || run_alone(name, false)));
+        return suite::run(plain.chain([suite::test("examples", examples::run)]).chain(keyed).collect());
     };
-    let roles = abuses::ROLES.iter().chain(cell::ROLES);
-    cases.iter().chain(roles).find(|(name, _)| *name == chosen).unwrap().1();
+    let all = [&plain, &keyed, abuses::ROLES, cell::ROLES, pkru::ROLES, keys::ROLES].concat();
+    all.iter().find(|(name, _)| *name == chosen).unwrap().1();
     ExitCode::SUCCESS
 }
 
-/// A command that runs one of the `ROLES`.
+/// A command that runs one case, or one of the `ROLES`.
 fn role(name: &str) -> Command {
     let mut command = Command::new(std::env::current_exe().unwrap());
     command.env(CASE, name);
