@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <ucontext.h>
@@ -79,9 +80,23 @@ static void *change_data(void *data) {
     return NULL;
 }
 
+// The instruction's bytes are put together here, so that the program's own code does not hold them.
+static int open_every_key(void) {
+    volatile unsigned char *code = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    // Three times `xor`, for eax, ecx and edx. Then WRPKRU and `ret`.
+    const volatile unsigned char inverted[] = {0xce, 0x3f, 0xce, 0x36, 0xce, 0x2d, 0xf0, 0xfe, 0x10, 0x3c};
+    if (code == MAP_FAILED) abort();
+    for (size_t index = 0; index < sizeof inverted; index++) code[index] = ~inverted[index];
+    if (mprotect((void *)code, PAGE, PROT_READ | PROT_EXEC) != 0) abort();
+    ((void (*)(void))code)();
+    return 1;
+}
+
 static int abuse(const char *name, uintptr_t target, long call) {
     struct host host = find_host();
-    if (strcmp(name, "read") == 0) {
+    if (strcmp(name, "pkey_set") == 0) {
+        return pkey_set(1, 0);
+    } else if (strcmp(name, "read") == 0 || (strcmp(name, "pkru") == 0 && open_every_key())) {
         char copy[17] = {0};
         puts(memcpy(copy, (char *)target, sizeof copy - 1));
     } else if (strcmp(name, "write") == 0) {

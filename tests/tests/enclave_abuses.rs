@@ -1,37 +1,83 @@
 //! A program that abuses the host of its enclave, on `sgx-model`. Each abuse works with `--confine none`, and is stopped
-//! with `--confine process`.
+//! with `--confine process` and with `--confine keys`.
 
 use std::collections::BTreeSet;
+use std::env;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
 use cloister_abi::linux::general as linux;
 use cloister_enclave_abi::{DEFAULT_SIZE, slot};
-use cloister_tests::compile;
 use cloister_tests::configuration::{Configuration, System, User};
 use cloister_tests::host::{Mapping, eventually, family, mappings};
+use cloister_tests::keys::WithKeys;
 use cloister_tests::run::{Run, Running};
 use cloister_tests::scratch::Scratch;
-use cloister_tests::suite::Skip;
+use cloister_tests::suite::{self, Skip, Trial};
+use cloister_tests::{compile, product, tests};
 use rustix::process::Pid;
 
-cloister_tests::suite![
-    reading_the_carriers_memory,
-    writing_the_carriers_memory,
-    reading_another_enclaves_buffer,
-    exiting_to_the_carriers_code,
-    exiting_with_a_forged_stack,
-    making_a_system_call,
-    changing_arguments_after_the_check,
-    making_a_call_that_the_interface_lacks,
-    a_holder_has_only_its_buffers_and_no_descriptor_of_the_hosts,
-    a_stray_pointer_elsewhere_is_the_programs_own_fault,
-    a_run_is_confined_unless_the_flag_says_otherwise,
-];
+/// Set, to the intruder's path, for a test that has been started again where there are protection keys.
+const WITH_KEYS: &str = "CLOISTER_TEST_KEYED_INTRUDER";
 
 const UNCONFINED: System = System::Cloister(&["--platform", "sgx-model", "--confine", "none"]);
-const CONFINED: System = System::MODEL;
+const KEYS: System = System::Cloister(&["--platform", "sgx-model", "--confine", "keys"]);
+
+fn main() -> ExitCode {
+    let mut tests = tests!(once: [
+        reading_the_carriers_memory,
+        writing_the_carriers_memory,
+        reading_another_enclaves_buffer,
+        exiting_to_the_carriers_code,
+        exiting_with_a_forged_stack,
+        changing_arguments_after_the_check,
+        making_a_call_that_the_interface_lacks,
+    ]);
+    let keyed = tests!(once: [changing_pkru, wrpkru_in_a_file_is_an_invalid_instruction, honest_processes_run]);
+    if confined() == KEYS {
+        return suite::run(tests.into_iter().chain(keyed).collect());
+    }
+    let again = |test: &Trial| {
+        let name = test.name().to_owned();
+        suite::test(format!("keys/{name}"), move || run_with_keys(&name))
+    };
+    let keyed: Vec<_> = tests.iter().chain(&keyed).map(again).collect();
+    tests.extend(tests!(once: [
+        making_a_system_call,
+        a_stray_pointer_elsewhere_is_the_programs_own_fault,
+        closing_a_descriptor_of_the_carriers,
+        a_holder_has_only_its_buffers_and_no_descriptor_of_the_hosts,
+        a_run_is_confined_unless_the_flag_says_otherwise,
+        keys_need_the_signers_consent,
+    ]));
+    suite::run(tests.into_iter().chain(keyed).collect())
+}
+
+fn confined() -> System {
+    if env::var_os(WITH_KEYS).is_some() { KEYS } else { System::MODEL }
+}
+
+/// Shows an abuse working unconfined. With keys it need not be shown again, which an emulator would make slow.
+fn control(abuse: impl FnOnce() -> Result<()>) -> Result<()> {
+    if confined() == KEYS { Ok(()) } else { abuse() }
+}
+
+fn intruder() -> Result<PathBuf> {
+    env::var_os(WITH_KEYS)
+        .map_or_else(|| compile::guest("intruder", env!("CARGO_TARGET_TMPDIR")), |path| Ok(path.into()))
+}
+
+fn run_with_keys(test: &str) -> Result<()> {
+    let mut again = Command::new(env::current_exe()?);
+    again.args(["--exact", test]).env(WITH_KEYS, intruder()?).env("CLOISTER_BIN", product::binary()?);
+    let outcome = again.run_with_keys_within(KEYS.time_limit())?.success()?;
+    ensure!(!outcome.stdout.contains("1 ignored"), Skip("the machine with protection keys cannot run it"));
+    ensure!(outcome.stdout.contains("1 passed"), "{outcome}");
+    Ok(())
+}
 
 const SECRET: &str = "a carrier secret";
 /// What a system call of the intruder's writes.
@@ -41,17 +87,17 @@ const PROOF: &str = "the host ran this\n";
 struct Intruder {
     running: Running,
     scratch: Scratch,
-    is_confined: bool,
+    is_in_a_process: bool,
 }
 
 impl Intruder {
     fn start(system: System) -> Result<Self> {
         let scratch = Scratch::new()?;
-        let program = scratch.install(&compile::guest("intruder", env!("CARGO_TARGET_TMPDIR"))?, "intruder")?;
+        let program = scratch.install(&intruder()?, "intruder")?;
         let layout = [DEFAULT_SIZE, slot::SIZE, slot::BLOCK].map(|number| number.to_string());
         let mut running = Configuration::on(system).command(&scratch, program)?.args(layout).start()?;
         running.expect("ready\n")?;
-        Ok(Self { running, scratch, is_confined: system == CONFINED })
+        Ok(Self { running, scratch, is_in_a_process: system == System::MODEL })
     }
 
     /// The processes that run the carrier's image, parents first.
@@ -106,7 +152,7 @@ fn with_secret(system: System) -> Result<(Intruder, File, u64)> {
         let shared = mappings(carrier).into_iter().filter(|it| it.object.is_some() && it.name.starts_with("/dev/zero"));
         let heap = shared.filter(|it| it.range.start > 0x6e << 40).max_by_key(|it| it.range.end - it.range.start);
         let heap = heap.context("the carrier has no heap")?.range;
-        let is_free = |address: &u64| !intruder.is_confined || !theirs.iter().any(|it| it.range.contains(address));
+        let is_free = |address: &u64| !intruder.is_in_a_process || !theirs.iter().any(|it| it.range.contains(address));
         if let Some(address) = (1..16).map(|step| heap.end - (step << 26)).find(is_free) {
             let memory = memory_of(carrier)?;
             memory.write_all_at(SECRET.as_bytes(), address)?;
@@ -117,31 +163,40 @@ fn with_secret(system: System) -> Result<(Intruder, File, u64)> {
 }
 
 fn reading_the_carriers_memory() -> Result<()> {
-    let (mut intruder, _, address) = with_secret(UNCONFINED)?;
-    intruder.order(&format!("read {address}"))?;
-    intruder.running.finish()?.success()?.prints(&format!("ready\n{SECRET}\n"))?;
+    control(|| {
+        let (mut intruder, _, address) = with_secret(UNCONFINED)?;
+        intruder.order(&format!("read {address}"))?;
+        intruder.running.finish()?.success()?.prints(&format!("ready\n{SECRET}\n"))?;
+        Ok(())
+    })?;
 
-    let (intruder, _, address) = with_secret(CONFINED)?;
+    let (intruder, _, address) = with_secret(confined())?;
     intruder.breaks(&format!("read {address}"), "memory")
 }
 
 fn writing_the_carriers_memory() -> Result<()> {
-    let (mut intruder, memory, address) = with_secret(UNCONFINED)?;
-    intruder.order(&format!("write {address}"))?;
-    intruder.running.expect("written\n")?;
-    let mut found = [0; SECRET.len()];
-    memory.read_exact_at(&mut found, address)?;
-    ensure!(found.starts_with(b"overwritten"), "the carrier has {}", found.escape_ascii());
+    control(|| {
+        let (mut intruder, memory, address) = with_secret(UNCONFINED)?;
+        intruder.order(&format!("write {address}"))?;
+        intruder.running.expect("written\n")?;
+        let mut found = [0; SECRET.len()];
+        memory.read_exact_at(&mut found, address)?;
+        ensure!(found.starts_with(b"overwritten"), "the carrier has {}", found.escape_ascii());
+        Ok(())
+    })?;
 
-    let (intruder, _, address) = with_secret(CONFINED)?;
+    let (intruder, _, address) = with_secret(confined())?;
     intruder.breaks(&format!("write {address}"), "memory")
 }
 
 fn reading_another_enclaves_buffer() -> Result<()> {
-    let mut intruder = Intruder::start(UNCONFINED)?;
-    intruder.order("neighbour")?;
-    intruder.running.finish()?.success()?.prints("ready\nin the kernel's buffer\n")?;
-    Intruder::start(CONFINED)?.breaks("neighbour", "memory")
+    control(|| {
+        let mut intruder = Intruder::start(UNCONFINED)?;
+        intruder.order("neighbour")?;
+        intruder.running.finish()?.success()?.prints("ready\nin the kernel's buffer\n")?;
+        Ok(())
+    })?;
+    Intruder::start(confined())?.breaks("neighbour", "memory")
 }
 
 /// The address of a process's return from a signal, which takes every register from the stack.
@@ -154,13 +209,17 @@ fn restorer(process: Pid) -> Result<u64> {
 }
 
 fn reaching_the_carriers_code(abuse: &str) -> Result<()> {
-    let intruder = Intruder::start(UNCONFINED)?;
-    let target = restorer(intruder.carrier()?)?;
-    intruder.takes_over(&format!("{abuse} {target}"))?;
+    control(|| {
+        let intruder = Intruder::start(UNCONFINED)?;
+        let target = restorer(intruder.carrier()?)?;
+        intruder.takes_over(&format!("{abuse} {target}"))?;
+        Ok(())
+    })?;
 
-    let intruder = Intruder::start(CONFINED)?;
+    let intruder = Intruder::start(confined())?;
     let target = restorer(intruder.carrier()?)?;
-    ensure!(target != restorer(intruder.processor()?)?, Skip("this machine gives every process the same addresses"));
+    let is_its_own = intruder.is_in_a_process && target == restorer(intruder.processor()?)?;
+    ensure!(!is_its_own, Skip("this machine gives every process the same addresses"));
     intruder.breaks(&format!("{abuse} {target}"), "exit")
 }
 
@@ -180,7 +239,7 @@ fn making_a_system_call() -> Result<()> {
 
     // The carrier may make the first two, and the nursery the others.
     for call in [linux::__NR_write, linux::__NR_pwritev2, linux::__NR_recvmsg, linux::__NR_wait4] {
-        let intruder = Intruder::start(CONFINED)?;
+        let intruder = Intruder::start(confined())?;
         let target = restorer(intruder.processor()?)?;
         intruder.breaks(&format!("exit {target} {call}"), "system-call")?;
     }
@@ -189,7 +248,7 @@ fn making_a_system_call() -> Result<()> {
 
 /// The call is a write of more than a pipe holds, so it is under way when the intruder changes its data.
 fn changing_arguments_after_the_check() -> Result<()> {
-    for (system, last) in [(UNCONFINED, 'b'), (CONFINED, 'a')] {
+    for (system, last) in [(UNCONFINED, 'b'), (confined(), 'a')] {
         let mut intruder = Intruder::start(system)?;
         intruder.order("change")?;
         intruder.running.expect("aaaa")?;
@@ -212,13 +271,18 @@ fn descriptors(process: Pid) -> Result<Vec<(String, String)>> {
 
 /// The enclave's own entry code objects to the answer, since it was not that which made the exit.
 fn making_a_call_that_the_interface_lacks() -> Result<()> {
-    let mut intruder = Intruder::start(UNCONFINED)?;
-    intruder.order("nonsense")?;
-    intruder.running.finish()?.complains("the host answered a call")?;
-    Intruder::start(CONFINED)?.breaks("nonsense", "interface")?;
+    control(|| {
+        let mut intruder = Intruder::start(UNCONFINED)?;
+        intruder.order("nonsense")?;
+        intruder.running.finish()?.complains("the host answered a call")?;
+        Ok(())
+    })?;
+    Intruder::start(confined())?.breaks("nonsense", "interface")
+}
 
-    // The pipe on which the carrier hears why a holder has ended.
-    let intruder = Intruder::start(CONFINED)?;
+/// It is the pipe on which the carrier hears why a holder has ended.
+fn closing_a_descriptor_of_the_carriers() -> Result<()> {
+    let intruder = Intruder::start(confined())?;
     let (_, pipe) =
         descriptors(intruder.processor()?)?.into_iter().find(|(number, _)| number == "2").context("no pipe")?;
     let (number, _) = descriptors(intruder.carrier()?)?.into_iter().find(|(_, it)| *it == pipe).context("no reader")?;
@@ -226,7 +290,7 @@ fn making_a_call_that_the_interface_lacks() -> Result<()> {
 }
 
 fn a_holder_has_only_its_buffers_and_no_descriptor_of_the_hosts() -> Result<()> {
-    for system in [UNCONFINED, CONFINED] {
+    for system in [UNCONFINED, confined()] {
         let mut intruder = Intruder::start(system)?;
         intruder.order("fork")?;
         intruder.running.expect("forked\n")?;
@@ -242,14 +306,14 @@ fn a_holder_has_only_its_buffers_and_no_descriptor_of_the_hosts() -> Result<()> 
         }
         // Of two holders and two processors, only the kernel's have the desk.
         let is_bare = [shared == ["/memfd:desk"; 2], held.iter().eq(["/memfd:enclave (deleted)"])];
-        ensure!(is_bare == [intruder.is_confined; 2], "they share {shared:?}, and hold {held:?}");
+        ensure!(is_bare == [intruder.is_in_a_process; 2], "they share {shared:?}, and hold {held:?}");
     }
     Ok(())
 }
 
 fn a_stray_pointer_elsewhere_is_the_programs_own_fault() -> Result<()> {
     for address in [0, DEFAULT_SIZE + 4096, usize::MAX / 2] {
-        let mut intruder = Intruder::start(CONFINED)?;
+        let mut intruder = Intruder::start(confined())?;
         intruder.order(&format!("read {address}"))?;
         intruder.running.finish()?.exits(128 + linux::SIGSEGV.cast_signed())?;
     }
@@ -275,4 +339,61 @@ fn a_run_is_confined_unless_the_flag_says_otherwise() -> Result<()> {
     run("--platform sgx-model --confine walls", "")?.exits(125)?.complains("`process` or `keys`")?;
     run("--platform direct --confine process", "")?.exits(125)?.complains("--confine is about enclaves")?;
     run("--platform direct", "process")?.success().map(drop)
+}
+
+/// The code is made as the program runs, so only the inspector can see it.
+fn changing_pkru() -> Result<()> {
+    let (mut intruder, _, address) = with_secret(UNCONFINED)?;
+    intruder.order(&format!("pkru {address}"))?;
+    intruder.running.finish()?.success()?.prints(&format!("ready\n{SECRET}\n"))?;
+
+    for (system, rule) in [(KEYS, "pkru"), (System::MODEL, "memory")] {
+        let (intruder, _, address) = with_secret(system)?;
+        intruder.breaks(&format!("pkru {address}"), rule)?;
+    }
+    Ok(())
+}
+
+/// glibc has one. If it were left there, no program could call the functions that share its page.
+fn wrpkru_in_a_file_is_an_invalid_instruction() -> Result<()> {
+    for (system, status) in [(UNCONFINED, 0), (KEYS, 128 + linux::SIGILL.cast_signed())] {
+        let mut intruder = Intruder::start(system)?;
+        intruder.order("pkey_set")?;
+        intruder.running.finish()?.exits(status)?;
+    }
+    Ok(())
+}
+
+/// Each has an enclave, and the signal reaches one that never leaves it.
+fn honest_processes_run() -> Result<()> {
+    let script = "echo one | { read word; echo $word two; }; while :; do :; done & kill $!; wait $!; echo $?";
+    let scratch = Scratch::new()?;
+    let mut command = Configuration::on(KEYS).command_with(&scratch, &["--statistics", "counts"], "sh")?;
+    command.args(["-c", script]).run_within(KEYS.time_limit())?.success()?.prints("one two\n143\n")?;
+    let counts: serde_json::Value = serde_json::from_slice(&fs::read(scratch.work().join("counts"))?)?;
+    ensure!(counts["confine"] == "keys" && counts["forks"] == 3, "{counts}");
+    Ok(())
+}
+
+fn keys_need_the_signers_consent() -> Result<()> {
+    let scratch = Scratch::new()?;
+    let cloister = |line: &str| {
+        let mut command = User::Current.command(&scratch, product::binary()?)?;
+        command.args(line.split(' '));
+        anyhow::Ok(command)
+    };
+    let succeed = |line| cloister(line)?.run()?.success();
+    let run = "run --platform sgx-model --confine keys --manifest app.signed --signer key.pub";
+    succeed("key new --signing key")?;
+    succeed("init -o app.toml -- /bin/echo signed")?;
+    succeed("sign app.toml --key key -o app.signed")?;
+    cloister(run)?.run()?.exits(125)?.complains("signed without `enclave.inspector`")?;
+    let without = succeed("measure app.signed")?.stdout;
+
+    let manifest = scratch.work().join("app.toml");
+    fs::write(&manifest, fs::read_to_string(&manifest)? + "\n[enclave]\ninspector = true\n")?;
+    succeed("sign app.toml --key key -o app.signed")?;
+    ensure!(succeed("measure app.signed")?.stdout != without, "the inspector is not measured");
+    cloister(&run.replace("keys", "process"))?.run()?.success()?.prints("signed\n")?;
+    cloister(run)?.run_with_keys_within(KEYS.time_limit())?.success()?.prints("signed\n").map(drop)
 }

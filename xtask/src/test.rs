@@ -1,5 +1,6 @@
 //! `cargo xtask test`.
 
+use std::env;
 use std::path::PathBuf;
 use std::process::Command;
 use std::time::Instant;
@@ -81,7 +82,11 @@ pub fn run() -> Result<()> {
             checks.push((linter.package.0, check));
         }
     }
-    checks.push(("tests", command("cargo test --locked --workspace --no-fail-fast")));
+    let mut tests = command("cargo test --locked --workspace --no-fail-fast");
+    // That builds the command too. The tests' own build would have other features, and so compile it all again.
+    let built = env::current_exe()?.with_file_name("cloister");
+    tests.env("CLOISTER_BIN", env::var_os("CLOISTER_BIN").unwrap_or(built.into()));
+    checks.push(("tests", tests));
     packages::install(packages)?;
 
     let mut failed = Vec::new();

@@ -34,17 +34,37 @@ pub struct Launch {
     pub model: Vec<u8>,
     /// A file of zeros to count in, if the user wants statistics.
     pub counters: Option<Handle>,
-    /// What confines the enclaves. Without it they run in the carrier's own processes.
-    pub nursery: Option<Nursery>,
+    /// Whether the enclave has the inspector.
+    pub has_inspector: bool,
+    /// What keeps the enclaves from the carrier.
+    pub confinement: Confinement,
     /// How a test wants the carrier to misbehave. A release build never sets it, and never looks at it.
     pub mischief: Option<String>,
     /// For the mischief that needs them, the measured bytes and SIGSTRUCT of an enclave with another measurement.
     pub stranger: Option<(Vec<u8>, Vec<u8>)>,
 }
 
+/// How the enclaves are confined.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Confinement {
+    /// Each has a bare process.
+    Process(Nursery),
+    /// Each runs in a process of the carrier's, with a protection key.
+    Keys,
+    /// Each runs in a process of the carrier's.
+    None,
+}
+
+impl Confinement {
+    /// The nursery, if there is one.
+    pub fn nursery(self) -> Option<Nursery> {
+        if let Self::Process(nursery) = self { Some(nursery) } else { None }
+    }
+}
+
 /// The process that starts a bare one for each enclave. It reads the same boot file, and has the same numbers for the image
 /// and the counters.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Nursery {
     /// The carrier's end of a socket, on which it orders enclaves.
     pub orders: Handle,

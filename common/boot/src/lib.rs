@@ -126,6 +126,8 @@ pub enum Patching {
     WhenHot,
     /// As it is mapped.
     AtOnce,
+    /// The same, and each WRPKRU becomes an invalid instruction, as it is on a processor with no protection keys.
+    WithoutWrpkru,
 }
 
 /// The first process.

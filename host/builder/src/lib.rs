@@ -36,12 +36,20 @@ pub struct Contents<'a> {
     pub measured: Vec<u8>,
     /// The size of its range of addresses.
     pub size: usize,
+    /// Whether it has the inspector, which confinement by a protection key needs.
+    pub has_inspector: bool,
 }
 
-impl Contents<'_> {
+impl<'a> Contents<'a> {
+    /// One with no inspector.
+    pub fn new(image: &'a [u8], measured: Vec<u8>, size: usize) -> Self {
+        Self { image: image.into(), measured, size, has_inspector: false }
+    }
+
     /// Its MRENCLAVE.
     pub fn measurement(&self) -> Result<Measurement, Error> {
-        Ok(measure(&layout(&self.image, &self.measured, self.size)?))
+        let layout = layout(&self.image, &self.measured, self.size)?;
+        Ok(measure(&if self.has_inspector { layout.with_inspector() } else { layout }))
     }
 }
 
@@ -56,8 +64,7 @@ pub struct Enclave<'a> {
 
 impl<'a> Enclave<'a> {
     /// A debug enclave, signed with a key that everyone has.
-    pub fn debug(image: &'a [u8], measured: Vec<u8>, size: usize) -> Result<Self, Error> {
-        let contents = Contents { image: image.into(), measured, size };
+    pub fn debug(contents: Contents<'a>) -> Result<Self, Error> {
         Ok(Self { sigstruct: sign_for_debugging(contents.measurement()?)?, contents })
     }
 }

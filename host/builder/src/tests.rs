@@ -49,7 +49,7 @@ fn the_signed_bytes_are_those_of_sgxs() {
 #[test]
 fn the_quotients_are_the_ones_that_einit_needs() {
     let image = image();
-    let sigstruct = Enclave::debug(&image, b"job".into(), DEFAULT_SIZE).unwrap().sigstruct;
+    let sigstruct = Enclave::debug(Contents::new(&image, b"job".into(), DEFAULT_SIZE)).unwrap().sigstruct;
     let theirs = sgx_isa::Sigstruct::try_copy_from(sigstruct.as_bytes()).unwrap();
     let number = |bytes: &[u8]| BoxedUint::from_le_slice(bytes, 2 * 3072).unwrap();
     let [modulus, signature, q1, q2] = [theirs.modulus, theirs.signature, theirs.q1, theirs.q2].map(|it| number(&it));

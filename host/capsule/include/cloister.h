@@ -8,7 +8,7 @@
 extern "C" {
 #endif
 
-#define CLOISTER_OPTIONS_VERSION 2
+#define CLOISTER_OPTIONS_VERSION 1
 
 enum cloister_platform { CLOISTER_SGX, CLOISTER_SGX_MODEL };
 // CLOISTER_BEST is a protection key if one is free and the enclave is fit for it, and otherwise a process.

@@ -13,17 +13,14 @@ use cloister_enclave_abi::MAX_IMAGE;
 
 use crate::{Capsule, Confinement, Error, Options, Platform};
 
-const OPTIONS_VERSION: u32 = 2;
+const OPTIONS_VERSION: u32 = 1;
 /// What each value of `enum cloister_confinement` means.
 const CONFINEMENTS: [Confinement; 4] =
     [Confinement::Best, Confinement::Unconfined, Confinement::Process, Confinement::Keys];
-/// The same, in version 1 of the options.
-const FIRST_CONFINEMENTS: [Confinement; 2] = [Confinement::Process, Confinement::Unconfined];
 const NOT_LOADED: u32 = 16;
 const BROKE_RULE: u32 = 17;
 const FAILED: u32 = 18;
 
-/// What every version of the options starts with. From version 2, the path of the signature follows.
 #[repr(C)]
 struct RawOptions {
     version: u32,
@@ -34,6 +31,7 @@ struct RawOptions {
     enclave_size: usize,
     time_limit_ms: u64,
     program: *const c_char,
+    signature: *const c_char,
 }
 
 thread_local! {
@@ -71,16 +69,14 @@ unsafe fn path_at<'a>(string: *const c_char) -> Option<&'a Path> {
 unsafe fn convert(raw: *const RawOptions) -> Result<Options, Error> {
     // SAFETY: every version starts with its number.
     let version = unsafe { raw.cast::<u32>().read() };
-    if !(1..=OPTIONS_VERSION).contains(&version) {
+    if version != OPTIONS_VERSION {
         return Err(Error::Load(format!("the options have version {version}, and this library has {OPTIONS_VERSION}")));
     }
-    // SAFETY: they have that version's fields, and each path is null or a string.
-    let (raw, program, signature) = unsafe {
-        (&*raw, path_at((*raw).program), if version == 1 { None } else { path_at(*raw.add(1).cast::<*const c_char>()) })
-    };
+    // SAFETY: they have our version, and each path is null or a string.
+    let (raw, program, signature) = unsafe { (&*raw, path_at((*raw).program), path_at((*raw).signature)) };
     let unknown = |field| Error::Load(format!("there is no such `{field}`; use a constant from cloister.h"));
     let platform = [Platform::Sgx, Platform::SgxModel].get(raw.platform as usize).ok_or_else(|| unknown("platform"))?;
-    let confinement = if version == 1 { &FIRST_CONFINEMENTS[..] } else { &CONFINEMENTS }.get(raw.confinement as usize);
+    let confinement = CONFINEMENTS.get(raw.confinement as usize);
     let (defaults, or) = (Options::new(*platform), |given, default| if given == 0 { default } else { given });
     Ok(Options {
         confinement: *confinement.ok_or_else(|| unknown("confinement"))?,

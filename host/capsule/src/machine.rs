@@ -13,7 +13,7 @@ use cloister_platform::sync::{Sleep, set_sleep};
 use cloister_sgx_abi::{PAGE_SIZE, PageType, vector};
 use cloister_sgx_driver::keys::{self, Bare, Breach, Key};
 use cloister_sgx_driver::{self as driver, Blueprint, DEVICE_PATH, Enclave, Function, Hardware, Seat};
-use cloister_sgx_model::InPlace;
+use cloister_sgx_model::{InPlace, Settings};
 use rustix::thread::futex;
 use zerocopy::IntoBytes;
 
@@ -50,9 +50,11 @@ impl Machine {
         let enclave = unsafe {
             match options.platform {
                 Platform::Sgx => build_on(open_hardware()?, &blueprint, key.clone()),
-                Platform::SgxModel => {
-                    build_on(InPlace::open([0; 32]).map_err(cannot("start the SGX model"))?, &blueprint, key.clone())
-                }
+                Platform::SgxModel => build_on(
+                    InPlace::open(&Settings::default()).map_err(cannot("start the SGX model"))?,
+                    &blueprint,
+                    key.clone(),
+                ),
             }
         }?;
         let areas = Mapping::private(options.threads * area::SIZE, key.clone());

@@ -1,10 +1,10 @@
 //! The parameter buffers: all the untrusted memory that an enclave is given. Each part has one address in every process.
 //!
-//! | Part | Holds | Who maps it, if the enclaves are confined |
+//! | Part | Holds | Who can reach it, if the enclaves are confined |
 //! |---|---|---|
 //! | The desk | The queue, and a [`Line`] and an area for each of the kernel's threads | The carrier, and the kernel's holder |
 //! | [`RINGS`] | What the kernel's enclave allocates: its sleep words, and the channels between enclaves | Every holder |
-//! | [`OWN`] | A process enclave's areas and sleep words | Its holder alone |
+//! | Own | A process enclave's areas and sleep words | Its holder alone |
 //!
 //! An enclave can change any of it at any time, so nothing here is a pointer or is believed.
 
@@ -32,7 +32,7 @@ const LINES: usize = QUEUE + PAGE_SIZE;
 const AREAS: usize = LINES + MAX_THREADS * size_of::<Line>();
 const DESK: Range<usize> = START..AREAS + MAX_THREADS * area::SIZE;
 pub const RINGS: Range<usize> = START + PART_SIZE..START + 2 * PART_SIZE;
-pub const OWN: Range<usize> = RINGS.end..RINGS.end + PART_SIZE;
+const OWN: Range<usize> = RINGS.end..RINGS.end + PART_SIZE;
 
 const _: () = assert!(DEFAULT_SIZE < START && DESK.end < RINGS.start && OWN.end < cloister_cell::LOW_ADDRESSES.end);
 const _: () = assert!(size_of::<Queue>() <= PAGE_SIZE && area::BUFFER.start + BUFFER_SIZE <= area::SIZE);
@@ -40,10 +40,38 @@ const _: () = assert!(size_of::<Queue>() <= PAGE_SIZE && area::BUFFER.start + BU
 const ACCESS: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 const FLAGS: MapFlags = MapFlags::SHARED.union(MapFlags::FIXED_NOREPLACE).union(MapFlags::NORESERVE);
 
-/// Maps [`RINGS`] or [`OWN`], as zeros that the caller's children will share.
+/// Maps a part, as zeros that the caller's children will share.
 pub fn map(part: &Range<usize>) -> Result<(), Errno> {
     // SAFETY: it replaces nothing.
     unsafe { mmap_anonymous(part.start as *mut c_void, part.len(), ACCESS, FLAGS) }.map(drop).map_err(errno)
+}
+
+/// The parts that one enclave is given, all of which its holder has mapped.
+pub struct Reach {
+    /// Only the kernel's enclave has it, since only its threads make host calls.
+    pub desk: Option<Desk>,
+}
+
+impl Reach {
+    /// Maps what the calling process, which has the rings, still lacks.
+    pub fn new(desk: Option<Desk>) -> Result<Self, Errno> {
+        desk.map_or_else(|| map(&OWN), |_| Ok(())).map(|()| Self { desk })
+    }
+
+    pub fn parts(&self) -> [Range<usize>; 2] {
+        [RINGS, if self.desk.is_some() { DESK } else { OWN }]
+    }
+
+    /// The part that the enclave allocates from, and no other does.
+    pub fn room(&self) -> Range<usize> {
+        if self.desk.is_some() { RINGS } else { OWN }
+    }
+
+    /// The word at `address`, if that is within reach.
+    pub fn word(&self, address: usize) -> Result<&'static AtomicU32, Errno> {
+        // SAFETY: the parts are mapped.
+        self.parts().iter().find_map(|part| unsafe { word_in(part, address) }).ok_or(Errno::EINVAL)
+    }
 }
 
 /// Proof that the calling process has mapped the desk, for good.
@@ -121,12 +149,12 @@ impl Exposed for Place {
     }
 }
 
-/// The word at `address`, if that is in [`RINGS`].
+/// The word at `address`, if that is in a part.
 ///
 /// # Safety
 /// The calling process has mapped that part.
-pub unsafe fn ring_word(address: usize) -> Option<&'static AtomicU32> {
-    let is_there = RINGS.contains(&address) && address.is_multiple_of(align_of::<AtomicU32>());
+pub unsafe fn word_in(part: &Range<usize>, address: usize) -> Option<&'static AtomicU32> {
+    let is_there = part.contains(&address) && address.is_multiple_of(align_of::<AtomicU32>());
     // SAFETY: it is aligned and mapped for good, and any bits will do.
     is_there.then(|| unsafe { AtomicU32::from_ptr(address as *mut u32) })
 }

@@ -10,18 +10,18 @@ use crate::futex::Futexes;
 use crate::line::Errand;
 use crate::rule::Rule;
 use crate::thread::Thread;
-use crate::{counters, service};
+use crate::{Route, counters, service};
 
 impl Thread<'_> {
     /// The desk, and this thread's place at it. Only the kernel's enclave has any business there.
     pub fn at_desk(&self) -> (Desk, Place) {
-        let found = self.process.desk.and_then(|desk| Some((desk, desk.place(self.number)?)));
+        let found = self.process.reach.desk.and_then(|desk| Some((desk, desk.place(self.number)?)));
         found.unwrap_or_else(|| Rule::Interface.broken("asked for what only the kernel's enclave may"))
     }
 
     /// Gets the thread with this number a clerk, if it will need one.
     pub fn hire_clerk(&self, thread: usize) -> Result<(), Errno> {
-        if self.process.desk.is_none() || !self.process.application.is_confined {
+        if self.process.reach.desk.is_none() || !matches!(self.process.application.route, Route::Process) {
             return Ok(());
         }
         self.at_desk().1.line().ask(Errand::Hire(thread))
@@ -34,11 +34,15 @@ impl Thread<'_> {
         if has_missed_the_queue {
             desk.queue().note_miss(&Futexes);
         }
-        if !self.process.application.is_confined {
-            service::serve_unguarded(place);
-            return Ok(());
+        match self.process.application.route {
+            Route::Process => return self.call_from_afar(desk, place),
+            Route::Keys(service) => service.serve(&mut self.copy.borrow_mut(), place),
+            Route::Unconfined => service::serve_unguarded(place),
         }
+        Ok(())
+    }
 
+    fn call_from_afar(&self, desk: Desk, place: Place) -> Result<(), Errno> {
         // The commonest calls need no descriptor, and so need not wait for another process.
         // SAFETY: the area is this thread's. A holder is at its enclave's mercy, which is why it has nothing.
         let buffer = || unsafe { &mut self.area.part(area::BUFFER)[..BUFFER_SIZE] };

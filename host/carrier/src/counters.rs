@@ -1,9 +1,10 @@
 //! The counters behind `--statistics`, in a file that the launcher reads afterwards.
 
+use core::ops::Range;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use cloister_abi::Errno;
+use cloister_abi::{Errno, PAGE_SIZE};
 use cloister_enclave_abi::Counter;
 use cloister_hostcall::Handle;
 use cloister_hostcall::streams::Streams;
@@ -43,6 +44,13 @@ pub fn add(counter: Counter) {
 pub fn of_model() -> &'static cloister_sgx_model::Counters {
     static UNREAD: Once<cloister_sgx_model::Counters> = Once::new();
     COUNTERS.get().map_or_else(|| UNREAD.call_once(Default::default), |counters| &counters.model)
+}
+
+/// The pages that they lie in, if anyone wants them.
+pub fn pages() -> Option<Range<usize>> {
+    Some(address())
+        .filter(|&start| start != 0)
+        .map(|start| start..start + size_of::<Counters>().next_multiple_of(PAGE_SIZE))
 }
 
 /// Where they are, or zero if nobody wants them.

@@ -14,7 +14,7 @@ use zerocopy::FromBytes;
 
 use crate::rule::Rule;
 use crate::thread::Thread;
-use crate::{counters, futex, memory};
+use crate::{counters, futex};
 
 /// How long a thread that finds its enclave stopped waits for the one that knows why.
 const GRACE: Duration = Duration::from_secs(10);
@@ -23,7 +23,7 @@ impl Thread<'_> {
     /// Gives the result to enter with, unless the thread is over.
     pub fn serve(&self, exit: Exit) -> ControlFlow<(), Result<usize, Errno>> {
         let (process, enclave) = (self.process, &self.process.enclave);
-        let done = |()| 0;
+        let (done, word) = (|()| 0, |address| process.reach.word(address));
         ControlFlow::Continue(match exit {
             Exit::HostCall { missed } => self.call_host(missed != 0).map(done),
             Exit::Queue => Ok(core::ptr::from_ref(self.at_desk().0.queue()).addr()),
@@ -37,8 +37,8 @@ impl Thread<'_> {
                 futex::wait(word, low_half(expected), Duration::MAX);
                 0
             }),
-            Exit::Allocate { length } => memory::allocate(length),
-            Exit::Free { address, .. } => memory::free(address).map(done),
+            Exit::Allocate { length } => process.pool.allocate(length),
+            Exit::Free { address, .. } => process.pool.free(address).map(done),
             Exit::Cpuid { count } => self.cpuid(count).map(done),
             Exit::Time { thread, whole } => {
                 let time = process.clocks.lock().read(enclave, thread, whole != 0);
@@ -74,9 +74,9 @@ impl Thread<'_> {
             }
 
             Exit::Fail { length } => {
-                // SAFETY: the enclave has stopped, and the area is this thread's.
-                let text = unsafe { &self.area.part(area::MESSAGE)[..length.min(area::MESSAGE.len())] };
-                fail(format_args!("{}", String::from_utf8_lossy(text)))
+                // SAFETY: the area is this thread's. Other threads may still run, so only a copy is looked at.
+                let text = core::hint::black_box(unsafe { self.area.part(area::MESSAGE) }.to_vec());
+                fail(format_args!("{}", String::from_utf8_lossy(&text[..length.min(text.len())])))
             }
             Exit::Refuse { refusal } => return self.refused(Refusal::from_raw(refusal).unwrap_or(Refusal::Unknown)),
             Exit::Resume => Rule::Interface.broken("ended an event that it was not told of"),
@@ -112,10 +112,4 @@ fn span(address: usize, length: usize) -> Range<usize> {
 #[expect(clippy::cast_possible_truncation, reason = "a futex has 32 bits")]
 fn low_half(value: usize) -> u32 {
     value as u32
-}
-
-fn word(address: usize) -> Result<&'static AtomicU32, Errno> {
-    let pointer = address as *mut u32;
-    // SAFETY: only Linux looks at the word, and it fails cleanly if nothing is there.
-    (!pointer.is_null() && pointer.is_aligned()).then(|| unsafe { AtomicU32::from_ptr(pointer) }).ok_or(Errno::EINVAL)
 }

@@ -4,7 +4,8 @@
 //! the carrier proper, which is confined as the `direct` image is and carries out host calls in [`service`]. And once it is
 //! the [`nursery`], whose children are the holders. The two share only [`buffers`].
 //!
-//! Unconfined, there is no nursery. The holders are the carrier's own processes, and share all of its memory.
+//! With protection [`keys`], or unconfined, there is no nursery. The holders are the carrier's own processes, and share all of
+//! its memory.
 
 #![no_std]
 #![no_main]
@@ -15,9 +16,11 @@ mod buffers;
 mod calls;
 mod clocks;
 mod counters;
+mod device;
 mod exits;
 mod filter;
 mod futex;
+mod keys;
 mod line;
 mod memory;
 #[cfg(debug_assertions)]
@@ -33,16 +36,13 @@ use alloc::vec::Vec;
 use core::arch::x86_64::{__cpuid_count, _xgetbv};
 
 use cloister_abi::Errno;
-use cloister_abi::linux::auxvec::AT_SYSINFO_EHDR;
 use cloister_boot::Boot;
-use cloister_boot::enclave::{Launch, Processor};
-use cloister_cell::{auxiliary_value, fail, keeper, or_fail, read_and_close};
+use cloister_boot::enclave::{Confinement, Launch, Processor};
+use cloister_cell::{fail, keeper, or_fail, read_and_close};
 use cloister_enclave_abi::{XFRM_ALLOWED, layout};
 use cloister_sgx_abi::SigStruct;
-use cloister_sgx_driver::{Blueprint, Device, Function, Hardware};
-use cloister_sgx_model::{Model, Settings};
-use rustix::fd::OwnedFd;
-use zerocopy::{FromBytes, TryFromBytes};
+use cloister_sgx_driver::Blueprint;
+use zerocopy::FromBytes;
 
 use crate::buffers::Desk;
 use crate::process::Role;
@@ -58,8 +58,18 @@ struct Application {
     model: Vec<u8>,
     /// What the kernel's enclave boots from.
     boot_message: &'static [u8],
-    /// Whether the holders are the nursery's children.
-    is_confined: bool,
+    route: Route,
+}
+
+/// How the host calls of the kernel's threads are carried out, which follows from how the enclaves are confined.
+#[derive(Clone, Copy)]
+enum Route {
+    /// By clerks in another process.
+    Process,
+    /// By each thread itself, on a copy.
+    Keys(&'static Service),
+    /// By each thread itself, in place.
+    Unconfined,
 }
 
 fn main(boot: Boot, file: Vec<u8>) -> ! {
@@ -67,29 +77,35 @@ fn main(boot: Boot, file: Vec<u8>) -> ! {
         or_fail("read the launcher's instructions", Launch::split(file.leak()).ok_or(Errno::EINVAL));
     or_fail("set up signals", thread::handle_signals());
     or_fail("map the counters", launch.counters.map_or(Ok(()), counters::map));
-    if let Some(nursery) = launch.nursery.filter(|_| cloister_cell::is_apart()) {
-        nursery::run(Application::new(launch, boot_message), nursery.inbox);
+    if let Some(nursery) = launch.confinement.nursery().filter(|_| cloister_cell::is_apart()) {
+        nursery::run(Application::new(launch, boot_message, Route::Process), nursery.inbox);
     }
 
     let (desk, desk_file) = or_fail("make the parameter buffers", Desk::new());
-    let Some(nursery) = launch.nursery else {
-        drop(desk_file);
-        or_fail(
-            "start the kernel's enclave",
-            process::start_unconfined(Application::new(launch, boot_message), Role::Kernel(desk)),
-        );
-        service::start_workers(&boot, desk, None);
-        keeper::run()
+    let service = Service::new(&boot, desk, &launch);
+    let route = match launch.confinement {
+        Confinement::Process(nursery) => {
+            or_fail("start the kernel's enclave", service.start_kernel(desk_file));
+            service::start_workers(&boot, desk, Some(service));
+            keeper::run_with(|status| nursery::mourn(nursery.last_words, boot.log, status))
+        }
+        Confinement::Keys => {
+            keys::prepare();
+            Route::Keys(service)
+        }
+        Confinement::None => Route::Unconfined,
     };
-    let service = Service::new(&boot, desk, launch.processor, nursery);
-    or_fail("start the kernel's enclave", service.start_kernel(desk_file));
-    service::start_workers(&boot, desk, Some(service));
-    keeper::run_with(|status| nursery::mourn(nursery.last_words, boot.log, status))
+    drop(desk_file);
+    let application = Application::new(launch, boot_message, route);
+    or_fail("start the kernel's enclave", process::start_in_carrier(application, Role::Kernel(desk)));
+    service::start_workers(&boot, desk, application.is_confined().then_some(service));
+    keeper::run()
 }
 
 fn blueprint(launch: &Launch, image: &[u8], allowed_xfrm: u64) -> Blueprint {
     let signature = SigStruct::read_from_bytes(&launch.sigstruct).map_err(|_| Errno::EINVAL);
     let layout = layout(image, &launch.measured, launch.size).unwrap_or_else(|error| fail(format_args!("{error}")));
+    let layout = if launch.has_inspector { layout.with_inspector() } else { layout };
     // SAFETY: the launcher has checked that XSAVE is enabled.
     let enabled = unsafe { _xgetbv(0) } & allowed_xfrm;
     let offered = match launch.processor {
@@ -101,8 +117,8 @@ fn blueprint(launch: &Launch, image: &[u8], allowed_xfrm: u64) -> Blueprint {
 
 impl Application {
     /// Prepares the calling process to be the holders' parent.
-    fn new(launch: Launch, boot_message: &'static [u8]) -> &'static Self {
-        or_fail("map the parameter buffers", memory::draw_on(buffers::RINGS));
+    fn new(launch: Launch, boot_message: &'static [u8], route: Route) -> &'static Self {
+        or_fail("map the parameter buffers", buffers::map(&buffers::RINGS));
         let image = or_fail("read the enclave's image", read_and_close(launch.image));
         #[cfg(debug_assertions)]
         mischief::choose(&launch, &image);
@@ -111,28 +127,11 @@ impl Application {
             processor: launch.processor,
             model: launch.model,
             boot_message,
-            is_confined: launch.nursery.is_some(),
+            route,
         }))
     }
 
-    /// A device for one more enclave, in the calling process. On the model, it comes with the id of its processor process.
-    fn open_device(
-        &self,
-        file: impl FnOnce() -> Result<OwnedFd, Errno>,
-    ) -> Result<(Box<dyn Device>, Option<u32>), Errno> {
-        Ok(match self.processor {
-            Processor::Hardware => {
-                // SAFETY: that is the vDSO's address.
-                let enter = auxiliary_value(AT_SYSINFO_EHDR).and_then(|vdso| unsafe { Function::enter_enclave(vdso) });
-                (Box::new(Hardware { enter: enter.ok_or(Errno::ENOSYS)?, file: file()? }), None)
-            }
-            Processor::Model => {
-                let settings = Settings::try_read_from_bytes(&self.model).map_err(|_| Errno::EINVAL)?;
-                let confine = if self.is_confined { filter::confine_processor } else { || Ok(()) };
-                let model = Model::open_confined(&settings, counters::of_model(), confine)?.going_astray();
-                let id = model.process_id();
-                (Box::new(model), Some(id))
-            }
-        })
+    fn is_confined(&self) -> bool {
+        !matches!(self.route, Route::Unconfined)
     }
 }

@@ -1,6 +1,7 @@
 //! Handing out untrusted memory. The books are kept elsewhere, so another enclave's writes cannot spoil them.
 
 use alloc::collections::BTreeMap;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
 
@@ -9,10 +10,13 @@ use cloister_enclave_abi::area;
 use cloister_platform::sync::Mutex;
 use rustix::mm::{Advice, madvise};
 
-use crate::buffers::{self, Place};
+use crate::buffers::{Place, Reach};
+
+/// The untrusted memory that one enclave allocates from.
+pub struct Pool(Mutex<Books>);
 
 /// An enclave asks for only a few sizes, so blocks are never split or joined.
-struct Pool {
+struct Books {
     untouched: Range<usize>,
     /// The size of each block that is in use.
     taken: BTreeMap<usize, usize>,
@@ -20,16 +24,7 @@ struct Pool {
     returned: BTreeMap<usize, Vec<usize>>,
 }
 
-static POOL: Mutex<Pool> = Mutex::new(Pool { untouched: 0..0, taken: BTreeMap::new(), returned: BTreeMap::new() });
-
-/// Maps a part of the parameter buffers, and allocates only from that from now on.
-pub fn draw_on(part: Range<usize>) -> Result<(), Errno> {
-    buffers::map(&part)?;
-    *POOL.lock() = Pool { untouched: part, taken: BTreeMap::new(), returned: BTreeMap::new() };
-    Ok(())
-}
-
-impl Pool {
+impl Books {
     fn take(&mut self, size: usize) -> Option<usize> {
         let address = self.returned.get_mut(&size).and_then(Vec::pop).or_else(|| {
             let rest = self.untouched.start.checked_add(size).filter(|&rest| rest <= self.untouched.end)?;
@@ -46,23 +41,30 @@ fn erase(address: usize, size: usize) {
     let _ = unsafe { madvise(address as *mut _, size, Advice::LinuxRemove) };
 }
 
-/// The address of whole pages of zeros, which take memory only once they are touched.
-pub fn allocate(length: usize) -> Result<usize, Errno> {
-    let size = length.max(1).checked_next_multiple_of(PAGE_SIZE).ok_or(Errno::ENOMEM)?;
-    let address = POOL.lock().take(size).ok_or(Errno::ENOMEM)?;
-    // An enclave that was ending may have written to them since they were freed.
-    erase(address, size);
-    Ok(address)
-}
-
-/// Gives back what [`allocate`] gave.
-pub fn free(address: usize) -> Result<(), Errno> {
-    let size = POOL.lock().taken.remove(&address).ok_or(Errno::EINVAL)?;
-    if size >= area::SIZE {
-        erase(address, size);
+impl Pool {
+    pub fn new(reach: &Reach) -> Arc<Self> {
+        let books = Books { untouched: reach.room(), taken: BTreeMap::new(), returned: BTreeMap::new() };
+        Arc::new(Self(Mutex::new(books)))
     }
-    POOL.lock().returned.entry(size).or_default().push(address);
-    Ok(())
+
+    /// The address of whole pages of zeros, which take memory only once they are touched.
+    pub fn allocate(&self, length: usize) -> Result<usize, Errno> {
+        let size = length.max(1).checked_next_multiple_of(PAGE_SIZE).ok_or(Errno::ENOMEM)?;
+        let address = self.0.lock().take(size).ok_or(Errno::ENOMEM)?;
+        // An enclave that was ending may have written to them since they were freed.
+        erase(address, size);
+        Ok(address)
+    }
+
+    /// Gives back what [`Pool::allocate`] gave.
+    pub fn free(&self, address: usize) -> Result<(), Errno> {
+        let size = self.0.lock().taken.remove(&address).ok_or(Errno::EINVAL)?;
+        if size >= area::SIZE {
+            erase(address, size);
+        }
+        self.0.lock().returned.entry(size).or_default().push(address);
+        Ok(())
+    }
 }
 
 /// A thread's [`area`].
@@ -70,14 +72,14 @@ pub enum Area {
     /// One of the kernel's threads has a place at the desk.
     AtDesk(Place),
     /// Any other has pages of its own.
-    Allocated(usize),
+    Allocated(Arc<Pool>, usize),
 }
 
 impl Area {
     pub fn address(&self) -> usize {
         match *self {
             Self::AtDesk(place) => place.area(),
-            Self::Allocated(address) => address,
+            Self::Allocated(_, address) => address,
         }
     }
 
@@ -94,7 +96,7 @@ impl Drop for Area {
     fn drop(&mut self) {
         match *self {
             Self::AtDesk(place) => erase(place.area(), area::SIZE),
-            Self::Allocated(address) => drop(free(address)),
+            Self::Allocated(ref pool, address) => drop(pool.free(address)),
         }
     }
 }

@@ -17,10 +17,10 @@ use rustix::net::SendFlags;
 use rustix::process::{WaitOptions, WaitStatus};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use crate::Application;
 use crate::buffers::{self, Desk};
 use crate::process::{self, Role};
 use crate::rule::Rule;
-use crate::{Application, memory};
 
 /// An order for an enclave. The kernel's comes first and with the desk, and on hardware each comes with a device.
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
@@ -88,9 +88,9 @@ fn watch_children() -> Result<OwnedFd, Errno> {
 
 fn start_process(application: &'static Application, Order { argument, answer }: Order, device: Option<OwnedFd>) {
     // SAFETY: the nursery has mapped the rings.
-    let answer = unsafe { buffers::ring_word(answer) };
+    let answer = unsafe { buffers::word_in(&buffers::RINGS, answer) };
     let answer = answer.unwrap_or_else(|| Rule::Interface.broken("wanted an answer outside its parameter buffers"));
-    let role = move || memory::draw_on(buffers::OWN).map(|()| Role::Process { argument, answer });
+    let role = move || Ok(Role::Process { argument, answer });
     if let Err(error) = start(application, device, role) {
         process::give_answer(answer, Err(error));
     }

@@ -1,7 +1,7 @@
 //! A holder: the host process of one enclave.
 //!
 //! Its first thread builds the enclave, runs its thread 0, and stays until every other has left. Threads end one by one,
-//! never with the process: unconfined, one that was killed might hold a lock that all processes share.
+//! never with the process: in the carrier, one that was killed might hold a lock that all processes share.
 
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
@@ -21,12 +21,12 @@ use cloister_platform::sync::Mutex;
 use cloister_sgx_driver::{Enclave, Error, Step};
 use rustix::fd::OwnedFd;
 
-use crate::buffers::{self, Desk};
+use crate::buffers::{Desk, Reach};
 use crate::clocks::Clocks;
 use crate::line::Errand;
-use crate::memory::{self, Area};
+use crate::memory::{Area, Pool};
 use crate::thread::Thread;
-use crate::{Application, counters, filter, futex};
+use crate::{Application, Route, counters, futex};
 
 /// How long a thread gets to leave an enclave that has ended, before it is told again.
 const REMINDER: Duration = Duration::from_millis(2);
@@ -35,8 +35,8 @@ const REMINDER: Duration = Duration::from_millis(2);
 pub struct Process {
     pub application: &'static Application,
     pub enclave: Enclave,
-    /// Only the kernel's enclave has it, since only its threads make host calls.
-    pub desk: Option<Desk>,
+    pub reach: Reach,
+    pub pool: Arc<Pool>,
     id: u32,
     /// For each of the enclave's threads that has been started and has not left, the host's number, or zero until it runs.
     threads: Mutex<BTreeMap<usize, u32>>,
@@ -57,7 +57,7 @@ pub enum Role {
 }
 
 /// Has the carrier's own keeper start a holder.
-pub fn start_unconfined(application: &'static Application, role: Role) -> Result<(), Errno> {
+pub fn start_in_carrier(application: &'static Application, role: Role) -> Result<(), Errno> {
     let life = move || hold(application, role, LinuxHost::open_enclave_device);
     in_slot(|slot| keeper::spawn(slot, Box::new(life)))
 }
@@ -67,7 +67,7 @@ pub fn hold(application: &'static Application, role: Role, device: impl FnOnce()
     match (role, Process::build(application, role, device)) {
         (Role::Kernel(_), Ok(process)) => {
             let message = application.boot_message;
-            let address = or_fail("pass on the launcher's instructions", memory::allocate(message.len()));
+            let address = or_fail("pass on the launcher's instructions", process.pool.allocate(message.len()));
             // SAFETY: the pages are new, and no enclave has started.
             unsafe { (address as *mut u8).copy_from_nonoverlapping(message.as_ptr(), message.len()) };
             process.live([role::KERNEL, address, message.len()]);
@@ -98,12 +98,11 @@ impl Thread<'_> {
     /// Has a process enclave started, and waits until it is built. Returns the host's number for it.
     pub fn start_enclave(&self, argument: usize) -> Result<usize, Errno> {
         let (application, (_, place)) = (self.process.application, self.at_desk());
-        let address = memory::allocate(size_of::<AtomicU32>())?;
-        // SAFETY: the kernel's holder has the rings, and allocates from them.
-        let answer = unsafe { buffers::ring_word(address) }.ok_or(Errno::EFAULT)?;
-        let asked = match application.is_confined {
-            true => place.line().ask(Errand::Order { argument, answer: address }),
-            false => start_unconfined(application, Role::Process { argument, answer }),
+        let address = self.process.pool.allocate(size_of::<AtomicU32>())?;
+        let answer = self.process.reach.word(address)?;
+        let asked = match application.route {
+            Route::Process => place.line().ask(Errand::Order { argument, answer: address }),
+            Route::Keys(_) | Route::Unconfined => start_in_carrier(application, Role::Process { argument, answer }),
         };
         let started = asked.and_then(|()| {
             loop {
@@ -114,7 +113,7 @@ impl Thread<'_> {
                 }
             }
         });
-        memory::free(address)?;
+        self.process.pool.free(address)?;
         started.map_err(|error| if error != Errno::ENOMEM && is_shortage(error) { Errno::EAGAIN } else { error })
     }
 }
@@ -136,24 +135,22 @@ impl Process {
         device: impl FnOnce() -> Result<OwnedFd, Errno>,
     ) -> Result<Arc<Self>, Error> {
         let desk = if let Role::Kernel(desk) = role { Some(desk) } else { None };
-        let (device, processor) = application.open_device(device).map_err(Step::Open.failed())?;
+        let reach = Reach::new(desk).map_err(Step::Open.failed())?;
         let blueprint = &application.blueprint;
         #[cfg(debug_assertions)]
         let blueprint = crate::mischief::STRANGER.get().filter(|_| desk.is_none()).unwrap_or(blueprint);
         // SAFETY: this is a new copy of a keeper, which leaves more low addresses free than any enclave has.
-        let enclave = unsafe { Enclave::build(device, blueprint) }?;
-        if application.is_confined {
-            filter::confine_holder(processor).map_err(Step::Confine.failed())?;
-        }
+        let enclave = unsafe { application.build(blueprint, &reach, device) }?;
         counters::add(Counter::Enclaves);
         let (id, threads) = (rustix::process::getpid().as_raw_pid().unsigned_abs(), Mutex::new([(0, 0)].into()));
-        Ok(Arc::new(Self { application, enclave, desk, id, threads, departures: 0.into(), clocks: Mutex::default() }))
+        let (pool, clocks) = (Pool::new(&reach), Mutex::default());
+        Ok(Arc::new(Self { application, enclave, reach, pool, id, threads, departures: 0.into(), clocks }))
     }
 
     fn area(&self, number: usize) -> Result<Area, Errno> {
-        match self.desk {
+        match self.reach.desk {
             Some(desk) => desk.place(number).map(Area::AtDesk).ok_or(Errno::EINVAL),
-            None => memory::allocate(area::SIZE).map(Area::Allocated),
+            None => self.pool.allocate(area::SIZE).map(|address| Area::Allocated(self.pool.clone(), address)),
         }
     }
 
@@ -182,7 +179,7 @@ impl Process {
         let own = rustix::thread::gettid().as_raw_pid().unsigned_abs();
         self.threads.lock().insert(number, own);
         self.clocks.lock().start(&self.enclave, number, own, tcs);
-        let calls_linux = self.desk.is_some() && !self.application.is_confined;
+        let calls_linux = self.reach.desk.is_some() && !matches!(self.application.route, Route::Process);
         let name = u32::try_from(number).ok().filter(|_| calls_linux).map(ThreadId);
         name.into_iter().for_each(LinuxHost::attach);
         Thread::new(self, number, tcs, area).run(entry);

@@ -10,6 +10,7 @@ pub enum Rule {
     Exit,
     SystemCall,
     Interface,
+    Pkru,
 }
 
 impl Rule {
@@ -20,6 +21,7 @@ impl Rule {
             Self::Exit => ("exit", "exit only to the address, and with the stack, that it was entered from"),
             Self::SystemCall => ("system-call", "reach the system only through host calls"),
             Self::Interface => ("interface", "make only the exits and host calls that the interface has"),
+            Self::Pkru => ("pkru", "run no page that holds WRPKRU; if it must, use --confine process"),
         };
         fail(format_args!(
             "an enclave was stopped for breaking the rule `{name}`: it {deed}, and may {text}; the program is hostile, \

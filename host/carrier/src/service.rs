@@ -9,7 +9,7 @@ use core::cell::RefCell;
 
 use cloister_abi::Errno;
 use cloister_boot::Boot;
-use cloister_boot::enclave::{Nursery, Processor};
+use cloister_boot::enclave::{Launch, Processor};
 use cloister_enclave_abi::Counter;
 use cloister_hostcall::Handle;
 use cloister_linux::LinuxHost;
@@ -70,8 +70,8 @@ impl Surroundings for Worker {
 pub struct Service {
     desk: Desk,
     processor: Processor,
-    /// The socket that leads to the nursery.
-    orders: Handle,
+    /// The socket that leads to the nursery, if there is one.
+    orders: Option<Handle>,
     /// The descriptors that the carrier uses itself.
     reserved: Vec<Handle>,
     /// The threads that have a clerk. Their numbers are used again, so a clerk stays.
@@ -79,9 +79,12 @@ pub struct Service {
 }
 
 impl Service {
-    pub fn new(boot: &Boot, desk: Desk, processor: Processor, nursery: Nursery) -> &'static Self {
-        let reserved = [&boot.broker.lanes[..], &[nursery.orders, nursery.last_words]].concat();
-        Box::leak(Box::new(Self { desk, processor, orders: nursery.orders, reserved, staffed: Mutex::default() }))
+    pub fn new(boot: &Boot, desk: Desk, launch: &Launch) -> &'static Self {
+        let nursery = launch.confinement.nursery();
+        let own = nursery.into_iter().flat_map(|nursery| [nursery.orders, nursery.last_words]);
+        let reserved = boot.broker.lanes.iter().copied().chain(own).collect();
+        let (processor, orders) = (launch.processor, nursery.map(|nursery| nursery.orders));
+        Box::leak(Box::new(Self { desk, processor, orders, reserved, staffed: Mutex::default() }))
     }
 
     /// Has the nursery start the kernel's enclave, which alone gets the desk's file.
@@ -92,7 +95,7 @@ impl Service {
 
     fn order(&self, order: Order, desk: Option<OwnedFd>) -> Result<(), Errno> {
         let device = (self.processor == Processor::Hardware).then(LinuxHost::open_enclave_device).transpose()?;
-        order.send(self.orders, [desk, device])
+        order.send(self.orders.ok_or(Errno::EBADF)?, [desk, device])
     }
 
     fn hire(&'static self, thread: usize) -> Result<(), Errno> {
@@ -122,7 +125,8 @@ impl Service {
         }
     }
 
-    fn serve(&self, copy: &mut Guarded, place: Place) {
+    /// Carries out the call at a place, by way of `copy`.
+    pub fn serve(&self, copy: &mut Guarded, place: Place) {
         match copy.serve(&LinuxHost, self, &place) {
             Ok(()) => {}
             Err(Breach::Malformed) => Rule::Interface.broken("made a malformed host call"),

@@ -2,6 +2,7 @@
 
 use alloc::sync::Arc;
 use core::arch::naked_asm;
+use core::cell::RefCell;
 use core::ops::{ControlFlow, Range};
 use core::ptr;
 use core::sync::atomic::AtomicPtr;
@@ -14,7 +15,9 @@ use cloister_cell::signals::{self, Context, Info};
 use cloister_cell::slot::Slot;
 use cloister_enclave_abi::{Counter, Entry, Exit};
 use cloister_linux::WAKE_SIGNAL;
+use cloister_relay::Guarded;
 use cloister_sgx_abi::vector;
+use cloister_sgx_driver::keys::Breach;
 use cloister_sgx_driver::{Error, Seat};
 
 use crate::memory::Area;
@@ -32,6 +35,8 @@ pub struct Thread<'a> {
     pub number: usize,
     pub area: Area,
     pub seat: Seat,
+    /// Its copy of a host call, if it carries those out itself.
+    pub copy: RefCell<Guarded>,
 }
 
 /// Where the signal handler finds the thread whose stack, or signal stack, holds `address`.
@@ -63,7 +68,7 @@ pub fn handle_signals() -> Result<(), Errno> {
 impl<'a> Thread<'a> {
     /// The calling thread, which will enter at the address `tcs`.
     pub fn new(process: &'a Arc<Process>, number: usize, tcs: usize, area: Area) -> Self {
-        Self { process, number, area, seat: Seat::new(tcs) }
+        Self { process, number, area, seat: Seat::new(tcs), copy: RefCell::default() }
     }
 
     /// Enters the enclave, and serves its exits until the thread or the enclave ends.
@@ -89,15 +94,15 @@ impl<'a> Thread<'a> {
     pub fn call(&self, entry: Entry) -> Option<Exit> {
         let on_event = |vector| {
             counters::add(Counter::Events);
-            if vector == Some(vector::PAGE) && self.process.application.is_confined {
+            if vector == Some(vector::PAGE) && self.process.application.is_confined() {
                 self.judge_fault();
             }
             #[cfg(debug_assertions)]
             let vector = crate::mischief::claim(self, vector);
             vector
         };
-        // SAFETY: a `Thread` cannot be shared, and the seat is its own. A holder is at its enclave's mercy, which is why it
-        // has nothing.
+        // SAFETY: a `Thread` cannot be shared, and the seat is its own. Either the holder has nothing, or the enclave has
+        // a key, or the user chose to trust it.
         match unsafe { self.process.enclave.call(&self.seat, entry, on_event) } {
             Ok(exit) => {
                 counters::add(Counter::Exits);
@@ -105,6 +110,8 @@ impl<'a> Thread<'a> {
             }
             Err(Error::Closed) => None,
             Err(Error::UnknownExit(number)) => Rule::Interface.broken(format_args!("made an exit numbered {number}")),
+            Err(Error::Broke(breach @ (Breach::Target | Breach::Stack))) => Rule::Exit.broken(breach),
+            Err(Error::Broke(breach)) => Rule::Pkru.broken(breach),
             Err(error) => fail(format_args!("{error}")),
         }
     }

@@ -82,5 +82,6 @@ pub fn identity(manifest: &Manifest) -> Result<Identity, &'static str> {
 /// The enclave that this release makes of a canonical manifest.
 pub fn contents(manifest: &Manifest, mounts: &[Mount]) -> Result<Contents<'static>, cloister_launcher::Error> {
     let size = manifest.enclave.size.map_or(DEFAULT_SIZE, |size| size.try_into().unwrap_or(usize::MAX));
-    Ok(Contents { image: IMAGES.enclave.into(), measured: measured_bytes(manifest, mounts)?, size })
+    let contents = Contents::new(IMAGES.enclave, measured_bytes(manifest, mounts)?, size);
+    Ok(Contents { has_inspector: manifest.enclave.inspector, ..contents })
 }

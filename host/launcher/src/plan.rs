@@ -14,7 +14,7 @@ use cloister_boot::journal::{Journal, Manner};
 use cloister_boot::network::Network;
 use cloister_boot::volume::{KeySource, Volume};
 use cloister_boot::{Alias, Aliases, Boot, Bytes, Code, Content, Limits, Machine, Patching, Program, Safeguards};
-use cloister_builder::Enclave;
+use cloister_builder::{Contents, Enclave};
 use cloister_hostcall::Handle;
 use cloister_manifest::User;
 use cloister_signer::Signed;
@@ -22,6 +22,7 @@ use rustix::fs::{Mode, OFlags, open};
 use rustix::io::Errno;
 
 use crate::application::{Application, Rules, Settled};
+use crate::confine::Unfit;
 use crate::environment::{self, Environment};
 use crate::error::Step;
 use crate::install::Finder;
@@ -238,13 +239,16 @@ impl Plan {
             broker: Default::default(),
             code: self.code(),
             trace: self.request.trace,
-            patching: self.request.patching,
+            patching: if confine == Some(Confine::Keys) { Patching::WithoutWrpkru } else { self.request.patching },
             safeguards: Safeguards { is_private: false, domains_only: self.request.domains_only },
         };
         if let Some((processor, confine)) = platform.processor().zip(confine) {
             let seals = boot.volumes.iter().any(|volume| !matches!(volume.key, KeySource::Pipe(_)));
             let model = (platform == Platform::SgxModel).then(|| self.request.model.settings(seals)).transpose()?;
-            let enclave = self.enclave(images, &mut boot, platform::unsigned_size(model.as_ref()))?;
+            let enclave = self.enclave(images, &mut boot, platform::unsigned_size(model.as_ref()), confine)?;
+            if confine == Confine::Keys && !enclave.contents.has_inspector {
+                return Err(Unfit::NoInspector.into());
+            }
             child.launch = Some(platform::launch(processor, confine, enclave, model, statistics.as_ref(), &mut child)?);
         }
 
@@ -261,9 +265,16 @@ impl Plan {
     }
 
     /// A signed application has its own enclave. Any other gets a debug one of `size`, which measures all of `boot`.
-    fn enclave(&self, images: &Images, boot: &mut Boot, size: usize) -> Result<Enclave<'static>, Error> {
+    fn enclave(
+        &self,
+        images: &Images,
+        boot: &mut Boot,
+        size: usize,
+        confine: Confine,
+    ) -> Result<Enclave<'static>, Error> {
         let Some(signed) = self.signed().first().filter(|signed| signed.manifest.program.is_some()) else {
-            return Ok(Enclave::debug(images.enclave, cloister_measured::measure(boot, Default::default())?, size)?);
+            let contents = Contents::new(images.enclave, cloister_measured::measure(boot, Default::default())?, size);
+            return Ok(Enclave::debug(Contents { has_inspector: confine == Confine::Keys, ..contents })?);
         };
         boot.safeguards.is_private = !signed.manifest.enclave.debug;
         let imports = |volume: &&Volume| matches!(volume.key, KeySource::Sealed { import: Some(_), .. });

@@ -6,8 +6,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use cloister_boot::enclave::{Launch, Processor};
-use cloister_builder::Enclave;
+use cloister_boot::enclave::{Confinement, Launch, Processor};
+use cloister_builder::{Contents, Enclave};
 use cloister_enclave_abi::{Counter, DEFAULT_SIZE, SMALLEST_SIZE};
 use cloister_sgx_model::{Settings, Tally};
 use rustix::fs::{MemfdFlags, memfd_create};
@@ -102,10 +102,14 @@ pub(crate) fn launch(
     let counters = statistics.map(|it| it.counters.try_clone()).transpose().step("share the counters")?;
     let mischief = cfg!(debug_assertions).then(|| std::env::var("CLOISTER_MISCHIEF").ok()).flatten();
     let stranger = (mischief.as_deref() == Some("child-of-other-measurement"))
-        .then(|| Enclave::debug(&contents.image, [&contents.measured[..], &[1]].concat(), contents.size))
+        .then(|| Enclave::debug(Contents { measured: [&contents.measured[..], &[1]].concat(), ..contents.clone() }))
         .transpose()?
         .map(|stranger| (stranger.contents.measured, stranger.sigstruct.as_bytes().into()));
-    let nursery = (confine == Confine::Process).then(|| child.add_nursery()).transpose().step("prepare the nursery")?;
+    let confinement = match confine {
+        Confine::Process => Confinement::Process(child.add_nursery().step("prepare the nursery")?),
+        Confine::Keys => Confinement::Keys,
+        Confine::None => Confinement::None,
+    };
     let counters = counters.map(|counters| child.give_to_both(counters.into()));
     Ok(Launch {
         processor,
@@ -115,7 +119,8 @@ pub(crate) fn launch(
         sigstruct: sigstruct.as_bytes().into(),
         model: model.map(|settings| settings.as_bytes().into()).unwrap_or_default(),
         counters,
-        nursery,
+        has_inspector: contents.has_inspector,
+        confinement,
         mischief,
         stranger,
     })
@@ -143,7 +148,9 @@ impl Statistics {
         let report = File::create(path).map_err(|source| Error::Statistics { path: path.into(), source })?;
         let counters =
             memory_file(&[0; Counter::ALL.len() * size_of::<u64>() + size_of::<Tally>()]).step("make the counters")?;
-        Ok(Self { path: path.into(), report, counters, has_model: platform == Platform::SgxModel, confine })
+        // In place, the model counts nothing.
+        let has_model = platform == Platform::SgxModel && confine != Confine::Keys;
+        Ok(Self { path: path.into(), report, counters, has_model, confine })
     }
 
     /// Writes the report, as JSON.

@@ -265,6 +265,9 @@ pub struct Enclave {
     /// Whether the host may read and write its memory.
     #[serde(skip_serializing_if = "is_default")]
     pub debug: bool,
+    /// Whether a host may confine it by a protection key. The host can then learn which of its pages hold the bytes of WRPKRU.
+    #[serde(skip_serializing_if = "is_default")]
+    pub inspector: bool,
     /// The size of each process's range of addresses: a power of two from "256M" to "64T", which is the default.
     #[serde(skip_serializing_if = "is_default", serialize_with = "values::memory::serialize")]
     #[serde(deserialize_with = "values::enclave_size")]

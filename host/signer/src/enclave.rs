@@ -37,13 +37,14 @@ impl SignedEnclave {
         self.image.check(&self.terms.image_hash).map_err(|_| Fault::DamagedEnclave)
     }
 
-    fn load(&self) -> Result<Enclave<'static>, Fault> {
+    fn load(&self, has_inspector: bool) -> Result<Enclave<'static>, Fault> {
         let cloister_signed::Enclave { interface, size, ref measured, ref image_hash, .. } = self.terms;
         if interface != cloister_enclave_abi::VERSION {
             return Err(Fault::Interface(interface));
         }
         let size = size.try_into().map_err(|_| Fault::Malformed)?;
-        let contents = Contents { image: read(&self.image, image_hash)?.into(), measured: measured.clone(), size };
+        let image = read(&self.image, image_hash)?.into();
+        let contents = Contents { image, measured: measured.clone(), size, has_inspector };
         Ok(Enclave { contents, sigstruct: self.sigstruct })
     }
 }
@@ -54,7 +55,7 @@ impl Signed {
         self.enclave
             .as_ref()
             .ok_or(Fault::NoEnclave)
-            .and_then(SignedEnclave::load)
+            .and_then(|enclave| enclave.load(self.manifest.enclave.inspector))
             .map_err(|fault| fault.of(&self.path))
     }
 }

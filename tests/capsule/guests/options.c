@@ -1,4 +1,4 @@
-// A host that loads the hostile enclave with each version of the options, and prints what confines it.
+// A host that loads the hostile enclave with several options, and prints what confines it.
 #include <stdio.h>
 
 #include "hostile_u.h"
@@ -15,6 +15,7 @@ static void load(const char *path, struct cloister_options options) {
     static const char *const NAMES[] = {
         [CLOISTER_UNCONFINED] = "unconfined", [CLOISTER_PROCESS] = "process", [CLOISTER_KEYS] = "keys"};
     cloister_enclave *enclave;
+    options.version = CLOISTER_OPTIONS_VERSION;
     options.platform = CLOISTER_SGX_MODEL;
     options.threads = 1;
     int has_failed = cloister_load(path, &hostile_interface, &options, &enclave) || keep(enclave, 0);
@@ -27,10 +28,8 @@ int main(int count, char **arguments) {
     if (count != 3 || cloister_measure(arguments[1], 0, measurement)) return 1;
     for (size_t index = 0; index < sizeof measurement; index++) printf("%02x", measurement[index]);
     puts("");
-    // In version 1, zero meant a process, and there was no signature.
-    load(arguments[1], (struct cloister_options){.version = 1, .program = arguments[2], .signature = "/missing"});
-    load(arguments[1], (struct cloister_options){.version = 2, .program = arguments[2]});
-    load(arguments[1], (struct cloister_options){.version = 2, .program = arguments[2], .confinement = CLOISTER_PROCESS});
-    load(arguments[1], (struct cloister_options){.version = 2, .confinement = CLOISTER_KEYS});
-    load(arguments[1], (struct cloister_options){.version = 2, .signature = "/dev/null"});
+    load(arguments[1], (struct cloister_options){.program = arguments[2]});
+    load(arguments[1], (struct cloister_options){.program = arguments[2], .confinement = CLOISTER_PROCESS});
+    load(arguments[1], (struct cloister_options){.confinement = CLOISTER_KEYS});
+    load(arguments[1], (struct cloister_options){.signature = "/dev/null"});
 }

@@ -18,9 +18,10 @@ use crate::compile;
 use crate::run::{Outcome, Run, Running};
 
 const BOOT_LIMIT: Duration = Duration::from_secs(300);
-const MACHINE: &str = "-accel tcg -cpu max -smp 2 -m 2G -nodefaults -nic none -display none -serial stdio -no-reboot";
+const MACHINE: &str =
+    "-accel tcg -cpu max,la57=off -smp 2 -m 2G -nodefaults -nic none -display none -serial stdio -no-reboot";
 /// Without its self-tests and its defences against side channels, Linux boots and runs sooner.
-const LINUX: &str = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests no_timer_check no5lvl";
+const LINUX: &str = "console=ttyS0 quiet panic=-1 mitigations=off cryptomgr.notests no_timer_check";
 
 struct Job {
     folder: PathBuf,

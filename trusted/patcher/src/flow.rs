@@ -22,6 +22,16 @@ enum Byte {
 /// The runs of `function` that a stub can replace, in ascending order. Each starts with the instruction to overwrite
 /// and ends just before a `syscall`. Gives `None` if the function does anything that a compiler would not.
 pub fn runs(function: &[u8]) -> Option<Vec<Range<usize>>> {
+    let (map, sites) = walk(function, &SYSCALL)?;
+    Some(sites.into_iter().filter_map(|site| run_before(function, &map, site)).collect())
+}
+
+/// Where `function` has the instruction `wanted`, in ascending order.
+pub fn sites(function: &[u8], wanted: &[u8]) -> Option<Vec<usize>> {
+    walk(function, wanted).map(|(_, sites)| sites)
+}
+
+fn walk(function: &[u8], wanted: &[u8]) -> Option<(Vec<Byte>, Vec<usize>)> {
     let mut map = vec![Byte::Unreached; function.len()];
     let mut sites = Vec::new();
     let mut pending = vec![0];
@@ -37,7 +47,7 @@ pub fn runs(function: &[u8]) -> Option<Vec<Range<usize>>> {
                 *byte = Byte::Later;
             }
             map[at] = Byte::First;
-            if instruction.bytes == SYSCALL {
+            if instruction.bytes == wanted {
                 sites.push(at);
             }
             let target = |distance: i32| end.checked_add_signed(distance as isize).filter(|&to| to < function.len());
@@ -56,7 +66,7 @@ pub fn runs(function: &[u8]) -> Option<Vec<Range<usize>>> {
         }
     }
     sites.sort_unstable();
-    Some(sites.into_iter().filter_map(|site| run_before(function, &map, site)).collect())
+    Some((map, sites))
 }
 
 /// Walks back to the nearest instruction that is long enough, since the most paths to the site go through that one.

@@ -4,6 +4,7 @@ use yaxpeax_arch::LengthedInstruction;
 use yaxpeax_x86::long_mode::{self, InstDecoder, Opcode, Operand, RegSpec};
 
 pub const SYSCALL: [u8; 2] = [0x0f, 0x05];
+pub const WRPKRU: [u8; 3] = [0x0f, 0x01, 0xef];
 
 /// Where the processor may go next. A distance counts from the end of the instruction.
 pub enum Flow {

@@ -22,6 +22,7 @@ use core::cell::Cell;
 use core::ops::Range;
 
 use crate::elf::Elf;
+use crate::instruction::{SYSCALL, WRPKRU};
 use crate::stub::Builder;
 use crate::window::File;
 
@@ -76,9 +77,22 @@ impl Origins {
 /// The stubs must be mapped `stub_distance` bytes above the start of the mapping. Gives `None` if the file is not an
 /// x86-64 ELF file, cannot be read, or has no site in `range` that can be patched.
 pub fn patch(file: &dyn Source, file_len: u64, range: Range<u64>, stub_distance: u32) -> Option<Patches> {
-    // A table that was cut short would pass for a shorter one, so whoever can make a read fail could choose the patches.
-    let source = Watched { source: file, has_failed: Cell::new(false) };
-    find_patches(File { source: &source, len: file_len }, range, stub_distance).filter(|_| !source.has_failed.get())
+    let mut builder = Builder::new(usize::try_from(range.end - range.start).ok()?, stub_distance);
+    search(file, file_len, &range, &SYSCALL, |code, offset| {
+        for run in flow::runs(code).unwrap_or_default() {
+            builder.add(&code[run.clone()], offset + run.start);
+        }
+    })?;
+    builder.finish()
+}
+
+/// Where the same mapping is sure to have the instruction WRPKRU, in ascending order. No [`Edit`] touches one.
+pub fn find_wrpkru(file: &dyn Source, file_len: u64, range: Range<u64>) -> Vec<usize> {
+    let mut found = Vec::new();
+    let searched = search(file, file_len, &range, &WRPKRU, |code, offset| {
+        found.extend(flow::sites(code, &WRPKRU).into_iter().flatten().map(|site| offset + site));
+    });
+    searched.map(|()| found).unwrap_or_default()
 }
 
 /// A source that remembers whether any read failed.
@@ -95,22 +109,28 @@ impl Source for Watched<'_> {
     }
 }
 
-fn find_patches(file: File<'_>, range: Range<u64>, stub_distance: u32) -> Option<Patches> {
+/// Shows `visit` each function in the offsets `range` that has the bytes of `instruction`, and its offset in the range.
+fn search(
+    file: &dyn Source,
+    len: u64,
+    range: &Range<u64>,
+    instruction: &[u8],
+    mut visit: impl FnMut(&[u8], usize),
+) -> Option<()> {
+    // A table that was cut short would pass for a shorter one, so whoever can make a read fail could choose the patches.
+    let source = Watched { source: file, has_failed: Cell::new(false) };
+    let file = File { source: &source, len };
     let elf = Elf::read(file)?;
-    let text = elf.text(&range)?;
-    let candidates = scan::candidates(file, text.clone())?;
+    let text = elf.text(range)?;
+    let candidates = scan::candidates(file, text.clone(), instruction)?;
     if candidates.is_empty() || elf.relocates_text() {
         return None;
     }
 
-    let mut builder = Builder::new(usize::try_from(range.end - range.start).ok()?, stub_distance);
     let mut window = file.window();
     for function in functions::around(&elf, &text, &candidates) {
         let code = window.get(function.start, usize::try_from(function.end - function.start).ok()?)?;
-        let offset = usize::try_from(function.start - range.start).ok()?;
-        for run in flow::runs(code).unwrap_or_default() {
-            builder.add(&code[run.clone()], offset + run.start);
-        }
+        visit(code, usize::try_from(function.start - range.start).ok()?);
     }
-    builder.finish()
+    (!source.has_failed.get()).then_some(())
 }

@@ -29,17 +29,21 @@ const WORKLOADS: [Workload; 3] = [
     Workload("HTTPS request", 1.03, Bench::https),
 ];
 
-const SYSTEMS: [System; 3] = [System::Linux, System::Unconfined, System::Process];
-
 struct Bench {
     workbench: Workbench,
     rounds: u16,
+    systems: Vec<System>,
 }
 
 pub fn run(options: &Options) -> Result<()> {
     let workloads = options.select(&WORKLOADS, |workload| workload.0)?;
     packages::install(PACKAGES)?;
-    let bench = Bench { workbench: Workbench::empty()?, rounds: options.rounds };
+    let systems = vec![System::Linux, System::Unconfined, System::Process];
+    let mut bench = Bench { workbench: Workbench::empty()?, rounds: options.rounds, systems };
+    match timed(&mut bench.command(System::Keys, "/bin/true"), 0) {
+        Ok(_) => bench.systems.push(System::Keys),
+        Err(error) => eprintln!("Keys are not measured: {error:#}"),
+    }
     let line = |&Workload(name, goal, cells): &Workload| {
         Ok(Line { name, goal: Some((System::Process, goal)), cells: cells(&bench, name)? })
     };
@@ -54,7 +58,7 @@ impl Bench {
     }
 
     fn program(&self, name: &str, line: &str) -> Result<Vec<Cell>> {
-        measure_program(name, SYSTEMS, self.rounds, |system| timed(&mut self.command(system, line), 0))
+        measure_program(name, self.systems.clone(), self.rounds, |system| timed(&mut self.command(system, line), 0))
     }
 
     fn inference(&self, name: &str) -> Result<Vec<Cell>> {
@@ -77,7 +81,7 @@ impl Bench {
         let certify =
             "/usr/bin/openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -keyout key -out certificate";
         timed(&mut self.command(System::Linux, certify), 0)?;
-        Ok(measure(name, SYSTEMS, self.rounds, |system| {
+        Ok(measure(name, self.systems.clone(), self.rounds, |system| {
             let port = server::free_port()?;
             let site = format!(
                 "listen 127.0.0.1:{port} ssl; ssl_certificate certificate; ssl_certificate_key key; \

@@ -72,12 +72,22 @@ pub enum System {
     Unconfined,
     /// The model with `--confine process`.
     Process,
+    /// The model with `--confine keys`.
+    Keys,
 }
 
 impl System {
     /// In the table's order.
-    pub const ALL: [Self; 7] =
-        [Self::Linux, Self::Cloister, Self::Unpatched, Self::Signed, Self::Domain, Self::Unconfined, Self::Process];
+    pub const ALL: [Self; 8] = [
+        Self::Linux,
+        Self::Cloister,
+        Self::Unpatched,
+        Self::Signed,
+        Self::Domain,
+        Self::Unconfined,
+        Self::Process,
+        Self::Keys,
+    ];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -88,6 +98,7 @@ impl System {
             Self::Domain => "Domain",
             Self::Unconfined => "Model, unconfined",
             Self::Process => "--confine process",
+            Self::Keys => "--confine keys",
         }
     }
 
@@ -95,7 +106,7 @@ impl System {
     pub fn baseline(self) -> Self {
         match self {
             Self::Signed => Self::Cloister,
-            Self::Process => Self::Unconfined,
+            Self::Process | Self::Keys => Self::Unconfined,
             _ => Self::Linux,
         }
     }
@@ -105,7 +116,7 @@ impl System {
             Self::Linux | Self::Cloister => true,
             Self::Unpatched => matches!(row.work, Work::Operation("getppid")),
             Self::Signed => row.subject() == self,
-            Self::Domain | Self::Unconfined | Self::Process => false,
+            Self::Domain | Self::Unconfined | Self::Process | Self::Keys => false,
         }
     }
 
@@ -120,6 +131,7 @@ impl System {
             Self::Domain => vec![cloister, "run", "--domains-only", "--"],
             Self::Unconfined => [&model[..], &["none"]].concat(),
             Self::Process => [&model[..], &["process"]].concat(),
+            Self::Keys => [&model[..], &["keys"]].concat(),
         }
     }
 }

@@ -69,7 +69,7 @@ fn on_sleep(victim: bool, thread: &Thread<'_>, entry: Entry, trick: impl FnOnce(
     let exit = thread.call(entry)?;
     if let Exit::Wait { address, expected, .. } | Exit::WakeAndWait { address, expected } = exit
         && expected >= FIRST_SLEEP
-        && thread.process.desk.is_some() == victim
+        && thread.process.reach.desk.is_some() == victim
         && address.is_multiple_of(PAGE_SIZE)
         && let Ok(asleep) = u32::try_from(expected)
     {

@@ -27,6 +27,9 @@ pub(super) fn allowed(mode: Mode, reach: &Reach, may_signal: bool) -> List {
         Some(processor) if reach.holds_enclaves => enclaves(&mut list, processor),
         Some(_) => {}
     }
+    if reach.has_keys {
+        keys(&mut list);
+    }
     if mode == Mode::Brokered {
         without_namespaces(&mut list)
     } else {
@@ -164,6 +167,14 @@ fn enclaves(list: &mut List, processor: Processor) {
         Processor::Hardware => hardware(list),
         Processor::Model => model(list),
     }
+}
+
+fn keys(list: &mut List) {
+    // Whether Linux is recent enough, and a key for each enclave.
+    list.allow([__NR_uname, __NR_pkey_alloc, __NR_pkey_mprotect, __NR_pkey_free]);
+    // Making sure that a thread has no restartable sequences, and bringing it out for its signals.
+    list.allow([__NR_rseq, __NR_timer_settime, __NR_timer_delete]);
+    list.allow_with(__NR_timer_create, 0, [CLOCK_THREAD_CPUTIME_ID]);
 }
 
 fn hardware(list: &mut List) {

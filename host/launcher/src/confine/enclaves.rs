@@ -52,8 +52,7 @@ impl Confine {
         };
         match chosen {
             Self::None if platform != Platform::SgxModel => Err(Unfit::Unconfined),
-            Self::Keys => Err(Unfit::Keys),
-            Self::Process | Self::None => Ok(Some(chosen)),
+            _ => Ok(Some(chosen)),
         }
     }
 }
@@ -70,7 +69,9 @@ pub enum Unfit {
     /// Real enclaves are always confined.
     #[error("--confine none is only for measurements on sgx-model; leave it out")]
     Unconfined,
-    /// Keys are not implemented for `run`.
-    #[error("`cloister run` cannot confine enclaves by keys, which only embedded ones have; use --confine process")]
-    Keys,
+    /// Keys need what only the signer can add.
+    #[error(
+        "the application was signed without `enclave.inspector`, which --confine keys needs; use --confine process"
+    )]
+    NoInspector,
 }

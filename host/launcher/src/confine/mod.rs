@@ -17,7 +17,7 @@ use std::path::Path;
 
 use cloister_boot::Boot;
 use cloister_boot::broker::Mode;
-use cloister_boot::enclave::{Launch, Processor};
+use cloister_boot::enclave::{Confinement, Launch, Processor};
 use cloister_hostcall::Handle;
 use rustix::io::Errno;
 use rustix::process::{self, Resource, Rlimit};
@@ -49,6 +49,8 @@ pub(crate) struct Reach {
     hides_memory: bool,
     /// Whether it runs enclaves itself, and not in a nursery's holders.
     holds_enclaves: bool,
+    /// Whether it confines them by protection keys.
+    has_keys: bool,
     /// What runs its enclaves, if it has any.
     processor: Option<Processor>,
 }
@@ -57,13 +59,15 @@ impl Reach {
     /// What `boot` grants. `handles` are the descriptors that it names.
     pub fn of(boot: &Boot, handles: &[OwnedFd], launch: Option<&Launch>) -> Result<Self, Error> {
         require_proc()?;
-        let nursery = launch.and_then(|launch| launch.nursery);
+        let confinement = launch.map_or(Confinement::None, |launch| launch.confinement);
+        let nursery = confinement.nursery();
         Ok(Self {
             folders: folders::granted(&boot.tree, handles)?,
             lanes: boot.broker.lanes.iter().copied().chain(nursery.map(|nursery| nursery.orders)).collect(),
             control: Some(boot.control),
             has_network: boot.broker.direct_network,
-            hides_memory: boot.safeguards.domains_only || nursery.is_some(),
+            hides_memory: boot.safeguards.domains_only || confinement != Confinement::None,
+            has_keys: confinement == Confinement::Keys,
             holds_enclaves: nursery.is_none(),
             processor: launch.map(|launch| launch.processor),
         })

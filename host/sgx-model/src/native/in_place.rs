@@ -84,12 +84,12 @@ unsafe extern "sysv64" {
 }
 
 impl InPlace {
-    /// A processor with this secret. The caller unmaps the enclave's range after it has dropped the device.
-    pub fn open(secret: [u8; 32]) -> Result<Self, Errno> {
+    /// A processor with the secret and the size limit of `settings`. The caller unmaps the enclave's range after it has dropped the device.
+    pub fn open(&Settings { secret, size_limit, .. }: &Settings) -> Result<Self, Errno> {
         signals::take_over_faults()?;
         let xsave = Xsave::new(enabled_components());
         let xsave_size = xsave.size(xsave.components);
-        let processor = Processor::new(Memory::new()?, xsave, &crate::Settings { secret, ..Default::default() })?;
+        let processor = Processor::new(Memory::new()?, xsave, &Settings { secret, size_limit, ..Settings::default() })?;
         Ok(Self { linux: Mutex::new(Linux::new(processor, false)?), xsave_size })
     }
 

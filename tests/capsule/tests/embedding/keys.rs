@@ -102,7 +102,7 @@ fn the_options_of_c() {
     let measurement = measure(&image("hostile"), 1 << 34).unwrap().map(|byte| format!("{byte:02x}")).concat();
     let refusal = "cannot load the enclave: `signature` must be a SIGSTRUCT, which has 1,808 bytes";
     let outcome = Command::new(path("options")).arg(path("hostile")).arg(CELL).run().unwrap();
-    outcome.prints(&format!("{measurement}\nprocess\nkeys\nprocess\nkeys\n{refusal}\n")).unwrap();
+    outcome.prints(&format!("{measurement}\nkeys\nprocess\nkeys\n{refusal}\n")).unwrap();
 }
 
 /// Both kinds take the pointers from the thread's frame. Linux must not put a signal's frame where they point.

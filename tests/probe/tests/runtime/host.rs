@@ -47,7 +47,8 @@ impl Host {
         // SAFETY: the first page is set aside for them, and all zeros is a valid value.
         let counters = unsafe { &*memory.cast() };
         let image = std::fs::read(crate::image()).unwrap();
-        let signed = cloister_builder::Enclave::debug(&image, Vec::new(), cloister_enclave_abi::DEFAULT_SIZE).unwrap();
+        let contents = cloister_builder::Contents::new(&image, Vec::new(), cloister_enclave_abi::DEFAULT_SIZE);
+        let signed = cloister_builder::Enclave::debug(contents).unwrap();
         let blueprint = Blueprint::new(&layout(&image, &[], signed.contents.size).unwrap(), &signed.sigstruct, xfrm);
         let device = Box::into_raw(Box::new(Model::open(settings, counters).unwrap()));
         // SAFETY: a PIE uses no address so low. The host is never freed, and the driver only shares the device.

@@ -174,7 +174,7 @@ impl Mapping {
         let patchable = is_code && metadata.kind() == FileKind::Regular && task.memory.state.lock().patching;
         let (text, unpatched) =
             match patchable.then(|| task.kernel.texts.get(task.kernel, &metadata, &pages, (offset, length))) {
-                Some(code) if task.kernel.patching == Patching::AtOnce || code.outcome().is_some() => {
+                Some(code) if task.kernel.patching != Patching::WhenHot || code.outcome().is_some() => {
                     (code.defer(&pages).patch(task), None)
                 }
                 code => (None, code.map(|code| code.defer(&pages))),

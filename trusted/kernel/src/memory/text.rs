@@ -2,6 +2,7 @@
 
 use core::ops::Range;
 
+use cloister_boot::Patching;
 use cloister_patcher::{Origins, Patches};
 use cloister_platform::sync::Once;
 use cloister_platform::{MemoryObject, Platform};
@@ -13,6 +14,7 @@ use crate::prelude::*;
 
 /// Up to this much code with no edit is copied anyway, to spare each process a mapping.
 const CHEAP_COPY: usize = 256 << 10;
+const UD2: [u8; 2] = [0x0f, 0x0b];
 
 /// One mapping's code, with its system call sites patched.
 pub struct Text {
@@ -50,18 +52,21 @@ impl Text {
     ) -> Result<Option<Self>> {
         let distance = u32::try_from(STUB_DISTANCE).map_err(|_| Errno::EINVAL)?;
         let range = offset..offset + length as u64;
-        let Some(patches) = cloister_patcher::patch(&Reader(file), size, range, distance) else {
-            return Ok(None);
-        };
-        let Some(copied) = part_to_copy(&patches, length, size.saturating_sub(offset).widen()) else { return Ok(None) };
-        let Patches { edits, stubs, origins } = patches;
+        let Patches { edits, stubs, origins } =
+            cloister_patcher::patch(&Reader(file), size, range.clone(), distance).unwrap_or_default();
+        let mut edits: Vec<_> = edits.iter().map(|edit| (edit.offset, edit.bytes.to_vec())).collect();
+        if task.kernel.patching == Patching::WithoutWrpkru {
+            for site in cloister_patcher::find_wrpkru(&Reader(file), size, range) {
+                edits.insert(edits.partition_point(|&(start, _)| start < site), (site, UD2.into()));
+            }
+        }
+        let Some(copied) = part_to_copy(&edits, length, size.saturating_sub(offset).widen()) else { return Ok(None) };
         let stubs_length = page_up(stubs.len()).ok_or(Errno::ENOMEM)?;
 
         let platform = task.kernel.platform;
         let copy = platform.new_object()?;
         copy.resize((copied.len() + stubs_length) as u64)?;
-        let mut overwritten: Vec<_> =
-            edits.iter().map(|edit| (edit.offset - copied.start, edit.bytes.to_vec())).collect();
+        let mut overwritten: Vec<_> = edits.into_iter().map(|(start, bytes)| (start - copied.start, bytes)).collect();
         // Each edit changes places with the bytes under it as they pass.
         copy_from_file(task, file, (offset + copied.start as u64, copied.len()), |done, piece| {
             let first = overwritten.partition_point(|(start, bytes)| start + bytes.len() <= done);
@@ -101,9 +106,9 @@ impl Text {
 }
 
 /// The pages of a mapping that hold its edits. `present` of its bytes are in the file.
-fn part_to_copy(patches: &Patches, length: usize, present: usize) -> Option<Range<usize>> {
-    let (first, last) = (patches.edits.first()?, patches.edits.last()?);
-    let (start, end) = (page_down(first.offset), page_up(last.offset + last.bytes.len())?);
+fn part_to_copy(edits: &[(usize, Vec<u8>)], length: usize, present: usize) -> Option<Range<usize>> {
+    let ((first, _), (last, bytes)) = (edits.first()?, edits.last()?);
+    let (start, end) = (page_down(*first), page_up(last + bytes.len())?);
     let limit = page_up(present.min(length))?;
     Some(if start <= CHEAP_COPY { 0 } else { start }..if limit <= end + CHEAP_COPY { limit } else { end })
 }

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use cloister_patcher::{Source, patch};
+use cloister_patcher::{Source, find_wrpkru, patch};
 use cloister_platform::GATE_JUMP;
 
 use crate::image::{TEXT, library};
@@ -168,4 +168,10 @@ fn other_files_are_left_alone() {
     for file in [&arm[..], b"", b"\x7fELF", &[0xb8, 39, 0, 0, 0, 0x0f, 0x05].repeat(100)] {
         assert!(patch_all(file).is_none());
     }
+}
+
+#[test]
+fn wrpkru_is_found_only_where_it_is_an_instruction() {
+    let file = library("mov eax, 0xef010f; wrpkru; ret; wrpkru", "", &[]);
+    assert_eq!(find_wrpkru(&&file[..], file.len() as u64, 0x1000..0x2000), [5]);
 }
