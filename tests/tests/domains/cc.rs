@@ -128,10 +128,10 @@ fn the_drivers_modes_work_on_awkward_files() -> Result<()> {
 }
 
 fn more_arguments_than_a_command_line_holds_reach_the_compiler() -> Result<()> {
-    let folders = format!("-L{}\n", "x".repeat(200)).repeat(40_000);
-    let scratch = folder_with(&[("main.c", "int main(void) { return 7; }"), ("arguments", &folders)])?;
-    cc(&scratch, "-c @arguments main.c")?.success()?;
-    cc(&scratch, "main.o")?.success()?;
+    let inputs = format!("{}empty.a\n", "./".repeat(1000)).repeat(3500);
+    let files = [("main.c", "int main(void) { return 7; }"), ("empty.a", "!<arch>\n"), ("arguments", &inputs)];
+    let scratch = folder_with(&files)?;
+    cc(&scratch, "main.c @arguments")?.success()?;
     run(&scratch, DIRECT, "./a.out")?.exits(7).map(drop)
 }
 

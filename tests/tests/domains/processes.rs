@@ -141,7 +141,7 @@ fn with_the_flag_a_granted_proc_does_not_show_the_arena() -> Result<()> {
         command.env_remove("CLOISTER_CONFINEMENT").run()
     };
     open(ONLY, "uptime")?.prints("open: done\n")?;
-    for name in ["self/mem", "thread-self/mem", "self/maps"] {
+    for name in ["self/mem", "thread-self/mem", "self/environ"] {
         open(ONLY, name)?.prints("open: refused\n").context(name)?;
     }
     // Without the flag it gets through, unless this machine has only the broker's mode.
