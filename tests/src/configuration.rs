@@ -158,10 +158,8 @@ impl Configuration {
     pub fn is_worth_running(self) -> bool {
         match self.folder {
             Folder::Host => true,
-            // The mode makes no difference to files in memory.
-            Folder::PrivateTmp => !matches!(self.system, System::Brokered(_)),
-            // Nor do these to a volume. Code that is patched at once is read from it in another way.
-            Folder::Volume => {
+            // These make no difference to such files. Code that is patched at once is read from them in another way.
+            Folder::PrivateTmp | Folder::Volume => {
                 !matches!(self.system, System::Brokered(_) | System::Cloister([.., "--no-patch" | "--net"]))
             }
             Folder::Layer => self.system == System::DEFAULT,

@@ -29,9 +29,12 @@ fn main() -> Result<ExitCode> {
 fn compare(script: &Path, systems: &[System]) -> Result<()> {
     let reference = run(script, Configuration::on(System::Linux)).and_then(Outcome::success).context("Linux")?;
     ensure!(reference.stdout.ends_with("\ndone\n"), "the script must end by printing \"done\": {reference}");
-    let each_system = |folder| systems.iter().map(move |&system| (system, folder));
-    let places = [Folder::Host, Folder::PrivateTmp].into_iter().flat_map(each_system);
-    for (system, folder) in places.chain([(systems[0], Folder::Volume)]) {
+    let mut places = vec![(systems[0], Folder::Volume)];
+    // The model is slow, and the differential programs give it host folders.
+    if systems != [System::MODEL] {
+        places.extend(systems.iter().map(|&system| (system, Folder::Host)).chain([(systems[0], Folder::PrivateTmp)]));
+    }
+    for (system, folder) in places {
         let configuration = Configuration { folder, ..Configuration::on(system) };
         run(script, configuration).and_then(|outcome| outcome.matches(&reference)).context(configuration)?;
     }

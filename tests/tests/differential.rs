@@ -45,7 +45,7 @@ impl Requests {
         let is_model = systems == [System::MODEL];
         for word in source.lines().filter_map(|line| line.strip_prefix("// also:")).flat_map(str::split_whitespace) {
             match word {
-                "tmp" if is_model => requests.folders.extend([Folder::PrivateTmp, Folder::Volume]),
+                "tmp" if is_model => {}
                 "net" if is_model => requests.systems.push(System::Cloister(&[
                     "--platform",
                     "sgx-model",

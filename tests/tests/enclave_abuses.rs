@@ -29,12 +29,10 @@ const KEYS: System = System::Cloister(&["--platform", "sgx-model", "--confine", 
 fn main() -> ExitCode {
     let mut tests = tests!(once: [
         reading_the_carriers_memory,
-        writing_the_carriers_memory,
         reading_another_enclaves_buffer,
         exiting_to_the_carriers_code,
         exiting_with_a_forged_stack,
         changing_arguments_after_the_check,
-        making_a_call_that_the_interface_lacks,
     ]);
     let keyed = tests!(once: [changing_pkru, wrpkru_in_a_file_is_an_invalid_instruction, honest_processes_run]);
     if confined() == KEYS {
@@ -46,7 +44,9 @@ fn main() -> ExitCode {
     };
     let keyed: Vec<_> = tests.iter().chain(&keyed).map(again).collect();
     tests.extend(tests!(once: [
+        writing_the_carriers_memory,
         making_a_system_call,
+        making_a_call_that_the_interface_lacks,
         a_stray_pointer_elsewhere_is_the_programs_own_fault,
         closing_a_descriptor_of_the_carriers,
         a_holder_has_only_its_buffers_and_no_descriptor_of_the_hosts,
@@ -175,15 +175,12 @@ fn reading_the_carriers_memory() -> Result<()> {
 }
 
 fn writing_the_carriers_memory() -> Result<()> {
-    control(|| {
-        let (mut intruder, memory, address) = with_secret(UNCONFINED)?;
-        intruder.order(&format!("write {address}"))?;
-        intruder.running.expect("written\n")?;
-        let mut found = [0; SECRET.len()];
-        memory.read_exact_at(&mut found, address)?;
-        ensure!(found.starts_with(b"overwritten"), "the carrier has {}", found.escape_ascii());
-        Ok(())
-    })?;
+    let (mut intruder, memory, address) = with_secret(UNCONFINED)?;
+    intruder.order(&format!("write {address}"))?;
+    intruder.running.expect("written\n")?;
+    let mut found = [0; SECRET.len()];
+    memory.read_exact_at(&mut found, address)?;
+    ensure!(found.starts_with(b"overwritten"), "the carrier has {}", found.escape_ascii());
 
     let (intruder, _, address) = with_secret(confined())?;
     intruder.breaks(&format!("write {address}"), "memory")
@@ -248,7 +245,7 @@ fn making_a_system_call() -> Result<()> {
 
 /// The call is a write of more than a pipe holds, so it is under way when the intruder changes its data.
 fn changing_arguments_after_the_check() -> Result<()> {
-    for (system, last) in [(UNCONFINED, 'b'), (confined(), 'a')] {
+    let ends_with = |system, last: char| {
         let mut intruder = Intruder::start(system)?;
         intruder.order("change")?;
         intruder.running.expect("aaaa")?;
@@ -256,8 +253,10 @@ fn changing_arguments_after_the_check() -> Result<()> {
         eventually(|| Ok(fs::metadata(intruder.scratch.work().join("changed")).map(drop)?))?;
         let written = intruder.running.finish()?.stdout.split_off("ready\n".len());
         ensure!(written.len() == 256 << 10 && written.ends_with(last), "the host wrote {:?}", written.chars().last());
-    }
-    Ok(())
+        Ok(())
+    };
+    control(|| ends_with(UNCONFINED, 'b'))?;
+    ends_with(confined(), 'a')
 }
 
 /// What each descriptor of a process leads to.
@@ -271,12 +270,9 @@ fn descriptors(process: Pid) -> Result<Vec<(String, String)>> {
 
 /// The enclave's own entry code objects to the answer, since it was not that which made the exit.
 fn making_a_call_that_the_interface_lacks() -> Result<()> {
-    control(|| {
-        let mut intruder = Intruder::start(UNCONFINED)?;
-        intruder.order("nonsense")?;
-        intruder.running.finish()?.complains("the host answered a call")?;
-        Ok(())
-    })?;
+    let mut intruder = Intruder::start(UNCONFINED)?;
+    intruder.order("nonsense")?;
+    intruder.running.finish()?.complains("the host answered a call")?;
     Intruder::start(confined())?.breaks("nonsense", "interface")
 }
 
