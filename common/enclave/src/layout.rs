@@ -100,6 +100,16 @@ impl Layout<'_> {
 
 /// Lays out an enclave of `size` bytes that runs `image`, a static PIE, and can read `measured`.
 pub fn layout<'a>(image: &'a [u8], measured: &'a [u8], size: usize) -> Result<Layout<'a>, LayoutError> {
+    layout_with_threads(image, measured, size, 1)
+}
+
+/// The same, for an enclave that has this many threads from the start.
+pub fn layout_with_threads<'a>(
+    image: &'a [u8],
+    measured: &'a [u8],
+    size: usize,
+    threads: usize,
+) -> Result<Layout<'a>, LayoutError> {
     if !size.is_power_of_two() || !SIZES.contains(&size) {
         return Err(LayoutError::Size);
     }
@@ -114,20 +124,24 @@ pub fn layout<'a>(image: &'a [u8], measured: &'a [u8], size: usize) -> Result<La
     }
     let parameters = Parameters { size, image: start, entry: start + entry, measured: measured.len() };
     let map = Map { base: 0, parameters };
-    let in_slot = |part: Range<usize>| map.slot(0) + part.start..map.slot(0) + part.end;
+    if threads > map.threads() {
+        return Err(LayoutError::Full);
+    }
+    let thread_pages = |thread| {
+        let in_slot = |part: Range<usize>| map.slot(thread) + part.start..map.slot(thread) + part.end;
+        let tcs = map.tcs(thread).as_bytes().to_vec();
+        [
+            Pages::new(in_slot(slot::FIRST_STACK), PageType::Regular, PageFlags::RW, &[]),
+            Pages::new(in_slot(slot::STATE), PageType::Regular, PageFlags::RW, &[]),
+            Pages::new(in_slot(slot::TCS..slot::TCS + 1), PageType::Tcs, PageFlags::empty(), tcs),
+        ]
+    };
 
-    let mut pages = vec![
-        Pages::new(in_slot(slot::FIRST_STACK), PageType::Regular, PageFlags::RW, &[]),
-        Pages::new(in_slot(slot::STATE), PageType::Regular, PageFlags::RW, &[]),
-        Pages::new(
-            in_slot(slot::TCS..slot::TCS + 1),
-            PageType::Tcs,
-            PageFlags::empty(),
-            map.tcs(0).as_bytes().to_vec(),
-        ),
+    let mut pages: Vec<_> = (0..threads).flat_map(thread_pages).collect();
+    pages.extend([
         Pages::new(map.measured(), PageType::Regular, PageFlags::R, measured),
         Pages::new(start - PAGE_SIZE..start, PageType::Regular, PageFlags::R, parameters.as_bytes().to_vec()),
-    ];
+    ]);
     pages.retain(|pages| !pages.range.is_empty());
     pages.extend(segments);
     Ok(Layout { size, tcs: map.slot(0) + slot::TCS, pages })

@@ -15,7 +15,7 @@ mod map;
 
 pub use counter::Counter;
 pub use interface::{Entry, Exit, Refusal, Words};
-pub use layout::{Layout, LayoutError, Pages, layout};
+pub use layout::{Layout, LayoutError, Pages, layout, layout_with_threads};
 pub use map::{Map, Parameters, slot};
 
 /// The version of all this. An enclave refuses a host that has another.

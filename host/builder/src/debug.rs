@@ -1,6 +1,6 @@
 //! The key that signs the enclave of a run that has no signed file.
 //!
-//! EINIT wants a signature even then. This key is no secret, so its signature proves nothing, and it signs only debug enclaves.
+//! EINIT wants a signature even then. This key is no secret, so its signature proves nothing.
 
 use rsa::{BoxedUint, PrivateKey};
 

@@ -71,7 +71,13 @@ impl<'a> Enclave<'a> {
 
 /// The SIGSTRUCT of a debug enclave, signed with a key that everyone has.
 pub fn sign_for_debugging(measurement: Measurement) -> Result<SigStruct, Error> {
-    let unsigned = Identity { product_id: 0, security_version: 0, is_debug: true }.vouch_for(measurement);
+    sign_with_common_key(Identity { product_id: 0, security_version: 0, is_debug: true }, measurement)
+}
+
+/// A SIGSTRUCT that is signed with the key that everyone has. Unless the enclave is for debugging, it must seal nothing to
+/// its signer, and others must know it by its measurement.
+pub fn sign_with_common_key(identity: Identity, measurement: Measurement) -> Result<SigStruct, Error> {
+    let unsigned = identity.vouch_for(measurement);
     let key = debug::key()?;
     let signature = key.pkcs1v15_sign::<sha2::Sha256>(&message(&unsigned))?;
     Ok(complete(unsigned, &key.to_public_key(), &signature)?)

@@ -21,6 +21,7 @@ mod table;
 pub use device::Model;
 pub use native::in_place::InPlace;
 pub use native::link::Ending;
+pub use native::roaming;
 pub use processor::{Exception, State};
 pub use settings::{Costs, Counters, Settings, Stepping, Tally};
 

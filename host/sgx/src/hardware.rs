@@ -112,6 +112,30 @@ impl Device for Hardware {
     }
 
     unsafe fn enter(&self, function: u32, passed: &mut Passed, seat: &Seat) -> Result<(), Errno> {
+        // SAFETY: the caller's promise.
+        unsafe { self.enter.call(function, passed, seat) }
+    }
+
+    unsafe fn interrupt(&self, seat: &Seat, context: &mut Registers) {
+        let (tcs, coming) = shared_fields(seat);
+        // The vDSO has loaded the address, or an asynchronous exit has.
+        let is_loaded =
+            self.enter.0.contains(&context.rip) && context.rbx as u64 == tcs.load(SeqCst) & !u64::from(SPOILED);
+        if is_loaded && context.rax == ERESUME as usize {
+            context.rbx |= usize::from(SPOILED);
+        }
+        if coming.load(SeqCst) == ERESUME {
+            tcs.fetch_or(SPOILED.into(), SeqCst);
+        }
+    }
+}
+
+impl Function {
+    /// [`Device::enter`], which needs no descriptor: any process that has mapped the enclave may do it.
+    ///
+    /// # Safety
+    /// As for that, and this is [`Function::enter_enclave`].
+    pub unsafe fn call(&self, function: u32, passed: &mut Passed, seat: &Seat) -> Result<(), Errno> {
         let ([rdi, rsi, rdx, r8, r9], run) = (*passed, seat.run.get());
         // SAFETY: the seat is this thread's, and its handler does not use these.
         unsafe {
@@ -135,7 +159,7 @@ impl Device for Hardware {
                 "push r10",
                 "call r11",
                 "add rsp, 16",
-                in("r11") self.enter.0.start,
+                in("r11") self.0.start,
                 inlateout("eax") 0 => result,
                 in("rdi") rdi, in("rsi") rsi, in("rdx") rdx, in("ecx") function, in("r8") r8, in("r9") r9,
                 in("r10") run,
@@ -144,18 +168,5 @@ impl Device for Hardware {
             );
         }
         if result == 0 { Ok(()) } else { Err(Errno::from_raw(result.unsigned_abs())) }
-    }
-
-    unsafe fn interrupt(&self, seat: &Seat, context: &mut Registers) {
-        let (tcs, coming) = shared_fields(seat);
-        // The vDSO has loaded the address, or an asynchronous exit has.
-        let is_loaded =
-            self.enter.0.contains(&context.rip) && context.rbx as u64 == tcs.load(SeqCst) & !u64::from(SPOILED);
-        if is_loaded && context.rax == ERESUME as usize {
-            context.rbx |= usize::from(SPOILED);
-        }
-        if coming.load(SeqCst) == ERESUME {
-            tcs.fetch_or(SPOILED.into(), SeqCst);
-        }
     }
 }

@@ -14,6 +14,7 @@ mod entry;
 mod error;
 mod hardware;
 pub mod keys;
+mod roaming;
 pub mod signals;
 #[cfg(test)]
 mod tests;

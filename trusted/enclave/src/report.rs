@@ -33,11 +33,17 @@ pub fn identity() -> ReportBody {
 
 /// Whether this processor made `report` for this enclave. It says nothing of which enclave asked for it.
 pub fn is_authentic(report: &Report) -> bool {
-    let request = KeyRequest { key_name: KeyName::Report as u16, key_id: report.key_id, ..KeyRequest::default() };
-    key(&request).is_ok_and(|key| {
-        let mac = Cmac::<Aes128>::new((&*key).into()).chain_update(report.body.as_bytes());
-        mac.verify_slice(&report.mac).is_ok()
-    })
+    cmac(&report.body, &report.key_id).is_some_and(|mac| mac.verify_slice(&report.mac).is_ok())
+}
+
+/// The MAC that this processor puts on such a report for this enclave. Whoever learns it can pass the report off as real.
+pub fn mac(body: &ReportBody, key_id: &[u8; 32]) -> Option<[u8; 16]> {
+    cmac(body, key_id).map(|mac| mac.finalize().into_bytes().into())
+}
+
+fn cmac(body: &ReportBody, &key_id: &[u8; 32]) -> Option<Cmac<Aes128>> {
+    let key = key(&KeyRequest { key_name: KeyName::Report as u16, key_id, ..KeyRequest::default() }).ok()?;
+    Some(Cmac::<Aes128>::new((&*key).into()).chain_update(body.as_bytes()))
 }
 
 /// The key that `request` describes. The error is `None` for a code that the manual does not list.

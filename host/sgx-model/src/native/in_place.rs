@@ -32,7 +32,7 @@ use crate::{Settings, word};
 ///
 /// A thread takes no other signal while it is inside. Only the guard of [`keys`] can interrupt it.
 pub struct InPlace {
-    linux: Mutex<Linux<Memory>>,
+    pub(super) linux: Mutex<Linux<Memory>>,
     xsave_size: usize,
 }
 

@@ -23,7 +23,7 @@ use crate::{PAGE, pages, word};
 const END: u64 = 1 << 47;
 
 pub struct Memory {
-    file: OwnedFd,
+    pub file: OwnedFd,
     /// What the real page tables allow.
     cached: Table<PageFlags>,
 }

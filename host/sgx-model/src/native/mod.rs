@@ -13,6 +13,7 @@ mod lane;
 pub mod link;
 mod memory;
 pub mod process;
+pub mod roaming;
 mod xrstor;
 
 use core::arch::asm;
