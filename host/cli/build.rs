@@ -1,4 +1,4 @@
-//! Builds the images that the command embeds.
+//! Builds the images that the command embeds, and the library that it preloads.
 //!
 //! They have their own profile, features and flags, so they need a Cargo run of their own. One run builds them all, and
 //! so compiles the kernel once.
@@ -9,10 +9,12 @@ use std::process::Command;
 use std::{env, fs};
 
 /// Each is the binary of the package `cloister-NAME`, and becomes `NAME.image`.
-const IMAGES: [&str; 3] = ["carrier", "direct", "sgx"];
+const IMAGES: [&str; 4] = ["carrier", "direct", "semaphores", "sgx"];
+/// The folder of the library's package, whose archive becomes `libcloister-sem.so`.
+const LIBRARY: &str = "host/sem-preload";
 const TARGET: &str = "x86_64-unknown-linux-gnu";
 /// What the images are made from, relative to the workspace.
-const SOURCES: [&str; 9] = [
+const SOURCES: [&str; 11] = [
     "Cargo.toml",
     "Cargo.lock",
     "common",
@@ -20,6 +22,8 @@ const SOURCES: [&str; 9] = [
     "host/carrier",
     "host/cell",
     "host/linux",
+    "host/sem-client",
+    LIBRARY,
     "host/sgx",
     "host/sgx-model",
 ];
@@ -60,7 +64,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let profile = if env::var("PROFILE")? == "release" { "image" } else { "image-dev" };
 
     let mut cargo = Command::new(path_in("CARGO")?);
-    cargo.current_dir(&workspace).args(["build", "--locked", "--bins", "--features", "image"]);
+    cargo.current_dir(&workspace).args(["build", "--locked", "--features", "image", "--package=cloister-sem-preload"]);
     cargo.args(IMAGES.map(|name| format!("--package=cloister-{name}"))).args([
         "--target",
         TARGET,
@@ -81,11 +85,23 @@ fn main() -> Result<(), Box<dyn Error>> {
     if !cargo.status()?.success() {
         return Err("the images did not build".into());
     }
+    let built = folder.join(TARGET).join(profile);
     for name in IMAGES {
-        let built = folder.join(TARGET).join(profile).join(format!("cloister-{name}"));
-        fs::copy(built, out.join(name).with_extension("image"))?;
+        fs::copy(built.join(format!("cloister-{name}")), out.join(name).with_extension("image"))?;
     }
-    Ok(())
+    link_library(&workspace.join(LIBRARY), &built.join("libcloister_sem_preload.a"), &out.join("libcloister-sem.so"))
+}
+
+/// Rust cannot give a shared library's symbols versions, so the C compiler links it. It binds every symbol as it is
+/// loaded, since a call may come on the small stack of a signal's handler.
+fn link_library(package: &Path, archive: &Path, library: &Path) -> Result<(), Box<dyn Error>> {
+    let mut linker = Command::new("cc");
+    linker.args(["-shared", "-pthread", "-s", "-Wl,--gc-sections,-z,now,-z,nodelete", "-o"]).arg(library);
+    linker
+        .arg("-Wl,--whole-archive")
+        .arg(archive)
+        .args(["-Wl,--no-whole-archive,--version-script=symbols.map", "-ldl"]);
+    if linker.current_dir(package).status()?.success() { Ok(()) } else { Err("the library did not link".into()) }
 }
 
 /// Flags that keep this machine's folders out of the images, which name source files for panics. The enclave's image is

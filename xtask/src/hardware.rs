@@ -33,11 +33,12 @@ const XTASK: &str = "cargo xtask";
 const KEPT_LINES: usize = 150;
 
 /// Each check's name, and its command in two parts. The first must pass for the others to run.
-const CHECKS: [(&str, &str, &str); 6] = [
+const CHECKS: [(&str, &str, &str); 7] = [
     ("An enclave starts", CLOISTER, "run -- /bin/true"),
     ("Measurements, reports and keys", TEST, "signing enclave"),
     ("Sealed volumes", TEST, "volumes run-sealed"),
     ("Process enclaves, and a hostile host", TEST, "enclave_processes"),
+    ("The semaphore enclave", TEST, "semaphores"),
     ("The differential suite", TEST, "differential"),
     ("Shells, compilers and Python", TEST, "applications"),
 ];

@@ -58,6 +58,7 @@ const RUST_LINTS: [(&str, &str); 4] = [
         "clippy on the images",
         "cargo clippy --locked --package cloister-carrier --package cloister-direct --package cloister-sgx \
          --package cloister-probe --package cloister-capsule-test-enclave --package embed-rust-enclave \
+         --package cloister-semaphores --package cloister-sem-preload \
          --features image --profile image-dev -- --deny warnings",
     ),
     (

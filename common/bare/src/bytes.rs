@@ -117,9 +117,12 @@ global_asm!(
     "    cmp byte ptr [rdi + rax], 0",
     "    jne 2b",
     "    ret",
-    // The precompiled `core` and `alloc` name these. With `panic = "abort"` nothing calls them.
+    // The precompiled `core` and `alloc` name these. With `panic = "abort"` only glibc unwinds, when it cancels a
+    // thread that is in the semaphore library. No frame there has anything to drop.
     ".globl rust_eh_personality, _Unwind_Resume",
     "rust_eh_personality:",
+    "    mov eax, 8", // _URC_CONTINUE_UNWIND
+    "    ret",
     "_Unwind_Resume:",
     "    ud2",
 );

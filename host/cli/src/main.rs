@@ -11,9 +11,11 @@ mod key;
 mod measure;
 mod model;
 mod network;
+mod preload;
 mod program;
 mod progress;
 mod run;
+mod sem;
 mod sign;
 mod verify;
 mod volume;
@@ -46,6 +48,8 @@ enum Command {
     #[command(name = "c++")]
     Cxx,
     Edl(edl::Options),
+    #[command(subcommand)]
+    Sem(sem::Action),
     Doctor(doctor::Options),
 }
 
@@ -67,6 +71,7 @@ fn main() -> ExitCode {
         Ok(Command::Volume(action)) => volume::run(action).unwrap_or_else(fail),
         Ok(Command::Verify(options)) => verify::run(&options).unwrap_or_else(fail),
         Ok(Command::Edl(options)) => edl::run(options).map_or_else(fail, |()| 0),
+        Ok(Command::Sem(action)) => sem::run(action).unwrap_or_else(fail),
         Ok(Command::Doctor(options)) => {
             doctor::run(&options).unwrap_or_else(|error| fail(format_args!("cannot write the report: {error}")))
         }

@@ -85,6 +85,11 @@ impl Program {
         Ok(program)
     }
 
+    /// Whether a dynamic linker starts it.
+    pub fn has_interpreter(&self) -> bool {
+        self.headers.iter().any(|header| header.p_type(Le) == elf::PT_INTERP)
+    }
+
     /// What it says of itself, if it is a domain binary.
     pub fn note(&self) -> Result<Option<Note>, Fault> {
         for header in self.headers.iter().filter(|header| header.p_type(Le) == elf::PT_NOTE) {

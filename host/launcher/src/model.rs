@@ -25,7 +25,7 @@ pub struct ModelRequest {
 
 impl ModelRequest {
     /// A user with no home to keep a secret in gets a new machine for each run, unless the run `seals` a volume's key.
-    pub(crate) fn settings(&self, seals: bool) -> Result<Settings, Error> {
+    pub fn settings(&self, seals: bool) -> Result<Settings, Error> {
         let secret = match (&self.secret_file, usual_file()) {
             (Some(path), _) => secret(path)?,
             (None, Some(path)) if seals || path.exists() => secret(&path)?,

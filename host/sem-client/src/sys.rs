@@ -1,0 +1,63 @@
+//! Small things from Linux.
+
+use core::time::Duration;
+
+use cloister_abi::linux::general as linux;
+use cloister_linux::raw;
+use rustix::thread::{nanosleep, sched_yield};
+use rustix::time::Timespec;
+
+use crate::Clock;
+
+/// How long the service may take to answer.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+pub fn now(clock: Clock) -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    let clock = if clock == Clock::Realtime { libc::CLOCK_REALTIME } else { libc::CLOCK_MONOTONIC };
+    // SAFETY: it writes one structure, and with these clocks does not fail.
+    unsafe { libc::clock_gettime(clock, &raw mut time) };
+    Duration::new(time.tv_sec.try_into().unwrap_or(0), time.tv_nsec.try_into().unwrap_or(0))
+}
+
+/// The time that a set records.
+pub fn seconds() -> u32 {
+    // SAFETY: with no pointer it only returns the time.
+    unsafe { libc::time(core::ptr::null_mut()) }.try_into().unwrap_or(u32::MAX)
+}
+
+pub fn timespec(time: Duration) -> Timespec {
+    time.try_into().unwrap_or(Timespec { tv_sec: i64::MAX, tv_nsec: 0 })
+}
+
+/// Lets another thread finish what it is doing. `tries` counts how often the caller has waited for that.
+pub fn give_way(tries: u32) {
+    match tries {
+        0..4 => (0..32).for_each(|_| core::hint::spin_loop()),
+        4..16 => sched_yield(),
+        _ => drop(nanosleep(&timespec(Duration::from_micros(tries.min(1000).into())))),
+    }
+}
+
+/// While it lasts, no handler runs on this thread. So none can wait for what the thread holds, or jump away with it.
+pub struct Undisturbed(u64);
+
+impl Undisturbed {
+    pub fn new() -> Self {
+        Self(set_signal_mask(u64::MAX))
+    }
+}
+
+impl Drop for Undisturbed {
+    fn drop(&mut self) {
+        set_signal_mask(self.0);
+    }
+}
+
+fn set_signal_mask(mask: u64) -> u64 {
+    let mut old = 0;
+    let arguments = [linux::SIG_SETMASK as usize, &raw const mask as usize, &raw mut old as usize, size_of::<u64>()];
+    // SAFETY: Linux reads one mask and writes the other. With these arguments the call cannot fail.
+    let _ = unsafe { raw::syscall(linux::__NR_rt_sigprocmask, arguments) };
+    old
+}
