@@ -23,6 +23,7 @@ const WRK: Package = ("wrk", "/usr/bin/wrk");
 /// Each folder in `examples/`, and what it and its tests run.
 const RECIPES: &[(&str, &[Package])] = &[
     ("apache", &[("apache2-bin", "/usr/sbin/apache2"), CURL, WRK]),
+    ("apache-sem", &[("apache2-bin", "/usr/sbin/apache2"), CURL, WRK]),
     ("curl", &[CURL, ("openssl", "/usr/bin/openssl")]),
     ("go", &[("golang-go", "go")]),
     ("java", &[("default-jdk-headless", "javac")]),
@@ -31,6 +32,7 @@ const RECIPES: &[(&str, &[Package])] = &[
     ("nginx", &[("nginx", "/usr/sbin/nginx"), CURL, WRK]),
     ("node", &[("nodejs", "node")]),
     ("postgresql", &[("postgresql", "/usr/bin/pg_ctlcluster")]),
+    ("postgresql-sem", &[("postgresql", "/usr/bin/pg_ctlcluster")]),
     ("postgresql-volume", &[("postgresql", "/usr/bin/pg_ctlcluster")]),
     ("python", &[("python3-numpy", "/usr/lib/python3/dist-packages/numpy"), ("mypy", "/usr/bin/mypy")]),
     ("r", &[("r-base-core", "Rscript"), ("r-cran-lintr", "/usr/lib/R/site-library/lintr")]),

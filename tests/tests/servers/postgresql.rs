@@ -77,7 +77,7 @@ pub fn serves_signed(example: &Example) -> Result<()> {
     load(server)
 }
 
-fn load(server: Server) -> Result<()> {
+pub fn load(server: Server) -> Result<()> {
     client(&server, "pgbench").args(["--initialize", "--quiet"]).run()?.success()?;
     // Between enclaves each shared page moves to its user, so eight clients manage only a few transactions a second.
     let limit = System::DEFAULT.time_limit();

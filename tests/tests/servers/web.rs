@@ -43,12 +43,12 @@ fn serve(example: &Example, variables: &[(&str, &str)]) -> Result<String> {
     load(example, Server::start(example, variables)?)
 }
 
-fn add_large_file(example: &Example) -> Result<()> {
+pub fn add_large_file(example: &Example) -> Result<()> {
     example.command("sh")?.args(["-c", "umask 022; : > www/large"]).run()?.success()?;
     Ok(fs::write(example.folder().join("www/large"), large_text())?)
 }
 
-fn load(example: &Example, server: Server) -> Result<String> {
+pub fn load(example: &Example, server: Server) -> Result<String> {
     get(&server, "")?.prints(&fs::read_to_string(example.folder().join("www/index.html"))?)?;
     ensure!(get(&server, "large")?.stdout == large_text(), "the large file changed on its way");
     for path in ["", "large"] {

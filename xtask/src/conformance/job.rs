@@ -23,6 +23,8 @@ pub struct Job {
     pub has_volume: bool,
     /// Whether Cloister must refuse every program that is not a domain.
     pub domains_only: bool,
+    /// Whether Cloister takes over only its semaphores, with `cloister sem run`.
+    pub stays_on_host: bool,
     pub limit: Duration,
 }
 

@@ -29,6 +29,8 @@ const VARIABLES: [(&str, &str); 3] = [("PATH", "/usr/bin:/usr/sbin"), ("LANG", "
 /// It also stops ignoring the signals that `nohup` or a shell's `&` may have had it ignore.
 const PROLOGUE: &str = "setpgrp; open(TTY, '</dev/tty') and ioctl(TTY, 0x5422, 0); \
     $SIG{$_} = 'DEFAULT' for qw(HUP INT QUIT); exec { $ARGV[0] } @ARGV; exit 127";
+/// Without the library, a test of semaphores would pass on glibc's.
+const IF_PRELOADED: &str = "grep -q libcloister-sem /proc/self/maps && exec \"$@\"";
 
 /// What a job runs on.
 #[derive(Clone, Copy)]
@@ -101,7 +103,13 @@ fn sandboxed(job: &Job, system: System, scratch: &Path) -> Command {
     bwrap.args(["--remount-ro", "/", "--chdir", job.start_in.as_deref().unwrap_or("/tmp")]);
     bwrap.args(["--", "perl", "-e", PROLOGUE, "--"]);
 
-    if let System::Cloister { platform, .. } = system {
+    if let System::Cloister { platform, .. } = system
+        && job.stays_on_host
+    {
+        // Semaphores always need an enclave.
+        let platform = if platform == "direct" { "sgx-model" } else { platform };
+        bwrap.args(["/cloister", "sem", "run", "--platform", platform, "--", "sh", "-c", IF_PRELOADED, "sh"]);
+    } else if let System::Cloister { platform, .. } = system {
         bwrap.args(["/cloister", "run", "--platform", platform]).args(job.domains_only.then_some("--domains-only"));
         if job.has_volume {
             bwrap.args([format!("--volume={SCRATCH}/vol:{VOLUME}"), format!("--key-file={SCRATCH}/key")]);

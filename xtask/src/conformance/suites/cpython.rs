@@ -14,12 +14,13 @@ const REGRTEST: &str = "/usr/bin/python3 -m test";
 
 pub fn jobs(lists: &Lists) -> Result<Vec<Job>> {
     let modules = output_of(command(REGRTEST).arg("--list-tests"))?;
-    let job = |module| {
-        // With no `--use`, it skips what needs a network, a display or a great deal of time or memory.
-        let words = REGRTEST.split(' ').chain(["--verbose", "--junit-xml", REPORT, module]);
-        Job::new(module, words.chain(lists.left_out_of(module).flat_map(|case| ["--ignore", case])), 900)
-    };
-    Ok(modules.lines().map(job).collect())
+    Ok(modules.lines().map(|module| job(module, lists.left_out_of(module))).collect())
+}
+
+pub fn job<'a>(module: &'a str, left_out: impl Iterator<Item = &'a str>) -> Job {
+    // With no `--use`, it skips what needs a network, a display or a great deal of time or memory.
+    let words = REGRTEST.split(' ').chain(["--verbose", "--junit-xml", REPORT, module]);
+    Job::new(module, words.chain(left_out.flat_map(|case| ["--ignore", case])), 900)
 }
 
 /// Reads a JUnit report. A module that crashes or hangs writes none, and so all of its cases fail.

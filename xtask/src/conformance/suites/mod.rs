@@ -6,6 +6,7 @@ mod ltp;
 mod pjdfstest;
 mod ports;
 mod posix;
+mod semaphores;
 mod stress_ng;
 pub mod verifier;
 
@@ -19,6 +20,9 @@ use super::job::{Ending, Job, Passes};
 use super::lists::Lists;
 use crate::packages::Package;
 
+const STRESS_NG: Package = ("stress-ng", "stress-ng");
+const CPYTHON: Package = ("libpython3.11-testsuite", "/usr/lib/python3.11/test/test_os.py");
+
 /// The suites, quickest first.
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Suite {
@@ -27,6 +31,7 @@ pub enum Suite {
     Verifier,
     Ports,
     Go,
+    Semaphores,
     Posix,
     Ltp,
     Cpython,
@@ -40,6 +45,7 @@ impl Suite {
             Self::Ports => "ports",
             Self::Verifier => "verifier",
             Self::Go => "go",
+            Self::Semaphores => "semaphores",
             Self::Posix => "posix",
             Self::Ltp => "ltp",
             Self::Cpython => "cpython",
@@ -48,12 +54,13 @@ impl Suite {
 
     pub fn packages(self) -> &'static [Package] {
         match self {
-            Self::StressNg => &[("stress-ng", "stress-ng")],
+            Self::StressNg => &[STRESS_NG],
+            Self::Semaphores => &[("gcc", "gcc"), STRESS_NG, CPYTHON],
             Self::Ports => crate::ports::PACKAGES,
             Self::Go => &[("golang-go", "go"), ("gcc", "gcc")],
             Self::Verifier => &[("gcc", "gcc"), ("make", "make")],
             Self::Pjdfstest | Self::Posix | Self::Ltp => &[],
-            Self::Cpython => &[("libpython3.11-testsuite", "/usr/lib/python3.11/test/test_os.py")],
+            Self::Cpython => &[CPYTHON],
         }
     }
 
@@ -78,6 +85,7 @@ impl Suite {
             Self::Ports => ports::jobs(options, cloister, lists),
             Self::Verifier => Ok(Vec::new()),
             Self::Go => go::jobs(folder),
+            Self::Semaphores => semaphores::jobs(folder, lists),
             Self::Posix => posix::jobs(options.posix.as_deref().context("--posix is missing")?),
             Self::Ltp => ltp::jobs(options.ltp.as_deref().context("--ltp is missing")?),
             Self::Cpython => cpython::jobs(lists),
@@ -92,6 +100,7 @@ impl Suite {
             Self::StressNg => itself(stress_ng::ran(&ending.output)),
             Self::Ports => inside(ports::passes(&ending.output)),
             Self::Go => itself(go::passed(job, &ending.output)),
+            Self::Semaphores => semaphores::passes(job, ending),
             // Both have other statuses for a case that they skip.
             Self::Posix | Self::Ltp => itself(true),
             Self::Verifier => Passes::default(),

@@ -7,9 +7,11 @@ use crate::command;
 use crate::conformance::job::Job;
 
 pub fn jobs() -> Result<Vec<Job>> {
-    let job =
-        |name| Job::new(name, format!("stress-ng --{name} 1 --timeout 1 --verify --metrics-brief").split(' '), 60);
     Ok(output_of(&mut command("stress-ng --stressors"))?.split_whitespace().map(job).collect())
+}
+
+pub fn job(stressor: &str) -> Job {
+    Job::new(stressor, format!("stress-ng --{stressor} 1 --timeout 1 --verify --metrics-brief").split(' '), 60)
 }
 
 /// Whether the stressor ran and found no fault. The status does not say: it can be 0 after a skip or a fault.
