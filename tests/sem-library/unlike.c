@@ -55,4 +55,14 @@ CASE(orphaned) {
     EXITS(SPAWN(FAILS(sem_post(semaphore), EIO)), 0);
 }
 
+CASE(busy) {
+    sem_t *semaphore = new_private(0);
+    for (int round = 0; round < 20000; round++) {
+        MUST(sem_post(semaphore));
+        MUST(sem_post(semaphore));
+        MUST(sem_wait(semaphore));
+    }
+    EXPECT(value_of(semaphore), 20000);
+}
+
 CASE(unserved) { FAILS(sem_init(&(sem_t){0}, 0, 0), EIO); }

@@ -17,13 +17,17 @@ use crate::{Error, Roaming, limit};
 const SPINS: u32 = 256;
 /// How many calls then go without it.
 const SHUNNED: u32 = 64;
-/// The worker spins, so it is woken only for calls that are less than this many cycles apart.
+/// The worker spins, so it is woken only by a streak of calls that are less than so many cycles apart. A server that takes
+/// and gives back a lock for each request makes no such streak, and keeps its cores.
 const DENSE: u64 = 50_000;
+const STREAK: u32 = 16;
 
 /// How a process has fared with the worker.
 pub struct Habits {
     /// When a call last found it asleep.
     last_miss: AtomicU64,
+    /// How many have done so in quick succession.
+    streak: AtomicU32,
     /// How many more calls go without it.
     shunned: AtomicU32,
 }
@@ -52,16 +56,17 @@ impl Roaming {
         is_answered
     }
 
-    fn has_worker(&self, Habits { last_miss, shunned }: &Habits) -> bool {
+    fn has_worker(&self, Habits { last_miss, streak, shunned }: &Habits) -> bool {
         let state = &self.board().worker.0;
         match state.load(Relaxed) {
             worker::AWAKE => shunned.try_update(Relaxed, Relaxed, |calls| calls.checked_sub(1)).is_err(),
             worker::ASLEEP => {
                 // SAFETY: every x86-64 processor has the instruction.
                 let now = unsafe { _rdtsc() };
-                if now.wrapping_sub(last_miss.swap(now, Relaxed)) < DENSE
-                    && state.compare_exchange(worker::ASLEEP, worker::AWAKE, Relaxed, Relaxed).is_ok()
-                {
+                let is_dense = now.wrapping_sub(last_miss.swap(now, Relaxed)) < DENSE;
+                let length = if is_dense { streak.load(Relaxed).saturating_add(1) } else { 0 };
+                streak.store(length, Relaxed);
+                if length >= STREAK && state.compare_exchange(worker::ASLEEP, worker::AWAKE, Relaxed, Relaxed).is_ok() {
                     let _ = futex::wake(state, futex::Flags::empty(), 1);
                 }
                 false

@@ -1,13 +1,14 @@
 //! Programs of the host's, with glibc's semaphores and then with the library's.
 
 use std::path::Path;
+use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use cloister_tests::compile::Linking;
 use cloister_tests::configuration::User;
 use cloister_tests::host::eventually;
-use cloister_tests::run::Run;
-use cloister_tests::suite::{Trial, test};
+use cloister_tests::run::{Run, TIME_LIMIT};
+use cloister_tests::suite::{Skip, Trial, test};
 use rustix::process::Signal;
 
 use crate::service::{SOURCES, Site};
@@ -26,6 +27,7 @@ pub fn tests() -> Vec<Trial> {
             python_shares_locks_with_no_file,
             a_count_that_is_written_to_memory_grants_nothing,
             a_child_can_open_while_another_thread_does,
+            a_streak_of_calls_goes_to_the_worker,
             waiters_fail_when_the_service_is_killed,
             tampering_breaks_only_the_file_vault_that_has_glibcs_semaphores,
         ]
@@ -79,6 +81,19 @@ fn a_child_can_open_while_another_thread_does() -> Result<()> {
     let site = Site::new()?;
     let _service = site.serve("")?;
     site.run(site.build("unlike", Linking::Pie)?)?.arg("forks_beside_opens").run()?.success().map(drop)
+}
+
+fn a_streak_of_calls_goes_to_the_worker() -> Result<()> {
+    ensure!(std::thread::available_parallelism()?.get() > 1, Skip("the worker needs a processor of its own"));
+    let site = Site::new()?;
+    let (_service, _) = (site.serve("--switchless")?, site.build("unlike", Linking::Pie)?);
+    // On a busy machine the worker may not get one for a while.
+    let start = Instant::now();
+    while site.count("/counters/switchless")? == 0 {
+        ensure!(start.elapsed() < TIME_LIMIT, "the worker served no call");
+        site.ok("cloister sem run unlike busy; rmdir busy")?;
+    }
+    Ok(())
 }
 
 fn waiters_fail_when_the_service_is_killed() -> Result<()> {
