@@ -7,6 +7,7 @@ mod enclave;
 mod report;
 mod rows;
 mod scale;
+mod semaphores;
 mod server;
 mod trusted;
 mod volumes;
@@ -48,6 +49,9 @@ pub struct Options {
     /// Measure inference, SQLite and an HTTPS server in an enclave on the model, confined and not
     #[arg(long, conflicts_with_all = ["scaling", "volumes", "enclave", "domains", "embedding"])]
     confinement: bool,
+    /// Measure semaphore calls and three servers with the semaphore enclave on the model, beside glibc
+    #[arg(long, conflicts_with_all = ["scaling", "volumes", "enclave", "domains", "embedding", "confinement", "json"])]
+    semaphores: bool,
     /// Print JSON instead of a table
     #[arg(long)]
     json: bool,
@@ -73,6 +77,9 @@ pub fn run(options: &Options) -> Result<()> {
     }
     if options.confinement {
         return confinement::run(options);
+    }
+    if options.semaphores {
+        return semaphores::run(options);
     }
     if options.scaling {
         return scale::run(options);

@@ -115,7 +115,11 @@ pub fn column<L>(heading: &str, lines: &[L], text: impl Fn(&L) -> Option<String>
 }
 
 fn time(cell: &Cell) -> String {
-    let Ok(times) = &cell.times else { return "failed".into() };
+    cell.times.as_deref().map_or("failed".into(), nanoseconds)
+}
+
+/// The median of some times, and their spread.
+pub fn nanoseconds(times: &[f64]) -> String {
     let time = match median(times) {
         time @ ..1e3 => format!("{time:.0} ns"),
         time @ ..1e6 => format!("{:.2} µs", time / 1e3),

@@ -21,8 +21,13 @@ pub struct Running(Child);
 impl Running {
     /// Returns once the port takes connections.
     pub fn start(command: &mut Command, port: u16) -> Result<Self> {
+        Self::start_until(command, || is_open(port))
+    }
+
+    /// Returns once it `is_ready`.
+    pub fn start_until(command: &mut Command, is_ready: impl Fn() -> bool) -> Result<Self> {
         let (mut running, start) = (Self(command.spawn()?), Instant::now());
-        while TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_err() {
+        while !is_ready() {
             ensure!(running.0.try_wait()?.is_none() && start.elapsed() < LIMIT, "{command:?} did not start");
             std::thread::sleep(Duration::from_millis(50));
         }
@@ -36,6 +41,10 @@ impl Drop for Running {
             self.0.wait().ok();
         }
     }
+}
+
+pub fn is_open(port: u16) -> bool {
+    TcpStream::connect((Ipv4Addr::LOCALHOST, port)).is_ok()
 }
 
 pub fn free_port() -> Result<u16> {
