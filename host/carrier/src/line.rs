@@ -15,6 +15,9 @@ const HOLDERS: u32 = 0;
 const CLERKS: u32 = 1;
 const AWAITED: u32 = 2;
 
+/// How long each side gives way to other threads before it sleeps. Waking a processor can cost more than the call.
+const PATIENCE: Duration = Duration::from_micros(500);
+
 /// The states of a bell.
 const AWAKE: u32 = 0;
 const RUNG: u32 = 1;
@@ -78,6 +81,10 @@ impl Line {
     }
 
     fn wait(&self, turn: u32) {
+        let deadline = futex::now() + PATIENCE;
+        while self.turn.load(SeqCst) & CLERKS != turn && futex::now() < deadline {
+            rustix::thread::sched_yield();
+        }
         let mark = |seen: u32| (seen & CLERKS != turn).then_some(seen | AWAITED);
         while let Ok(seen) = self.turn.try_update(SeqCst, SeqCst, mark) {
             futex::wait_for_ever(&self.turn, seen | AWAITED);
