@@ -80,6 +80,12 @@ static void *change_data(void *data) {
     return NULL;
 }
 
+static unsigned rights(void) {
+    unsigned value;
+    __asm__ volatile("rdpkru" : "=a"(value) : "c"(0) : "edx");
+    return value;
+}
+
 // The instruction's bytes are put together here, so that the program's own code does not hold them.
 static int open_every_key(void) {
     volatile unsigned char *code = mmap(NULL, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -88,8 +94,9 @@ static int open_every_key(void) {
     if (code == MAP_FAILED) abort();
     for (size_t index = 0; index < sizeof inverted; index++) code[index] = ~inverted[index];
     if (mprotect((void *)code, PAGE, PROT_READ | PROT_EXEC) != 0) abort();
+    unsigned before = rights();
     ((void (*)(void))code)();
-    return 1;
+    return before != 0 && rights() == 0;
 }
 
 static int abuse(const char *name, uintptr_t target, long call) {
@@ -125,6 +132,8 @@ static int abuse(const char *name, uintptr_t target, long call) {
         call_host(host, (unsigned char[]){20, STDOUT_FILENO, 2, 0x80, 0x80, 0x10}, 6);
     } else if (strcmp(name, "close") == 0) {
         call_host(host, (unsigned char[]){21, 0x80 | (target & 0x7f), target >> 7}, 3);
+    } else if (strcmp(name, "leave") == 0) {
+        leave(host, target);
     } else if (strcmp(name, "nonsense") == 0) {
         call_host(host, (unsigned char[]){200, 1}, 2);
     } else if (strcmp(name, "fork") == 0) {

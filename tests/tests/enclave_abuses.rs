@@ -10,7 +10,7 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, ensure};
 use cloister_abi::linux::general as linux;
-use cloister_enclave_abi::{DEFAULT_SIZE, slot};
+use cloister_enclave_abi::{DEFAULT_SIZE, Exit, slot};
 use cloister_tests::configuration::{Configuration, System, User};
 use cloister_tests::host::{Mapping, eventually, family, mappings};
 use cloister_tests::keys::WithKeys;
@@ -33,6 +33,9 @@ fn main() -> ExitCode {
         exiting_to_the_carriers_code,
         exiting_with_a_forged_stack,
         changing_arguments_after_the_check,
+        making_a_call_that_the_interface_lacks,
+        closing_a_descriptor_of_the_carriers,
+        ending_without_ending_the_application,
     ]);
     let keyed = tests!(once: [changing_pkru, wrpkru_in_a_file_is_an_invalid_instruction, honest_processes_run]);
     if confined() == KEYS {
@@ -46,9 +49,7 @@ fn main() -> ExitCode {
     tests.extend(tests!(once: [
         writing_the_carriers_memory,
         making_a_system_call,
-        making_a_call_that_the_interface_lacks,
         a_stray_pointer_elsewhere_is_the_programs_own_fault,
-        closing_a_descriptor_of_the_carriers,
         a_holder_has_only_its_buffers_and_no_descriptor_of_the_hosts,
         a_run_is_confined_unless_the_flag_says_otherwise,
         keys_need_the_signers_consent,
@@ -74,7 +75,6 @@ fn run_with_keys(test: &str) -> Result<()> {
     let mut again = Command::new(env::current_exe()?);
     again.args(["--exact", test]).env(WITH_KEYS, intruder()?).env("CLOISTER_BIN", product::binary()?);
     let outcome = again.run_with_keys_within(KEYS.time_limit())?.success()?;
-    ensure!(!outcome.stdout.contains("1 ignored"), Skip("the machine with protection keys cannot run it"));
     ensure!(outcome.stdout.contains("1 passed"), "{outcome}");
     Ok(())
 }
@@ -270,19 +270,38 @@ fn descriptors(process: Pid) -> Result<Vec<(String, String)>> {
 
 /// The enclave's own entry code objects to the answer, since it was not that which made the exit.
 fn making_a_call_that_the_interface_lacks() -> Result<()> {
-    let mut intruder = Intruder::start(UNCONFINED)?;
-    intruder.order("nonsense")?;
-    intruder.running.finish()?.complains("the host answered a call")?;
+    control(|| {
+        let mut intruder = Intruder::start(UNCONFINED)?;
+        intruder.order("nonsense")?;
+        intruder.running.finish()?.complains("the host answered a call").map(drop)
+    })?;
     Intruder::start(confined())?.breaks("nonsense", "interface")
 }
 
-/// It is the pipe on which the carrier hears why a holder has ended.
+/// It is the enclave's own device if the carrier has that, and otherwise the pipe on which it hears why a holder has ended.
 fn closing_a_descriptor_of_the_carriers() -> Result<()> {
+    let order = |intruder: &Intruder| {
+        let standard_error = descriptors(intruder.processor()?)?.into_iter().find(|(number, _)| number == "2");
+        let pipe = standard_error.filter(|_| intruder.is_in_a_process).map(|(_, pipe)| pipe);
+        let target = pipe.unwrap_or_else(|| "/memfd:enclave (deleted)".into());
+        let found = descriptors(intruder.carrier()?)?.into_iter().find(|(_, it)| *it == target);
+        anyhow::Ok(format!("close {}", found.context(target)?.0))
+    };
+    control(|| {
+        let mut intruder = Intruder::start(UNCONFINED)?;
+        intruder.order(&order(&intruder)?)?;
+        let outcome = intruder.running.finish()?.exits(125)?;
+        ensure!(!outcome.stderr.contains("the rule"), "{outcome}");
+        Ok(())
+    })?;
     let intruder = Intruder::start(confined())?;
-    let (_, pipe) =
-        descriptors(intruder.processor()?)?.into_iter().find(|(number, _)| number == "2").context("no pipe")?;
-    let (number, _) = descriptors(intruder.carrier()?)?.into_iter().find(|(_, it)| *it == pipe).context("no reader")?;
-    intruder.breaks(&format!("close {number}"), "interface")
+    let line = order(&intruder)?;
+    intruder.breaks(&line, "interface")
+}
+
+/// The carrier would wait for ever.
+fn ending_without_ending_the_application() -> Result<()> {
+    Intruder::start(confined())?.breaks(&format!("leave {}", Exit::EndEnclave.encode()[0]), "exit")
 }
 
 fn a_holder_has_only_its_buffers_and_no_descriptor_of_the_hosts() -> Result<()> {

@@ -11,8 +11,9 @@ extern "C" {
 #define CLOISTER_OPTIONS_VERSION 1
 
 enum cloister_platform { CLOISTER_SGX, CLOISTER_SGX_MODEL };
-// CLOISTER_BEST is a protection key if one is free and the enclave is fit for it, and otherwise a process.
-enum cloister_confinement { CLOISTER_BEST, CLOISTER_UNCONFINED, CLOISTER_PROCESS, CLOISTER_KEYS };
+// CLOISTER_KEYS_OR_PROCESS is a protection key if one is free and the enclave is fit for it, and otherwise a process.
+// CLOISTER_BEST is that on hardware, and a process on the model, where an enclave can get round its key.
+enum cloister_confinement { CLOISTER_BEST, CLOISTER_UNCONFINED, CLOISTER_PROCESS, CLOISTER_KEYS, CLOISTER_KEYS_OR_PROCESS };
 
 // Set `version` to CLOISTER_OPTIONS_VERSION. Zero in any other field gives its default.
 struct cloister_options {
@@ -42,7 +43,7 @@ cloister_status cloister_load(const char *path, const struct cloister_interface 
 // Ends an enclave, in which no call may be in progress. It does nothing for NULL.
 void cloister_unload(cloister_enclave *enclave);
 
-// What confines an enclave, which is never CLOISTER_BEST.
+// What confines an enclave, which is a key, a process or nothing.
 enum cloister_confinement cloister_confinement_of(const cloister_enclave *enclave);
 
 // The MRENCLAVE that a signer must vouch for, if the enclave in a file is to be loaded with this `enclave_size`.

@@ -15,8 +15,8 @@ use crate::{Capsule, Confinement, Error, Options, Platform};
 
 const OPTIONS_VERSION: u32 = 1;
 /// What each value of `enum cloister_confinement` means.
-const CONFINEMENTS: [Confinement; 4] =
-    [Confinement::Best, Confinement::Unconfined, Confinement::Process, Confinement::Keys];
+const CONFINEMENTS: [Confinement; 5] =
+    [Confinement::Best, Confinement::Unconfined, Confinement::Process, Confinement::Keys, Confinement::KeysOrProcess];
 const NOT_LOADED: u32 = 16;
 const BROKE_RULE: u32 = 17;
 const FAILED: u32 = 18;

@@ -9,7 +9,7 @@ use cloister_sgx_driver::keys::{Key, check_blueprint};
 use crate::local::Local;
 use crate::memory::Buffer;
 use crate::process::Process;
-use crate::{Confinement, Error, Options, Rule, blueprint};
+use crate::{Confinement, Error, Options, Platform, Rule, blueprint};
 
 /// How deeply ECALLs nest on one thread. The enclave chooses when to make an OCALL, and must not exhaust the host's stack.
 const MAX_NESTING: usize = 32;
@@ -60,7 +60,8 @@ fn hold(image: &[u8], options: &Options) -> Result<(Box<dyn Holder>, Confinement
         Ok::<_, Error>((blueprint, Some(Arc::new(key))))
     };
     let local = match options.confinement {
-        Confinement::Best => keyed().ok(),
+        Confinement::Best if options.platform == Platform::SgxModel => None,
+        Confinement::Best | Confinement::KeysOrProcess => keyed().ok(),
         Confinement::Keys => Some(keyed()?),
         Confinement::Process => None,
         Confinement::Unconfined => Some((blueprint::draw(image, options)?, None)),
@@ -96,7 +97,7 @@ impl Capsule {
         Err(Error::Load(fault))
     }
 
-    /// What confines it, which is never [`Confinement::Best`].
+    /// What confines it, which is a key, a process or nothing.
     pub fn confinement(&self) -> Confinement {
         self.confinement
     }

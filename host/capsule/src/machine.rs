@@ -23,6 +23,8 @@ use crate::{Error, Options, Platform, Rule};
 
 /// A thread that waits for one of the enclave's locks looks this often whether the holder has crashed.
 const LONGEST_WAIT: Duration = Duration::from_millis(100);
+/// An enclave with a key shares the application's 65,530 mappings.
+const MOST_CUTS: usize = 2048;
 /// Below this, a fault is a null pointer's.
 const LOWEST_ADDRESS: usize = 0x1_0000;
 
@@ -196,7 +198,7 @@ unsafe fn build_on(
     // SAFETY: the caller's promise.
     let enclave = unsafe {
         match key {
-            Some(key) => keys::confine(device, key, blueprint),
+            Some(key) => keys::confine(device, key, blueprint, MOST_CUTS),
             None => Enclave::build(Box::new(device), blueprint),
         }
     };

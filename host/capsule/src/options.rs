@@ -23,8 +23,10 @@ pub enum Platform {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Confinement {
-    /// [`Self::Keys`] if the machine has one free and the enclave is fit for that, and otherwise [`Self::Process`].
+    /// [`Self::KeysOrProcess`] on hardware, and [`Self::Process`] on the model, where an enclave can get round its key.
     Best,
+    /// [`Self::Keys`] if the machine has one free and the enclave is fit for that, and otherwise [`Self::Process`].
+    KeysOrProcess,
     /// It runs on the calling thread, with all memory closed that lacks its protection key. There is no fallback.
     Keys,
     /// It lives in a bare, filtered process, which shares only the parameter buffers.

@@ -20,6 +20,7 @@ mod device;
 mod exits;
 mod filter;
 mod futex;
+mod handles;
 mod keys;
 mod line;
 mod memory;

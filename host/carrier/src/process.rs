@@ -15,6 +15,7 @@ use cloister_cell::slot::Slot;
 use cloister_cell::thread::{Body, Kind};
 use cloister_cell::{fail, keeper, or_fail};
 use cloister_enclave_abi::{Counter, Entry, area, role};
+use cloister_hostcall::Handle;
 use cloister_linux::{LinuxHost, WAKE_SIGNAL};
 use cloister_platform::ThreadId;
 use cloister_platform::sync::Mutex;
@@ -25,6 +26,7 @@ use crate::buffers::{Desk, Reach};
 use crate::clocks::Clocks;
 use crate::line::Errand;
 use crate::memory::{Area, Pool};
+use crate::rule::Rule;
 use crate::thread::Thread;
 use crate::{Application, Route, counters, futex};
 
@@ -35,6 +37,8 @@ const REMINDER: Duration = Duration::from_millis(2);
 pub struct Process {
     pub application: &'static Application,
     pub enclave: Enclave,
+    /// Its device, if that is among the descriptors which host calls use.
+    device: Option<Handle>,
     pub reach: Reach,
     pub pool: Arc<Pool>,
     id: u32,
@@ -71,6 +75,7 @@ pub fn hold(application: &'static Application, role: Role, device: impl FnOnce()
             // SAFETY: the pages are new, and no enclave has started.
             unsafe { (address as *mut u8).copy_from_nonoverlapping(message.as_ptr(), message.len()) };
             process.live([role::KERNEL, address, message.len()]);
+            Rule::Exit.broken("ended without ending the application");
         }
         (Role::Process { argument, answer }, Ok(process)) => {
             give_answer(answer, Ok(process.id));
@@ -140,11 +145,11 @@ impl Process {
         #[cfg(debug_assertions)]
         let blueprint = crate::mischief::STRANGER.get().filter(|_| desk.is_none()).unwrap_or(blueprint);
         // SAFETY: this is a new copy of a keeper, which leaves more low addresses free than any enclave has.
-        let enclave = unsafe { application.build(blueprint, &reach, device) }?;
+        let (enclave, device) = unsafe { application.build(blueprint, &reach, device) }?;
         counters::add(Counter::Enclaves);
         let (id, threads) = (rustix::process::getpid().as_raw_pid().unsigned_abs(), Mutex::new([(0, 0)].into()));
         let (pool, clocks) = (Pool::new(&reach), Mutex::default());
-        Ok(Arc::new(Self { application, enclave, reach, pool, id, threads, departures: 0.into(), clocks }))
+        Ok(Arc::new(Self { application, enclave, device, reach, pool, id, threads, departures: 0.into(), clocks }))
     }
 
     fn area(&self, number: usize) -> Result<Area, Errno> {
@@ -163,6 +168,9 @@ impl Process {
         self.wait_until(Duration::MAX, |threads| threads.is_empty());
         while Arc::strong_count(&self) > 1 {
             rustix::thread::sched_yield();
+        }
+        if let (Route::Keys(service), Some(device)) = (self.application.route, self.device) {
+            service.handles.close(self, device);
         }
     }
 

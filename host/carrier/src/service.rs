@@ -4,8 +4,7 @@
 
 use alloc::boxed::Box;
 use alloc::collections::BTreeSet;
-use alloc::vec::Vec;
-use core::cell::RefCell;
+use core::cell::{Cell, RefCell};
 
 use cloister_abi::Errno;
 use cloister_boot::Boot;
@@ -20,6 +19,7 @@ use rustix::fd::OwnedFd;
 
 use crate::buffers::{Desk, Place};
 use crate::futex::Futexes;
+use crate::handles::Handles;
 use crate::line::Errand;
 use crate::nursery::Order;
 use crate::rule::Rule;
@@ -72,8 +72,7 @@ pub struct Service {
     processor: Processor,
     /// The socket that leads to the nursery, if there is one.
     orders: Option<Handle>,
-    /// The descriptors that the carrier uses itself.
-    reserved: Vec<Handle>,
+    pub handles: Handles,
     /// The threads that have a clerk. Their numbers are used again, so a clerk stays.
     staffed: Mutex<BTreeSet<usize>>,
 }
@@ -82,9 +81,9 @@ impl Service {
     pub fn new(boot: &Boot, desk: Desk, launch: &Launch) -> &'static Self {
         let nursery = launch.confinement.nursery();
         let own = nursery.into_iter().flat_map(|nursery| [nursery.orders, nursery.last_words]);
-        let reserved = boot.broker.lanes.iter().copied().chain(own).collect();
+        let handles = Handles::new(boot.broker.lanes.iter().copied().chain(own).collect());
         let (processor, orders) = (launch.processor, nursery.map(|nursery| nursery.orders));
-        Box::leak(Box::new(Self { desk, processor, orders, reserved, staffed: Mutex::default() }))
+        Box::leak(Box::new(Self { desk, processor, orders, handles, staffed: Mutex::default() }))
     }
 
     /// Has the nursery start the kernel's enclave, which alone gets the desk's file.
@@ -127,7 +126,7 @@ impl Service {
 
     /// Carries out the call at a place, by way of `copy`.
     pub fn serve(&self, copy: &mut Guarded, place: Place) {
-        match copy.serve(&LinuxHost, self, &place) {
+        match copy.serve(&LinuxHost, &Claims { service: self, handles: Cell::default() }, &place) {
             Ok(()) => {}
             Err(Breach::Malformed) => Rule::Interface.broken("made a malformed host call"),
             Err(Breach::Reserved) => Rule::Interface.broken("named one of the carrier's own descriptors"),
@@ -135,12 +134,26 @@ impl Service {
     }
 }
 
-impl Guard for Service {
+/// The handles of one call, which has at most two.
+struct Claims<'a> {
+    service: &'a Service,
+    handles: Cell<[Option<Handle>; 2]>,
+}
+
+impl Drop for Claims<'_> {
+    fn drop(&mut self) {
+        self.handles.get().into_iter().flatten().for_each(|handle| self.service.handles.release(handle));
+    }
+}
+
+impl Guard for Claims<'_> {
     fn is_reserved(&self, handle: Handle) -> bool {
-        self.reserved.contains(&handle)
+        let is_free = self.service.handles.claim(handle);
+        self.handles.update(|[earlier, _]| [is_free.then_some(handle), earlier]);
+        !is_free
     }
 
     fn ring(&self, thread: ThreadId) -> bool {
-        self.desk.place(thread.0 as usize).is_some_and(|place| place.line().ring())
+        self.service.desk.place(thread.0 as usize).is_some_and(|place| place.line().ring())
     }
 }

@@ -94,8 +94,9 @@ impl<'a> Thread<'a> {
     pub fn call(&self, entry: Entry) -> Option<Exit> {
         let on_event = |vector| {
             counters::add(Counter::Events);
-            if vector == Some(vector::PAGE) && self.process.application.is_confined() {
-                self.judge_fault();
+            if vector == Some(vector::PAGE) {
+                // SAFETY: the seat is this thread's.
+                self.judge_fault(unsafe { self.seat.faulting_page() });
             }
             #[cfg(debug_assertions)]
             let vector = crate::mischief::claim(self, vector);
@@ -112,15 +113,18 @@ impl<'a> Thread<'a> {
             Err(Error::UnknownExit(number)) => Rule::Interface.broken(format_args!("made an exit numbered {number}")),
             Err(Error::Broke(breach @ (Breach::Target | Breach::Stack))) => Rule::Exit.broken(breach),
             Err(Error::Broke(breach)) => Rule::Pkru.broken(breach),
-            Err(error) => fail(format_args!("{error}")),
+            Err(error) => {
+                if let Error::Nested { address, .. } = error {
+                    self.judge_fault(address);
+                }
+                fail(format_args!("{error}"))
+            }
         }
     }
 
     /// Stops an enclave that has reached for the host's memory. Any other page fault is the program's own business.
-    fn judge_fault(&self) {
-        // SAFETY: the seat is this thread's.
-        let page = unsafe { self.seat.faulting_page() };
-        if HOST_ADDRESSES.contains(&page) {
+    fn judge_fault(&self, page: u64) {
+        if self.process.application.is_confined() && HOST_ADDRESSES.contains(&page) {
             Rule::Memory.broken(format_args!("reached for the host's page at {page:#x}"));
         }
     }

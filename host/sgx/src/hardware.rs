@@ -78,6 +78,10 @@ unsafe extern "C" fn keep_registers(rdi: u64, rsi: u64, rdx: u64, rsp: u64, r8: 
 impl Bare for Hardware {
     type Core = ();
 
+    fn descriptor(&self) -> i32 {
+        self.file.as_raw_fd()
+    }
+
     unsafe fn tag(&self, range: Range<usize>, protection: u32, key: u32) -> Result<(), Errno> {
         // SAFETY: the caller's promise.
         unsafe { keys::tag(range, protection, key) }

@@ -240,7 +240,12 @@ extern "C" fn handle(signal: u32, info: &Info, context: &mut Context) {
 fn pass_on(signal: u32, info: &Info, context: &mut Context) {
     const IGNORE: usize = 1;
     let previous = PREVIOUS.get().and_then(|all| all.ok()?.into_iter().zip(FAULTS).find(|&(_, it)| it == signal));
-    match previous.map_or(0, |(action, _)| action.handler) {
+    let previous = previous.map_or_else(Action::default, |(action, _)| action);
+    if previous.handler > IGNORE && previous.flags & linux::SA_RESETHAND as usize != 0 {
+        // SAFETY: the default action has no handler.
+        let _ = unsafe { Action::default().install(signal) };
+    }
+    match previous.handler {
         IGNORE if info.was_sent() => {}
         0 | IGNORE => {
             // SAFETY: the default action has no handler.

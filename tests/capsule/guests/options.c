@@ -29,6 +29,7 @@ int main(int count, char **arguments) {
     for (size_t index = 0; index < sizeof measurement; index++) printf("%02x", measurement[index]);
     puts("");
     load(arguments[1], (struct cloister_options){.program = arguments[2]});
+    load(arguments[1], (struct cloister_options){.confinement = CLOISTER_KEYS_OR_PROCESS});
     load(arguments[1], (struct cloister_options){.program = arguments[2], .confinement = CLOISTER_PROCESS});
     load(arguments[1], (struct cloister_options){.confinement = CLOISTER_KEYS});
     load(arguments[1], (struct cloister_options){.signature = "/dev/null"});

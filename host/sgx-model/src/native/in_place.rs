@@ -17,6 +17,7 @@ use cloister_sgx_abi::{Leaf, vector};
 use cloister_sgx_driver::keys::{self, Bare, Cause};
 use cloister_sgx_driver::signals::{self, Context, Info, trap_system_calls};
 use cloister_sgx_driver::{Device, Passed, Seat};
+use rustix::fd::AsRawFd;
 
 use super::execute::{Executor, Trap};
 use super::link::{Ending, WINDOW};
@@ -201,6 +202,10 @@ impl Device for InPlace {
 
 impl Bare for InPlace {
     type Core = Executor;
+
+    fn descriptor(&self) -> i32 {
+        self.linux.lock().processor.epc.file.as_raw_fd()
+    }
 
     unsafe fn tag(&self, range: Range<usize>, protection: u32, key: u32) -> Result<(), Errno> {
         let ((pages, allowed), mut linux) = (mapping(&range, protection)?, self.linux.lock());

@@ -62,6 +62,9 @@ pub struct Ledger {
     /// What was searched before EINIT.
     loaded: Vec<Range<usize>>,
     inspected: BTreeSet<usize>,
+    /// Where the mapping has been split. Linux never joins the device's.
+    cuts: BTreeSet<usize>,
+    most_cuts: usize,
 }
 
 pub fn overlap(one: &Range<usize>, other: &Range<usize>) -> bool {
@@ -70,8 +73,17 @@ pub fn overlap(one: &Range<usize>, other: &Range<usize>) -> bool {
 
 impl Ledger {
     /// For a blueprint that has passed [`check_blueprint`].
-    pub fn new(blueprint: &Blueprint) -> Self {
-        Self { loaded: code_of(blueprint).map(|part| part.range.clone()).collect(), inspected: BTreeSet::new() }
+    pub fn new(blueprint: &Blueprint, most_cuts: usize) -> Self {
+        let loaded = code_of(blueprint).map(|part| part.range.clone()).collect();
+        Self { loaded, inspected: BTreeSet::new(), cuts: BTreeSet::new(), most_cuts }
+    }
+
+    /// Asks to give a range a mapping of its own.
+    pub fn cut(&mut self, range: &Range<usize>) -> Result<(), Breach> {
+        let new = [range.start, range.end].into_iter().filter(|edge| !self.cuts.contains(edge)).count();
+        (self.cuts.len() + new <= self.most_cuts)
+            .then(|| self.cuts.extend([range.start, range.end]))
+            .ok_or(Breach::Mappings)
     }
 
     /// Whether a range has any of the code that the enclave started with.
@@ -116,6 +128,7 @@ impl Ledger {
         page: usize,
         is_clean: impl FnOnce([usize; 2]) -> Result<bool, Error>,
     ) -> Result<bool, Error> {
+        self.cut(&(page..page + PAGE_SIZE))?;
         let protect = |protection| protect(device, page, protection).map_err(Lack::Call);
         protect(PROT_READ)?;
         let neighbours = [page.wrapping_sub(PAGE_SIZE), page + PAGE_SIZE];

@@ -37,17 +37,22 @@ struct Guard<D> {
 /// Builds an enclave that can reach only memory which has `key`, and leave only as it came.
 ///
 /// Its [`Enclave::call`] needs 64 KiB of stack, and fails with [`Error::Broke`] if it tries another way. A stray access is a
-/// page fault, as ever.
+/// page fault, as ever. Changes of permission may split its mapping at `most_cuts` addresses.
 ///
 /// # Safety
 /// As for [`Enclave::build`]. The key outlasts the mapping of the blueprint's range.
-pub unsafe fn confine(device: impl Bare + 'static, key: Arc<Key>, blueprint: &Blueprint) -> Result<Enclave, Error> {
+pub unsafe fn confine(
+    device: impl Bare + 'static,
+    key: Arc<Key>,
+    blueprint: &Blueprint,
+    most_cuts: usize,
+) -> Result<Enclave, Error> {
     check_blueprint(blueprint)?;
     let guard = Guard {
         device,
         range: blueprint.range(),
         inspector: Inspector::of(blueprint),
-        ledger: Mutex::new(Ledger::new(blueprint)),
+        ledger: Mutex::new(Ledger::new(blueprint, most_cuts)),
         changes: 0.into(),
         is_closed: false.into(),
         doorstep: Doorstep::new(&key).map_err(Lack::Call)?,
@@ -74,6 +79,8 @@ impl<D: Bare> Guard<D> {
         // The enclave names its own threads.
         if self.inspector.as_ref().is_some_and(|inspector| inspector.tcs == tcs) {
             return Err(Breach::Inspector.into());
+        } else if !self.range.contains(&tcs) {
+            return Err(Breach::Target.into());
         }
         loop {
             if self.is_closed.load(SeqCst) {
@@ -179,7 +186,10 @@ impl<D: Bare> Device for Guard<D> {
     unsafe fn mprotect(&self, range: Range<usize>, protection: u32) -> Result<(), Errno> {
         // SAFETY: the caller's promise.
         let protect = |protection| unsafe { self.device.mprotect(range.clone(), protection) };
-        self.change(&mut self.ledger.lock(), |ledger| ledger.remap(range.clone(), protection, protect))
+        self.change(&mut self.ledger.lock(), |ledger| {
+            ledger.cut(&range).map_err(|_| Errno::ENOMEM)?;
+            ledger.remap(range.clone(), protection, protect)
+        })
     }
 
     unsafe fn enter(&self, function: u32, passed: &mut Passed, seat: &Seat) -> Result<(), Errno> {

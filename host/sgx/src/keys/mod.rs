@@ -43,6 +43,9 @@ pub enum Breach {
     /// An exit left another `rsp` or `rbp` than the entry had.
     #[error("exited with a forged stack")]
     Stack,
+    /// Each page that becomes code can take two of the process's mappings.
+    #[error("has split its range in more places than its host allows")]
+    Mappings,
     /// It outstayed [`Seat::allow`](crate::Seat::allow).
     #[error("stayed beyond its time limit")]
     Time,
@@ -91,6 +94,9 @@ impl Cause {
 pub trait Bare: Device {
     /// What a processor keeps during one visit.
     type Core;
+
+    /// Its open file. Whoever can use that can get round the guard.
+    fn descriptor(&self) -> i32;
 
     /// `pkey_mprotect`.
     ///

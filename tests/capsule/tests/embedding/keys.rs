@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 use std::time::Duration;
 
-use cloister_capsule::Confinement::{Best, Keys, Process, Unconfined};
+use cloister_capsule::Confinement::{Best, Keys, KeysOrProcess, Process, Unconfined};
 use cloister_capsule::{Error, Options, Platform, Rule, measure};
 use cloister_enclave_abi::slot;
 use cloister_sgx_abi::{GprSgx, PAGE_SIZE};
@@ -29,6 +29,7 @@ cases![
     a_breach_stops_the_other_threads,
     the_threads_state_is_hidden_and_kept,
     a_replaced_handler_stops_the_enclave,
+    a_handler_for_one_signal_is_used_once,
     an_unknown_area_for_restartable_sequences_is_noticed,
 ];
 
@@ -36,9 +37,9 @@ cases![
 pub const NATIVE_CASES: &[Case] = &[("the_default_follows_the_machine", the_default_follows_the_machine)];
 
 pub const ROLES: &[Case] = &[("rseq", || {
-    assert_eq!(load(Best).capsule.confinement(), Keys);
+    assert_eq!(load(KeysOrProcess).capsule.confinement(), Keys);
     assert_eq!(register_rseq(), Ok(()));
-    assert_eq!(load(Best).capsule.confinement(), Process);
+    assert_eq!(load(KeysOrProcess).capsule.confinement(), Process);
     assert!(refusal().contains("restartable sequences"));
 })];
 
@@ -76,7 +77,8 @@ fn start_waiter() -> (Arc<Enclave>, u64, thread::JoinHandle<Result<u64, Error>>)
 
 fn the_default_follows_the_machine() {
     assert_eq!(Options::new(Platform::SgxModel).confinement, Best);
-    if load(Best).capsule.confinement() == Process {
+    assert_eq!(load(Best).capsule.confinement(), Process);
+    if load(KeysOrProcess).capsule.confinement() == Process {
         assert!(!are_native() && refusal().contains("protection keys"));
     } else {
         load(Keys).keep(0).unwrap();
@@ -84,7 +86,7 @@ fn the_default_follows_the_machine() {
 }
 
 fn more_enclaves_than_keys() {
-    let mut enclaves: Vec<_> = (0..17).map(|_| load(Best)).collect();
+    let mut enclaves: Vec<_> = (0..17).map(|_| load(KeysOrProcess)).collect();
     let confinements: Vec<_> = enclaves.iter().map(|enclave| enclave.capsule.confinement()).collect();
     assert_eq!(confinements, [&[Keys; 15][..], &[Process; 2]].concat());
     assert!(refusal().contains("every protection key is in use"));
@@ -102,7 +104,7 @@ fn the_options_of_c() {
     let measurement = measure(&image("hostile"), 1 << 34).unwrap().map(|byte| format!("{byte:02x}")).concat();
     let refusal = "cannot load the enclave: `signature` must be a SIGSTRUCT, which has 1,808 bytes";
     let outcome = Command::new(path("options")).arg(path("hostile")).arg(CELL).run().unwrap();
-    outcome.prints(&format!("{measurement}\nkeys\nprocess\nkeys\n{refusal}\n")).unwrap();
+    outcome.prints(&format!("{measurement}\nprocess\nkeys\nprocess\nkeys\n{refusal}\n")).unwrap();
 }
 
 /// Both kinds take the pointers from the thread's frame. Linux must not put a signal's frame where they point.
@@ -184,7 +186,21 @@ fn a_replaced_handler_stops_the_enclave() {
     // SAFETY: nothing else in this process raises it.
     unsafe { libc::signal(libc::SIGTRAP, libc::SIG_IGN) };
     assert!(enclave.keep(0).unwrap_err().to_string().contains("replaced the handler of signal 5"));
-    assert_eq!(load(Best).capsule.confinement(), Process);
+    assert_eq!(load(KeysOrProcess).capsule.confinement(), Process);
+}
+
+fn a_handler_for_one_signal_is_used_once() {
+    extern "C" fn nothing(_: i32) {}
+    // SAFETY: the handler does nothing, and the structures are plain data.
+    let handler = unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        (action.sa_sigaction, action.sa_flags) = (nothing as *const () as usize, libc::SA_RESETHAND);
+        libc::sigaction(libc::SIGFPE, &raw const action, std::ptr::null_mut());
+        let _enclave = load(Keys);
+        libc::raise(libc::SIGFPE);
+        libc::signal(libc::SIGFPE, libc::SIG_DFL)
+    };
+    assert_eq!(handler, libc::SIG_DFL);
 }
 
 fn an_unknown_area_for_restartable_sequences_is_noticed() {

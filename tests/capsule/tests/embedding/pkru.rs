@@ -4,7 +4,7 @@
 use std::arch::naked_asm;
 use std::thread;
 
-use cloister_capsule::Confinement::{self, Best, Keys, Process, Unconfined};
+use cloister_capsule::Confinement::{self, Keys, KeysOrProcess, Process, Unconfined};
 use cloister_capsule::{Error, Rule};
 use cloister_enclave_abi::{Exit, slot};
 use cloister_sgx_abi::{PAGE_SIZE, PageType, XFRM_PKRU};
@@ -24,6 +24,7 @@ cases![
     wrpkru_written_after_the_inspection,
     wrpkru_in_the_hosts_code,
     honest_code_can_be_made_and_changed,
+    scattered_code_cannot_use_up_the_hosts_mappings,
     the_inspector_is_out_of_reach,
 ];
 
@@ -108,7 +109,7 @@ fn wrpkru_in_the_image() {
         assert_eq!(victim.attack_at_start(route, Unconfined, 0), Ok(()), "{route}");
         is_refused(victim.attack_at_start(route, Keys, 0), "the bytes of WRPKRU");
         // The image is not fit for keys, so it gets a process.
-        assert_eq!(victim.attack_at_start(route, Best, 0), Err(Error::Broke(Rule::Memory)), "{route}");
+        assert_eq!(victim.attack_at_start(route, KeysOrProcess, 0), Err(Error::Broke(Rule::Memory)), "{route}");
     }
 }
 
@@ -189,6 +190,18 @@ fn honest_code_can_be_made_and_changed() {
     // The inspector faults on a page that was never added. That is a crash, as it is in any other mode.
     let error = enclave.call(pages + 9 * PAGE, 0).unwrap_err();
     assert!(matches!(&error, Error::Failed(text) if text.contains("raised exception 14")), "{error}");
+}
+
+/// The limit of 2,048 cuts is the same for a change that the enclave asks for, which is quicker to make.
+fn scattered_code_cannot_use_up_the_hosts_mappings() {
+    let refusals = |mode| {
+        let enclave = load(mode);
+        let start = usize::try_from(add_pages(&enclave, 0)).unwrap();
+        let retype = |address| Exit::RetypePages { address, length: PAGE_SIZE, page_type: PageType::Tcs as usize };
+        let answers = (0..1030).map(|index| enclave.ask(&retype(start + 2 * index * PAGE_SIZE).encode()).unwrap());
+        answers.filter(|&answer| answer == -i64::from(libc::ENOMEM)).count()
+    };
+    assert!(matches!([Unconfined, Keys].map(refusals), [0, 6..100]));
 }
 
 /// Either would let the enclave choose the inspector's verdict, or run its own code with the host's key open.
