@@ -147,7 +147,7 @@ impl<M: Memory> Semaphores<'_, M> {
             Op::Destroy => reply.tones = transaction.destroy(caller, handle)?,
             Op::Post => reply.tones = transaction.post(caller, handle)?,
             Op::Value => reply.value = transaction.value(caller, handle)?.into(),
-            Op::Take if !transaction.take(caller, handle)? => {
+            Op::Take if !transaction.take(caller, handle, call.request.waiter)? => {
                 call.block(Obstacle::default(), argument & flag::NO_WAIT == 0)?
             }
             Op::Abandon => reply.tones = transaction.pass_on(caller, handle, call.request.waiter)?,

@@ -19,7 +19,7 @@ pub mod kind {
 contents! {
     pub struct Level {
         pub value: u32,
-        /// In a set, the process that last operated on it.
+        /// In a set, the process that last operated on it. In a POSIX semaphore, not zero once it is destroyed.
         pub process: u32,
     }
 }

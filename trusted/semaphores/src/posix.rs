@@ -74,19 +74,39 @@ impl<M: Memory> Transaction<'_, M> {
     }
 
     /// Gives the tones to ring.
+    ///
+    /// A waiter that has had its post may not have asked again yet. So the semaphore stays until each waiter has.
     pub fn destroy(&mut self, caller: Caller, handle: Handle) -> Result<u32> {
-        let object = self.reach(caller, handle)?;
+        let object = self.reach_intact(caller, handle)?;
         ensure(self.kind(object)? == kind::UNNAMED, Error::Invalid)?;
+        self.update(object.member().level(), |level| level.process = 1)?;
+        let is_awaited = self.get(object.member().crowd())?.awaiting_increase != 0;
+        self.collect_destroyed(object).map(|()| if is_awaited { bell::ALL_TONES } else { 0 })
+    }
+
+    /// Frees a POSIX semaphore if it is destroyed, and has no waiter left.
+    pub fn collect_destroyed(&mut self, object: Object) -> Result<()> {
+        if !self.is_destroyed(object)? || self.get(object.member().crowd())?.awaiting_increase != 0 {
+            return Ok(());
+        }
         if !object.is_private {
             self.sessions()?.try_for_each(|session| self.hold(session, object, false))?;
         }
-        let is_awaited = self.get(object.member().crowd())?.awaiting_increase != 0;
-        self.free(object).map(|()| if is_awaited { bell::ALL_TONES } else { 0 })
+        self.free(object)
+    }
+
+    fn is_destroyed(&self, object: Object) -> Result<bool> {
+        Ok(self.get(object.member().level())?.process != 0)
+    }
+
+    fn reach_intact(&mut self, caller: Caller, handle: Handle) -> Result<Object> {
+        let object = self.reach(caller, handle)?;
+        ensure(!self.is_destroyed(object)?, Error::Stale).map(|()| object)
     }
 
     /// Gives the tones to ring.
     pub fn post(&mut self, caller: Caller, handle: Handle) -> Result<u32> {
-        let object = self.reach(caller, handle)?;
+        let object = self.reach_intact(caller, handle)?;
         ensure(self.update(object.member().level(), |level| level.value += 1)?.value <= limit::VALUE, Error::Overflow)?;
         self.summon(caller, object)
     }
@@ -116,15 +136,20 @@ impl<M: Memory> Transaction<'_, M> {
     }
 
     /// Says whether it has taken one.
-    pub fn take(&mut self, caller: Caller, handle: Handle) -> Result<bool> {
-        let cell = self.reach(caller, handle)?.member().level();
+    pub fn take(&mut self, caller: Caller, handle: Handle, ticket: u32) -> Result<bool> {
+        let object = self.reach(caller, handle)?;
+        let cell = object.member().level();
         let level = self.get(cell)?;
+        if self.is_destroyed(object)? {
+            let was_waiting = self.waiter(caller.session, ticket)?.is_some_and(|(awaited, _)| awaited == handle);
+            ensure(was_waiting && level.value != 0, Error::Stale)?;
+        }
         let Some(value) = level.value.checked_sub(1) else { return Ok(false) };
         self.set(cell, Level { value, ..level }).map(|()| true)
     }
 
     pub fn value(&mut self, caller: Caller, handle: Handle) -> Result<u32> {
-        let object = self.reach(caller, handle)?;
+        let object = self.reach_intact(caller, handle)?;
         Ok(self.get(object.member().level())?.value)
     }
 }

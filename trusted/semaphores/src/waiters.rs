@@ -1,4 +1,5 @@
-//! Who waits for what. It only decides when to ring, and what `GETNCNT` says: a waiter gets nothing until it asks again.
+//! Who waits for what. It decides when to ring, what `GETNCNT` says, and how long a destroyed semaphore stays. A waiter
+//! gets nothing until it asks again.
 
 use cloister_sem_abi::{Error, Handle, bell};
 
@@ -75,12 +76,15 @@ impl<M: Memory> Transaction<'_, M> {
     /// Forgets that wait, and gives what it was for.
     pub fn dismiss(&mut self, session: Session, ticket: u32) -> Result<Option<Handle>> {
         let Some((handle, waiter)) = self.waiter(session, ticket)? else { return Ok(None) };
-        if let Some((member, _)) = self.awaited(handle, waiter.member)? {
+        if let Some((member, tones)) = self.awaited(handle, waiter.member)? {
             self.update(member.crowd(), |crowd| {
                 let count =
                     if waiter.awaits_zero != 0 { &mut crowd.awaiting_zero } else { &mut crowd.awaiting_increase };
                 *count = count.saturating_sub(1);
             })?;
+            if tones == bell::PLAIN {
+                self.collect_destroyed(self.find(handle)?)?;
+            }
         }
         self.release(M::ROOM.waiter_pool(), ticket as usize - 1).map(|()| Some(handle))
     }

@@ -64,6 +64,37 @@ fn a_woken_waiter_that_gives_up_or_dies_passes_on_its_turn() {
 }
 
 #[test]
+fn a_destroyed_semaphore_keeps_its_posts_for_those_who_were_waiting() {
+    for flags in [0, flag::SHARED] {
+        let rig = Rig::new();
+        let party = rig.admit(1, 1);
+        let handle = Handle(rig.ask(party, Op::Create, Handle(0), flags).unwrap());
+        let [[first, _], [second, _]] = [(); 2].map(|()| rig.step(party, Op::Take, handle, 0).waiter().unwrap());
+        rig.step(party, Op::Post, handle, 0);
+        assert_eq!(rig.step(party, Op::Destroy, handle, 0).tones, bell::ALL_TONES);
+        for op in [Op::Take, Op::Post, Op::Value, Op::Destroy] {
+            assert_eq!(rig.ask(party, op, handle, 0), Err(Error::Stale));
+        }
+        let outcomes = [first, second].map(|waiter| rig.step(party, Op::Take, handle, waiter).outcome());
+        assert_eq!((outcomes, rig.report().objects), ([Ok(0), Err(Error::Stale)], [0; 3]));
+    }
+}
+
+#[test]
+fn a_destroyed_semaphore_goes_when_its_last_waiter_gives_up_or_dies() {
+    let rig = Rig::new();
+    let [maker, dying] = [(); 2].map(|()| rig.admit(1, 1));
+    let handle = Handle(rig.ask(maker, Op::Create, Handle(0), flag::SHARED).unwrap());
+    let [[waiter, _], _] = [maker, dying].map(|party| rig.step(party, Op::Take, handle, 0).waiter().unwrap());
+    rig.step(maker, Op::Post, handle, 0);
+    rig.step(maker, Op::Destroy, handle, 0);
+    rig.step(maker, Op::Abandon, handle, waiter);
+    assert_eq!(rig.report().objects, [0, 1, 0]);
+    rig.end(dying, handle);
+    assert_eq!(rig.report().objects, [0; 3]);
+}
+
+#[test]
 fn a_private_semaphore_is_one_processs_and_ends_with_it() {
     let rig = Rig::new();
     let parent = rig.admit(1, 1);
