@@ -69,7 +69,9 @@ fn applications_share_a_name_by_who_they_are() -> Result<()> {
         refused.finish()?.complains(words)?;
     }
 
+    let sleeps = site.count("/counters/sleeps")?;
     first.send("wait\n")?;
+    eventually(|| (site.count("/counters/sleeps")? > sleeps).then_some(()).context("it does not wait again"))?;
     service.signal(Signal::KILL)?;
     ensure!(first.expect("\n")? == "EIO");
     Ok(())
