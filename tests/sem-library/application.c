@@ -1,6 +1,7 @@
 // An application that uses a named semaphore as its input tells it, and answers each line.
 //
-//   create NAME MODE    open NAME    post    wait    try    value    fork (a child posts)    others (the other kinds)
+//   create NAME MODE    open NAME    post    wait    try    value
+//   posts (a thousand)    fork (a child posts)    others (the other kinds)
 #define _GNU_SOURCE
 #include <errno.h>
 #include <fcntl.h>
@@ -28,6 +29,12 @@ static int post_from_child(sem_t *semaphore) {
     return status ? -1 : 0;
 }
 
+static int post_often(sem_t *semaphore) {
+    for (int round = 0; round < 1000; round++)
+        if (sem_post(semaphore)) return -1;
+    return 0;
+}
+
 int main(void) {
     sem_t *semaphore = NULL;
     char line[128], name[64];
@@ -40,6 +47,7 @@ int main(void) {
         if (sscanf(line, "open %63s", name) == 1) result = (semaphore = sem_open(name, 0)) ? 0 : -1;
         if (!strcmp(line, "others\n")) result = use_other_kinds();
         if (semaphore && !strcmp(line, "post\n")) result = sem_post(semaphore);
+        if (semaphore && !strcmp(line, "posts\n")) result = post_often(semaphore);
         if (semaphore && !strcmp(line, "wait\n")) result = sem_wait(semaphore);
         if (semaphore && !strcmp(line, "try\n")) result = sem_trywait(semaphore);
         if (semaphore && !strcmp(line, "value\n")) result = sem_getvalue(semaphore, &value) ?: value;

@@ -144,6 +144,34 @@ CASE(a_killed_waiter_takes_nobodys_turn) {
     EXPECT(value_of(semaphore), 0);
 }
 
+CASE(a_waiter_gets_a_post_that_comes_just_before_the_end) {
+    sem_t *semaphore = new_shared(0);
+    pid_t waiter = SPAWN(OK(sem_wait(semaphore)));
+    await_sleep(waiter, waiter);
+    MUST(kill(waiter, SIGSTOP));
+    await_state(waiter, waiter, 'T');
+    MUST(sem_post(semaphore));
+    MUST(sem_destroy(semaphore));
+    MUST(kill(waiter, SIGCONT));
+    EXITS(waiter, 0);
+}
+
+static sem_t *posted_by_handler;
+
+static void post_in_child(void) {
+    if (posted_by_handler) OK(sem_post(posted_by_handler));
+}
+
+// This runs before any library's constructor, so its handler runs before theirs.
+static void add_handler(void) { pthread_atfork(NULL, NULL, post_in_child); }
+__attribute__((section(".preinit_array"), used)) static void (*const ADD_HANDLER)(void) = add_handler;
+
+CASE(the_first_handler_in_a_child_has_the_parents_semaphores) {
+    posted_by_handler = new_unlinked(0);
+    EXITS(SPAWN(OK(sem_post(posted_by_handler))), 0);
+    EXPECT(value_of(posted_by_handler), 2);
+}
+
 CASE(a_daemon_drops_its_descriptors_variables_and_folder) {
     sem_t *private = new_private(1), *named = new_unlinked(1);
     MUST(close_range(3, ~0u, 0));

@@ -2,6 +2,10 @@
 #include "test.h"
 
 #include <grp.h>
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <stddef.h>
+#include <sys/prctl.h>
 
 #include "ipc/sysv.h"
 
@@ -36,6 +40,35 @@ SYSV_CASE(values) {
     FAILS(semctl(id, 0, IPC_STAT, BAD), EFAULT);
     FAILS(semctl(id, 0, IPC_SET, BAD), EFAULT);
     FAILS(semctl(id, 0, IPC_INFO, BAD), EFAULT);
+}
+
+// Linux before 5.14 has neither MADV_POPULATE_READ nor MADV_POPULATE_WRITE.
+static void play_an_old_kernel(void) {
+    struct sock_filter rules[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_madvise, 0, 3),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[2])),
+        BPF_JUMP(BPF_JMP | BPF_JGT | BPF_K, MADV_PAGEOUT, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EINVAL),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    MUST(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
+    MUST(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){COUNT(rules), rules}));
+}
+
+SYSV_CASE(pointers_on_an_old_kernel) {
+    play_an_old_kernel();
+    int id = new_set(2);
+    char *pages = map_pages(3, PROT_READ | PROT_WRITE);
+    MUST(mprotect(pages + PAGE, PAGE, PROT_READ));
+    MUST(mprotect(pages + 2 * PAGE, PAGE, PROT_NONE));
+    OK(semctl(id, 0, SETALL, pages + PAGE - 2));
+    OK(OPERATE(id, {1, 7, 0}));
+    OK(semctl(id, 0, GETALL, pages + PAGE - 4));
+    EXPECT(pages[PAGE - 2], 7);
+    FAILS(semctl(id, 0, GETALL, pages + PAGE - 2), EFAULT);
+    FAILS(semctl(id, 0, SETALL, pages + 2 * PAGE - 2), EFAULT);
+    FAILS(semop(id, BAD, 1), EFAULT);
 }
 
 SYSV_CASE(status) {

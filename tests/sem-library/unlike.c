@@ -65,4 +65,18 @@ CASE(busy) {
     EXPECT(value_of(semaphore), 20000);
 }
 
+CASE(forks_with_no_free_descriptor) {
+    sem_t *semaphore = new_unlinked(0);
+    struct rlimit limit;
+    MUST(getrlimit(RLIMIT_NOFILE, &limit));
+    MUST(setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, limit.rlim_max}));
+    EXITS(SPAWN({
+              FAILS(sem_post(semaphore), EIO);
+              MUST(setrlimit(RLIMIT_NOFILE, &limit));
+              FAILS(sem_post(semaphore), EACCES);
+          }),
+          0);
+    OK(sem_post(semaphore));
+}
+
 CASE(unserved) { FAILS(sem_init(&(sem_t){0}, 0, 0), EIO); }

@@ -63,6 +63,8 @@ numbered! {
         Impostor,
         #[error("the semaphore service has ended, or no longer knows this process")]
         Lost,
+        #[error("another user serves the semaphore socket; if you trust that user, see --service-user")]
+        Untrusted,
     }
 }
 
@@ -89,6 +91,7 @@ impl Error {
             Self::Unmappable => Errno::ENOMEM,
             Self::WrongThread | Self::Forged | Self::Replayed | Self::Malformed => Errno::EIO,
             Self::Unreachable | Self::Version | Self::NoReport | Self::Impostor | Self::Lost => Errno::EIO,
+            Self::Untrusted => Errno::EIO,
         }
     }
 

@@ -8,6 +8,8 @@ use crate::{Grant, SessionId};
 
 /// The variable that names the socket.
 pub const SOCKET_VARIABLE: &str = "CLOISTER_SEM_SOCKET";
+/// The variable that has the id of a user who may serve it, besides root and the client's own.
+pub const USER_VARIABLE: &str = "CLOISTER_SEM_USER";
 
 numbered! {
     /// What a process wants.
@@ -77,6 +79,8 @@ plain! {
         pub instance: [u8; 16],
         /// Not zero if it is on the SGX model.
         pub is_model: usize,
+        /// Not zero if it has a switchless worker. Any client could say so on the board.
+        pub is_switchless: usize,
         /// A [`Seating`](crate::Seating).
         pub seating: u64,
         /// The start of its range.

@@ -12,7 +12,7 @@ use clap::{Args, Subcommand};
 use cloister_boot::{STATUS_CANNOT_START, STATUS_NOT_FOUND};
 use cloister_launcher::{ModelRequest, Platform};
 use cloister_sem_service::{
-    Binding, Control, Options, Processor, SOCKET_VARIABLE, Seating, limit, measurement, usual_socket,
+    Binding, Control, Options, Processor, SOCKET_VARIABLE, Seating, USER_VARIABLE, limit, measurement, usual_socket,
 };
 use serde_json::Value;
 
@@ -113,6 +113,9 @@ pub struct Run {
     place: Place,
     #[command(flatten)]
     users: Users,
+    /// Accept a service that this user runs, and not only your own or root's. That user can then run code in the program
+    #[arg(long, env = USER_VARIABLE, value_name = "USER", value_parser = cloister_sem_service::parse_user)]
+    service_user: Option<u32>,
     /// A path, or a name on PATH, and then the program's arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -158,7 +161,7 @@ fn serve(flags: Serve) -> Result<()> {
 }
 
 /// It returns only if the program cannot start.
-fn execute(Run { place, users, command }: Run) -> Result<u8> {
+fn execute(Run { place, users, service_user, command }: Run) -> Result<u8> {
     let (service, mut program) = (Control(place.socket()?), Command::new(&command[0]));
     program.args(&command[1..]).env(SOCKET_VARIABLE, &service.0).env_remove("CLOISTER_SEM_ADDRESS");
     preload::prepare(&mut program)?;
@@ -166,6 +169,8 @@ fn execute(Run { place, users, command }: Run) -> Result<u8> {
     let mut serve = Command::new(env::current_exe().map_err(|error| format!("cannot find this command: {error}"))?);
     serve.args(["sem", "serve", "--until-idle", "--platform", place.platform().name(), "--socket"]).arg(&service.0);
     service.start(serve.env_remove("LD_PRELOAD").env_remove("CLOISTER_MODEL_SECRET"))?;
+    // The program may become another user, and must still accept the service.
+    program.env(USER_VARIABLE, service.user(service_user)?.to_string());
     place.check(&service)?;
     users.allow_user.into_iter().try_for_each(|user| service.allow(user))?;
 
@@ -201,12 +206,13 @@ impl Place {
     /// A socket that was named may be that of a service on another platform.
     fn check(&self, service: &Control) -> Result<()> {
         let status = service.status()?;
-        match (self.platform, status["platform"].as_str().unwrap_or_default()) {
-            (Some(wanted), found) if wanted.name() != found => {
-                let socket = service.0.display();
-                Err(format!("the service at {socket} runs on {found}, not {wanted}; choose another --socket").into())
+        let (socket, wanted) = (service.0.display(), self.platform());
+        match status["platform"].as_str().unwrap_or_default() {
+            found if found == wanted.name() => Ok(()),
+            found => {
+                Err(format!("the service at {socket} runs on {found}, not {wanted}; check --platform and --socket")
+                    .into())
             }
-            _ => Ok(()),
         }
     }
 }

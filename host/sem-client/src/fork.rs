@@ -13,13 +13,12 @@ impl Client {
     /// Prepares for `fork`. The child's session exists from now on, so the parent may close its semaphores or end at once.
     ///
     /// A child that comes without this, or for which it fails, joins at its first call and has nothing open.
-    pub fn before_fork(&self) -> Fork {
-        Fork(self.session.id().and_then(|parent| match &self.link {
-            Link::Host(address, _) => {
-                address.ask(Wish::Fork, parent, 0).map(|it| (it.welcome.grant, it.connection)).ok()
-            }
-            Link::Attested(remote) => remote.attest(Some(parent)).ok(),
-        }))
+    pub fn before_fork(&self) -> Result<Fork, Error> {
+        let prepare = |parent| match &self.link {
+            Link::Host(address, _) => address.ask(Wish::Fork, parent, 0).map(|it| (it.welcome.grant, it.connection)),
+            Link::Attested(remote) => remote.attest(Some(parent)),
+        };
+        self.session.id().map(prepare).transpose().map(Fork)
     }
 
     /// Takes up that session, in the child.

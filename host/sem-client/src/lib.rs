@@ -3,7 +3,7 @@
 //! ```no_run
 //! use cloister_sem_client::{Client, Creation};
 //!
-//! let client = Client::connect(b"/tmp/cloister-sem-1000/sgx.socket")?;
+//! let client = Client::connect(b"/tmp/cloister-sem-1000/sgx.socket", None)?;
 //! let lock = client.open(b"/lock", Some(Creation { mode: 0o600, value: 1, is_exclusive: false }))?;
 //! client.take(lock, None)?;
 //! client.post(lock)?;
@@ -60,8 +60,10 @@ enum Link {
 
 impl Client {
     /// Joins the service at this Unix socket, with the identity of the calling process, and maps its enclave.
-    pub fn connect(socket: &[u8]) -> Result<Self, Error> {
-        let (address, session) = (local::Address::new(socket)?, Own::new()?);
+    ///
+    /// It fails unless the service is run by root, by the caller's own user or by `user`.
+    pub fn connect(socket: &[u8], user: Option<u32>) -> Result<Self, Error> {
+        let (address, session) = (local::Address::new(socket, user)?, Own::new()?);
         let greeting = address.join()?;
         let roaming = Roaming::map(&greeting).inspect_err(|_| {
             let _ = address.ask(Wish::Leave, greeting.welcome.grant.session, 0);

@@ -13,10 +13,15 @@ use rustix::net::{
 };
 use zerocopy::IntoBytes;
 
-use crate::sys::PATIENCE;
+use crate::sys::{PATIENCE, peer_user};
 
-/// Where a service listens.
-pub struct Address(SocketAddrUnix);
+/// Where a service listens, and who may run it.
+///
+/// A client maps and enters whatever the service sends. On the model that is to run its code, with the client's rights.
+pub struct Address {
+    socket: SocketAddrUnix,
+    users: [u32; 3],
+}
 
 /// What a service has answered.
 pub struct Greeting {
@@ -29,23 +34,36 @@ pub struct Greeting {
 }
 
 impl Address {
-    /// The socket with this path.
-    pub fn new(path: &[u8]) -> Result<Self, Error> {
+    /// The socket with this path, if it is served by root, by the user that the caller is now, or by `user`.
+    pub fn new(path: &[u8], user: Option<u32>) -> Result<Self, Error> {
         let mut terminated = [0; 109];
         terminated.get_mut(..path.len()).ok_or(Error::Unreachable)?.copy_from_slice(path);
         let path = core::ffi::CStr::from_bytes_until_nul(&terminated).or(Err(Error::Unreachable))?;
-        SocketAddrUnix::new(path).map(Self).or(Err(Error::Unreachable))
+        let users = [0, rustix::process::geteuid().as_raw(), user.unwrap_or(0)];
+        Ok(Self { socket: SocketAddrUnix::new(path).or(Err(Error::Unreachable))?, users })
     }
 
-    /// Makes a wish on a new connection.
-    pub fn ask(&self, wish: Wish, session: SessionId, argument: u32) -> Result<Greeting, Error> {
+    /// Connects to whoever is there.
+    pub fn dial(&self) -> Result<OwnedFd, Error> {
         let dial = || {
             let socket = net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
             set_socket_timeout(&socket, Timeout::Send, Some(PATIENCE))?;
             set_socket_timeout(&socket, Timeout::Recv, Some(PATIENCE))?;
-            net::connect(&socket, &self.0).map(|()| socket)
+            net::connect(&socket, &self.socket).map(|()| socket)
         };
-        exchange(retry_on_intr(dial).or(Err(Error::Unreachable))?, wish, session, argument)
+        retry_on_intr(dial).or(Err(Error::Unreachable))
+    }
+
+    /// The user at the other end of a connection, by Linux's word. It fails unless that one may run the service.
+    pub fn check(&self, connection: &OwnedFd) -> Result<u32, Error> {
+        peer_user(connection).filter(|user| self.users.contains(user)).ok_or(Error::Untrusted)
+    }
+
+    /// Makes a wish on a new connection, once that is checked.
+    pub fn ask(&self, wish: Wish, session: SessionId, argument: u32) -> Result<Greeting, Error> {
+        let connection = self.dial()?;
+        self.check(&connection)?;
+        exchange(connection, wish, session, argument)
     }
 
     /// Gets a session for the calling process.
@@ -58,7 +76,8 @@ impl Address {
     }
 }
 
-pub(crate) fn exchange(connection: OwnedFd, wish: Wish, session: SessionId, argument: u32) -> Result<Greeting, Error> {
+/// Makes a wish, and reads the answer.
+pub fn exchange(connection: OwnedFd, wish: Wish, session: SessionId, argument: u32) -> Result<Greeting, Error> {
     let (hello, mut welcome) = (Hello::new(wish, session, argument), Welcome::default());
     // If this fails, the service has hung up. It may have said why.
     let _ = retry_on_intr(|| net::send(&connection, hello.as_bytes(), SendFlags::NOSIGNAL));

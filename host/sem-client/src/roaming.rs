@@ -103,23 +103,34 @@ impl Roaming {
 
     pub(crate) fn call(&self, session: &Session, call: &mut Call<'_>) -> Result<Answered, Error> {
         self.board.check_life()?;
+        if session.is_in_doubt.load(Relaxed) {
+            return Err(Error::Lost);
+        }
         let request = call.request;
         if let Some(lane) = self.lane_for_worker(session, call) {
-            return self.make(&lane, call, |buffer| {
-                if self.pass_to_worker(&session.habits, request.session, buffer)? {
-                    return Ok(());
-                }
-                // Anybody may have copied it from the board. So it keeps its number, and can take effect only once.
-                let (seat, _undisturbed) = self.await_turn(|| self.claim_seat(&request))?;
-                // SAFETY: signals are blocked.
-                unsafe { self.enter(seat, buffer) }
-            });
+            return self.around(&lane, &request, || self.call_worker(session, &lane, call));
         }
         let (_undisturbed, lane, seat);
         ((lane, seat), _undisturbed) =
             self.await_turn(|| Some((session.lane(0..limit::LANES)?, self.claim_seat(&request)?)))?;
-        // SAFETY: as above.
-        self.make(&lane, call, |buffer| unsafe { self.enter(seat, buffer) })
+        // SAFETY: signals are blocked.
+        self.around(&lane, &request, || lane.make(call, |buffer| unsafe { self.enter(seat, buffer) }))
+    }
+
+    /// Anybody may copy a request from the board, and submit it later. So unless an authentic reply comes, this uses up
+    /// the request's number by an entry. If even that gives none, the session makes no more calls.
+    fn call_worker(&self, session: &Session, lane: &Lane<'_>, call: &mut Call<'_>) -> Result<Reply, Error> {
+        let request = call.request;
+        let enter = |buffer: &mut [u8]| {
+            let (seat, _undisturbed) = self.await_turn(|| self.claim_seat(&request))?;
+            // SAFETY: signals are blocked.
+            unsafe { self.enter(seat, buffer) }
+        };
+        let passed = lane.make(call, |buffer| self.pass_to_worker(&session.habits, request.session, buffer));
+        passed.or_else(|_| lane.repeat(call, enter)).map_err(|_| {
+            session.is_in_doubt.store(true, Relaxed);
+            Error::Lost
+        })
     }
 
     /// Tries until `claim` gives something, with which signals stay blocked. They are open between the tries.
@@ -149,16 +160,16 @@ impl Roaming {
     }
 
     /// Makes a call and rings its bell. If this process is killed in between, the service rings it.
-    fn make(
+    fn around(
         &self,
         lane: &Lane<'_>,
-        call: &mut Call<'_>,
-        carry: impl FnOnce(&mut [u8]) -> Result<(), Error>,
+        request: &Request,
+        make: impl FnOnce() -> Result<Reply, Error>,
     ) -> Result<Answered, Error> {
-        let index = call.request.handle.index();
-        let intent = &self.board.intents[call.request.session.slot()].0[lane.index];
+        let index = request.handle.index();
+        let intent = &self.board.intents[request.session.slot()].0[lane.index];
         intent.store(u32::try_from(index + 1).unwrap_or(0), Relaxed);
-        let made: Result<(Reply, u32), Error> = bell::around(&self.board.bell(index), || lane.make(call, carry));
+        let made = bell::around(&self.board.bell(index), make);
         intent.store(0, Release);
         made.map(|(reply, rings)| Answered { reply, rings })
     }

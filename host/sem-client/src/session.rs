@@ -17,6 +17,8 @@ pub struct Session {
     id: AtomicU32,
     key: [AtomicU64; 2],
     is_joining: AtomicBool,
+    /// Nobody knows what has become of one of its requests. A program that tried again might do the same thing twice.
+    pub is_in_doubt: AtomicBool,
     /// The effective user and group that the enclave was last told of.
     pub user: AtomicU64,
     pub habits: Habits,
@@ -137,6 +139,15 @@ impl Lane<'_> {
         let number = &self.session.lanes[self.index].number;
         (call.request.lane, call.request.number) = (self.index.to_le_bytes()[0], number.load(Relaxed) + 1);
         number.store(call.request.number, Relaxed);
+        self.repeat(call, carry)
+    }
+
+    /// Makes it again with the same number, so that it takes effect at most once.
+    pub fn repeat(
+        &self,
+        call: &mut Call<'_>,
+        carry: impl FnOnce(&mut [u8]) -> Result<(), Error>,
+    ) -> Result<Reply, Error> {
         call.make(&Key(self.session.key.each_ref().map(|word| word.load(Relaxed))), carry)
     }
 }

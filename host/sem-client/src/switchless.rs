@@ -37,23 +37,19 @@ impl Roaming {
     ///
     /// Signals stay open. If a handler jumps away with the lane, entries still have the other half of the lanes.
     pub(crate) fn lane_for_worker<'a>(&self, session: &'a Session, call: &Call<'_>) -> Option<Lane<'a>> {
-        let is_likely = call.buffer.len() <= Slot::MESSAGE && self.has_worker(&session.habits);
+        let may_pass = self.site().is_switchless != 0 && call.buffer.len() <= Slot::MESSAGE;
+        let is_likely = may_pass && self.has_worker(&session.habits);
         is_likely.then(|| session.lane(limit::LANES / 2..limit::LANES))?
     }
 
-    /// Says whether the worker has put its reply in `buffer`. Otherwise the request is still there, and the caller enters.
-    pub(crate) fn pass_to_worker(&self, habits: &Habits, id: SessionId, buffer: &mut [u8]) -> Result<bool, Error> {
+    /// Puts in `buffer` what the board gives for a reply. After a failure the caller enters.
+    pub(crate) fn pass_to_worker(&self, habits: &Habits, id: SessionId, buffer: &mut [u8]) -> Result<(), Error> {
         let mut slots = (0..Board::SLOTS).map(|step| &self.board().slots[(id.slot() + step) % Board::SLOTS]);
-        let Some(slot) = slots.find(|slot| slot.state.compare_exchange(0, id.0.into(), Acquire, Relaxed).is_ok())
-        else {
-            return Ok(false);
-        };
-        let is_answered = self.pass(slot, id.0.into(), buffer);
+        let slot = slots.find(|slot| slot.state.compare_exchange(0, id.0.into(), Acquire, Relaxed).is_ok());
+        let slot = slot.ok_or(Error::Full)?;
+        let passed = self.pass(slot, id.0.into(), buffer);
         slot.state.store(0, Release);
-        if is_answered == Ok(false) {
-            habits.shunned.store(SHUNNED, Relaxed);
-        }
-        is_answered
+        passed.inspect_err(|_| habits.shunned.store(SHUNNED, Relaxed))
     }
 
     fn has_worker(&self, Habits { last_miss, streak, shunned }: &Habits) -> bool {
@@ -76,7 +72,7 @@ impl Roaming {
     }
 
     /// Posts the request, and waits for the reply. It takes the request back if the worker does not come.
-    fn pass(&self, slot: &Slot, owner: u64, buffer: &mut [u8]) -> Result<bool, Error> {
+    fn pass(&self, slot: &Slot, owner: u64, buffer: &mut [u8]) -> Result<(), Error> {
         let (words, _) = buffer.as_chunks_mut();
         slot.message.iter().zip(&*words).for_each(|(word, bytes)| word.store(u64::from_ne_bytes(*bytes), Relaxed));
         slot.state.store(owner | Slot::POSTED, Release);
@@ -87,7 +83,7 @@ impl Roaming {
                 Slot::POSTED | Slot::TAKEN if tries < SPINS => spin_loop(),
                 Slot::POSTED => {
                     if slot.state.compare_exchange(owner | Slot::POSTED, owner, Relaxed, Relaxed).is_ok() {
-                        return Ok(false);
+                        return Err(Error::TimedOut);
                     }
                 }
                 Slot::TAKEN => self.board().check_life().map(|()| give_way(tries - SPINS))?,
@@ -97,6 +93,6 @@ impl Roaming {
         }
         let reply = slot.message.iter().take(Reply::SEALED / 8);
         reply.zip(words).for_each(|(word, bytes)| *bytes = word.load(Relaxed).to_ne_bytes());
-        Ok(true)
+        Ok(())
     }
 }

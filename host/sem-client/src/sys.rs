@@ -4,6 +4,7 @@ use core::time::Duration;
 
 use cloister_abi::linux::general as linux;
 use cloister_linux::raw;
+use rustix::fd::{AsRawFd, OwnedFd};
 use rustix::thread::{nanosleep, sched_yield};
 use rustix::time::Timespec;
 
@@ -28,6 +29,17 @@ pub fn seconds() -> u32 {
 
 pub fn timespec(time: Duration) -> Timespec {
     time.try_into().unwrap_or(Timespec { tv_sec: i64::MAX, tv_nsec: 0 })
+}
+
+/// The user that listened at a Unix socket. rustix's function cannot have the zero that stands for a process out of sight.
+pub fn peer_user(connection: &OwnedFd) -> Option<u32> {
+    let (mut peer, mut length) =
+        (libc::ucred { pid: 0, uid: 0, gid: 0 }, u32::try_from(size_of::<libc::ucred>()).ok()?);
+    let [socket, level, name] =
+        [connection.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED].map(|it| it.cast_unsigned() as usize);
+    let arguments = [socket, level, name, &raw mut peer as usize, &raw mut length as usize];
+    // SAFETY: Linux writes at most `length` bytes, and then that.
+    unsafe { raw::syscall(linux::__NR_getsockopt, arguments) }.ok().map(|_| peer.uid)
 }
 
 /// Lets another thread finish what it is doing. `tries` counts how often the caller has waited for that.

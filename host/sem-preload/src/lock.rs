@@ -39,6 +39,13 @@ impl Lock {
         }
         Self { is_outermost, blocked_before }
     }
+
+    /// Whether the calling thread holds it.
+    pub fn is_held() -> bool {
+        let holder = THREAD.load(Relaxed);
+        // SAFETY: It takes nothing.
+        holder != 0 && holder == unsafe { libc::pthread_self() }
+    }
 }
 
 impl Drop for Lock {

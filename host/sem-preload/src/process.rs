@@ -3,6 +3,8 @@
 use core::ffi::CStr;
 
 use cloister_abi::Errno;
+use cloister_abi::linux::general as linux;
+use cloister_linux::raw;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::retry_on_intr;
 use rustix::mm::{Advice, madvise};
@@ -43,9 +45,30 @@ pub fn check_writable<T>(start: *mut T, count: usize) -> Result {
 
 fn check<T>(start: *const T, count: usize, advice: Advice) -> Result {
     let offset = start.addr() % PAGE;
+    let (page, length) = (start.wrapping_byte_sub(offset), offset + count * size_of::<T>());
     // SAFETY: This advice only makes the faults that an access would.
-    unsafe { madvise(start.wrapping_byte_sub(offset).cast_mut().cast(), offset + count * size_of::<T>(), advice) }
-        .or(Err(Failure(Errno::EFAULT)))
+    let is_there = match unsafe { madvise(page.cast_mut().cast(), length, advice) } {
+        // Linux before 5.14 lacks it.
+        Err(rustix::io::Errno::INVAL) => (0..length)
+            .step_by(PAGE)
+            .all(|at| can_access(page.addr().wrapping_add(at.max(offset)) & !3, advice == Advice::LinuxPopulateWrite)),
+        advised => advised.is_ok(),
+    };
+    if is_there { Ok(()) } else { Err(Failure(Errno::EFAULT)) }
+}
+
+/// Has Linux compare a word, or add zero to it, as it does for a futex.
+fn can_access(word: usize, is_write: bool) -> bool {
+    const ADD_ZERO: usize = (linux::FUTEX_OP_ADD as usize) << 28;
+    let unused = 0_u32;
+    let other = &raw const unused as usize;
+    let arguments = if is_write {
+        [other, linux::FUTEX_WAKE_OP_PRIVATE as usize, 0, 0, word, ADD_ZERO]
+    } else {
+        [word, linux::FUTEX_CMP_REQUEUE_PRIVATE as usize, 0, 0, other, 0]
+    };
+    // SAFETY: Neither changes a value. At worst a futex's waiter wakes for no reason, which it must allow for.
+    unsafe { raw::syscall(linux::__NR_futex, arguments) != Err(Errno::EFAULT) }
 }
 
 fn number(digits: &[u8], base: u32) -> Option<usize> {

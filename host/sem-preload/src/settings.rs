@@ -12,7 +12,7 @@ const LONGEST_SOCKET: usize = 108;
 /// A copy of what the variables say, since a program may clear or overwrite them.
 pub enum Settings {
     /// For a program on the host.
-    Host { socket: [u8; LONGEST_SOCKET], length: usize },
+    Host { socket: [u8; LONGEST_SOCKET], length: usize, user: Option<u32> },
     /// For an application under `cloister run`.
     Attested { address: SocketAddr, enclave: [u8; 32] },
     /// What is wrong with them.
@@ -44,7 +44,10 @@ impl Settings {
             .get_mut(..path.len())
             .ok_or("CLOISTER_SEM_SOCKET is too long for a socket's path")?
             .copy_from_slice(path);
-        Ok(Self::Host { socket, length: path.len() })
+        let number = |text| str::from_utf8(text).ok().and_then(|text| text.parse().ok());
+        let user =
+            variable(c"CLOISTER_SEM_USER").map(|text| number(text).ok_or("CLOISTER_SEM_USER must be a user's id"));
+        Ok(Self::Host { socket, length: path.len(), user: user.transpose()? })
     }
 }
 

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use cloister_sem_abi::local::Wish;
 use cloister_sem_abi::{self as abi, SessionId};
-use cloister_sem_client::local::Address;
+use cloister_sem_client::local::{Address, exchange};
 use rustix::fd::OwnedFd;
 use rustix::io::retry_on_intr;
 use rustix::net::{RecvFlags, recv};
@@ -29,9 +29,13 @@ const PAUSE: Duration = Duration::from_millis(5);
 pub struct Control(pub PathBuf);
 
 impl Control {
+    fn address(&self, user: Option<u32>) -> Result<Address, abi::Error> {
+        Address::new(self.0.as_os_str().as_bytes(), user)
+    }
+
+    /// It asks whoever serves the socket, since these wishes give nothing away, and nothing that comes back is run.
     fn ask(&self, wish: Wish, argument: u32) -> Result<OwnedFd, Error> {
-        let greeting =
-            Address::new(self.0.as_os_str().as_bytes()).and_then(|it| it.ask(wish, SessionId::SERVICE, argument));
+        let greeting = self.address(None).and_then(|it| exchange(it.dial()?, wish, SessionId::SERVICE, argument));
         greeting.map(|greeting| greeting.connection).map_err(|source| self.fault(source))
     }
 
@@ -42,6 +46,11 @@ impl Control {
     /// Whether one answers, even if only to refuse.
     pub fn is_running(&self) -> bool {
         !matches!(self.ask(Wish::Settle, 0), Err(Error::Service { source: abi::Error::Unreachable, .. }))
+    }
+
+    /// The user that runs it. It fails unless that is root, the caller's own or `trusted`.
+    pub fn user(&self, trusted: Option<u32>) -> Result<u32, Error> {
+        self.address(trusted).and_then(|it| it.check(&it.dial()?)).map_err(|source| self.fault(source))
     }
 
     /// What it is, and what it has counted.

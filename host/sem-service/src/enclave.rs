@@ -106,7 +106,8 @@ impl Enclave {
         unsafe { driver::Enclave::build(Box::new(device), &blueprint) }.map_err(unbuilt)?;
 
         let (seating, is_model) = (options.seating.encode(), model.is_some().into());
-        let mut site = Site { is_model, seating, base, tcs: blueprint.tcs, ..Site::default() };
+        let is_switchless = options.is_switchless.into();
+        let mut site = Site { is_model, is_switchless, seating, base, tcs: blueprint.tcs, ..Site::default() };
         for (index, (range, protection)) in blueprint.mappings().into_iter().enumerate() {
             let mapping = site.mappings.get_mut(index).ok_or_else(|| unbuilt("its image has too many segments"))?;
             *mapping = [range.start, range.end, protection as usize];

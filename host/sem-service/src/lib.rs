@@ -21,7 +21,7 @@ use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 
-pub use cloister_sem_abi::local::SOCKET_VARIABLE;
+pub use cloister_sem_abi::local::{SOCKET_VARIABLE, USER_VARIABLE};
 pub use cloister_sem_abi::{Binding, Seating, limit};
 use cloister_sem_client::SharedBoard;
 pub use control::Control;

@@ -5,7 +5,7 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 use cloister_sem_abi::local::{Hello, Welcome, Wish};
-use cloister_sem_abi::{self as abi, Grant, Op};
+use cloister_sem_abi::{self as abi, Credentials, Grant, Op, SessionId};
 use rustix::buffer::spare_capacity;
 use rustix::event::epoll;
 use rustix::fd::{AsFd, AsRawFd, OwnedFd};
@@ -89,7 +89,7 @@ impl Loop {
             Err(_) => return,
         };
         let Ok(peer) = Peer::new(socket) else { return };
-        let abi::Credentials { process, user, .. } = peer.credentials;
+        let Credentials { process, user, .. } = peer.credentials;
         // A client stays one when it changes its user.
         if !self.users.contains(&user) && !self.processes.knows(process) {
             self.not_admitted += 1;
@@ -119,15 +119,29 @@ impl Loop {
         self.peers.insert(token, peer);
     }
 
+    /// Fails, with a line in the log, unless the sender may make this wish.
+    fn permit(&self, wish: Wish, session: SessionId, connected: &Credentials, sender: u32) -> Result<(), abi::Error> {
+        let (error, reason) = match wish {
+            Wish::Claim => return Ok(()),
+            // The one that connected may have ended, and its id may now be that of another user's process.
+            _ if sender != connected.process => (abi::Error::NotAdmitted, "another process made the connection"),
+            Wish::Fork | Wish::Identify | Wish::Leave if !self.processes.has(sender, session) => {
+                (abi::Error::Lost, "the session is not its own")
+            }
+            Wish::Allow | Wish::Stop if !self.users[..2].contains(&connected.user) => {
+                (abi::Error::NotAdmitted, "only the service's user and root may ask that")
+            }
+            _ => return Ok(()),
+        };
+        self.service
+            .log
+            .say(format_args!("refused {wish:?} from process {sender} of user {}: {reason}", connected.user));
+        Err(error)
+    }
+
     fn grant(&mut self, peer: &mut Peer, hello: Hello, sender: u32) -> Result<(), abi::Error> {
         let (wish, credentials) = (Wish::from_raw(hello.wish).ok_or(abi::Error::Malformed)?, peer.credentials);
-        match wish {
-            Wish::Fork | Wish::Identify | Wish::Leave => self.processes.check(credentials.process, hello.session)?,
-            Wish::Allow | Wish::Stop if !self.users[..2].contains(&credentials.user) => {
-                return Err(abi::Error::NotAdmitted);
-            }
-            _ => {}
-        }
+        self.permit(wish, hello.session, &credentials, sender)?;
         let (mut grant, mut files) = (Grant::default(), Vec::new());
         match wish {
             Wish::Join => {

@@ -43,9 +43,8 @@ impl Processes {
         self.known.contains_key(&process)
     }
 
-    /// Fails unless this is the process's session.
-    pub fn check(&self, process: u32, session: SessionId) -> Result<(), Error> {
-        self.known.get(&process).filter(|it| it.session == session).map(drop).ok_or(Error::Lost)
+    pub fn has(&self, process: u32, session: SessionId) -> bool {
+        self.known.get(&process).is_some_and(|it| it.session == session)
     }
 
     /// Ends the session of every process that has ended. After that, a known id is not some newer process's.

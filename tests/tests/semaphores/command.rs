@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use cloister_tests::compile::Linking;
 use cloister_tests::host::eventually;
 use cloister_tests::run::Run;
-use cloister_tests::suite::Trial;
+use cloister_tests::suite::{Skip, Trial};
 
 use crate::service::{Site, platform, tell};
 
@@ -13,6 +13,7 @@ pub fn tests() -> Vec<Trial> {
         once: [
             run_starts_one_service_which_keeps_names_until_it_is_stopped,
             run_gives_the_programs_status_or_says_why_it_cannot_start,
+            run_takes_a_service_on_the_model_only_if_told_to,
             the_status_describes_the_service,
             a_socket_that_cannot_be_used_is_named,
         ]
@@ -38,6 +39,14 @@ fn run_gives_the_programs_status_or_says_why_it_cannot_start() -> Result<()> {
         .exits(125)?
         .complains("is linked statically")
         .map(drop)
+}
+
+fn run_takes_a_service_on_the_model_only_if_told_to() -> Result<()> {
+    ensure!(platform() == "sgx-model", Skip("the service is on the hardware"));
+    let site = Site::new()?;
+    let _service = site.serve("")?;
+    site.run("true")?.run()?.success()?;
+    site.run("true")?.env_remove("CLOISTER_PLATFORM").run()?.exits(125)?.complains("on sgx-model, not sgx").map(drop)
 }
 
 fn the_status_describes_the_service() -> Result<()> {

@@ -1,13 +1,16 @@
 //! What a running service and its enclave refuse, and log.
 
-use std::os::unix::ffi::OsStrExt;
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::fs::chown;
 
 use anyhow::{Context, Result, ensure};
-use cloister_sem_abi::{Error, Grant, Handle, Key, Op, Request, Seating, flag, limit};
+use cloister_sem_abi::local::Wish;
+use cloister_sem_abi::{Error, Grant, Handle, Key, Op, Request, Seating, SessionId, VERSION, flag, limit};
 use cloister_sem_client::Roaming;
-use cloister_sem_client::local::Address;
 use cloister_tests::compile::Linking;
 use cloister_tests::configuration::User;
+use cloister_tests::host::eventually;
 use cloister_tests::run::Run;
 use cloister_tests::suite::{Skip, Trial};
 
@@ -15,14 +18,21 @@ use crate::service::{Site, tell};
 
 pub fn tests() -> Vec<Trial> {
     cloister_tests::tests! {
-        once: [a_forged_replayed_or_stale_request_is_refused_and_logged, another_user_needs_admission_and_then_a_right]
+        once: [
+            a_forged_replayed_or_stale_request_is_refused_and_logged,
+            another_user_needs_admission_and_then_a_right,
+            another_users_service_is_used_only_by_choice,
+            a_wish_counts_only_from_the_process_that_connected,
+            a_wish_for_another_session_is_refused_and_logged,
+            an_admitted_user_cannot_command_the_service,
+        ]
     }
 }
 
 fn a_forged_replayed_or_stale_request_is_refused_and_logged() -> Result<()> {
     let site = Site::new()?;
     let mut service = site.serve("")?;
-    let greeting = Address::new(site.socket().as_os_str().as_bytes())?.join()?;
+    let greeting = site.address()?.join()?;
     let (roaming, Grant { key, session, .. }) = (Roaming::map(&greeting)?, greeting.welcome.grant);
     let send = |key: Key, number, op, handle| {
         #[repr(align(8))]
@@ -65,4 +75,63 @@ fn another_user_needs_admission_and_then_a_right() -> Result<()> {
     tell(&mut other, "open /mine", "EACCES")?;
     service.expect("of user 65534").context("the log does not name the user")?;
     service.expect("no right to the semaphore").map(drop)
+}
+
+fn another_users_service_is_used_only_by_choice() -> Result<()> {
+    ensure!(User::unprivileged() == User::Ordinary, Skip("only root can be two users"));
+    let site = Site::new()?;
+    chown(site.0.path(), Some(65534), None)?;
+    let service = site.as_another_user("serve")?.start()?;
+    eventually(|| site.status().map(drop))?;
+    site.build("application", Linking::Pie)?;
+    let create = |prefix: &str| site.shell(&format!("echo create /a 600 | {prefix} application"))?.run();
+    create("cloister sem run")?.exits(125)?.complains("--service-user")?;
+    create("cloister sem run --service-user 4242")?.exits(125)?;
+    create("LD_PRELOAD=$(cloister sem library)")?.prints("EIO\n")?.complains("another user serves")?;
+    ensure!(site.count("/counters/sessions")? == 0);
+    create("cloister sem run --service-user 65534")?.prints("0\n")?;
+    site.ok("cloister sem stop")?;
+    service.finish()?.success().map(drop)
+}
+
+fn a_wish_counts_only_from_the_process_that_connected() -> Result<()> {
+    let site = Site::new()?;
+    let (mut service, address) = (site.serve("")?, site.address()?);
+    let session = address.join()?.welcome.grant.session;
+    fs::write(
+        site.0.work().join("hello"),
+        [VERSION, Wish::Leave.raw().into(), session.0, 0].map(u32::to_le_bytes).concat(),
+    )?;
+    let (connection, mut answer) = (address.dial()?, [0]);
+    ensure!(site.shell("exec dd if=hello status=none")?.stdout(connection.try_clone()?).status()?.success());
+    File::from(connection).read_exact(&mut answer)?;
+    ensure!(answer == [Error::NotAdmitted.raw()] && site.count("/clients")? == 1);
+    ensure!(service.expect("another process made the connection")?.contains("refused Leave"));
+    address.ask(Wish::Leave, session, 0)?;
+    ensure!(site.count("/clients")? == 0);
+    Ok(())
+}
+
+fn a_wish_for_another_session_is_refused_and_logged() -> Result<()> {
+    let site = Site::new()?;
+    let (mut service, address) = (site.serve("")?, site.address()?);
+    let SessionId(own) = address.join()?.welcome.grant.session;
+    for wish in [Wish::Fork, Wish::Identify, Wish::Leave] {
+        ensure!(address.ask(wish, SessionId(own + 1), 0).err() == Some(Error::Lost));
+        service.expect(&format!("refused {wish:?} from process {}", std::process::id()))?;
+        address.ask(wish, SessionId(own), 0)?;
+    }
+    Ok(())
+}
+
+fn an_admitted_user_cannot_command_the_service() -> Result<()> {
+    ensure!(User::unprivileged() == User::Ordinary, Skip("only root can be two users"));
+    let site = Site::new()?;
+    let mut service = site.serve("--allow-user 65534")?;
+    site.as_another_user("run true")?.run()?.success()?;
+    for (words, wish) in [("stop", "Stop"), ("run --allow-user 4242 true", "Allow")] {
+        site.as_another_user(words)?.run()?.exits(125)?;
+        ensure!(service.expect("of user 65534: only the service's user and root")?.contains(wish));
+    }
+    Ok(())
 }

@@ -27,6 +27,7 @@ pub fn tests() -> Vec<Trial> {
             python_shares_locks_with_no_file,
             a_count_that_is_written_to_memory_grants_nothing,
             a_child_can_open_while_another_thread_does,
+            a_fork_that_cannot_reach_the_service_says_so,
             a_streak_of_calls_goes_to_the_worker,
             waiters_fail_when_the_service_is_killed,
             tampering_breaks_only_the_file_vault_that_has_glibcs_semaphores,
@@ -81,6 +82,13 @@ fn a_child_can_open_while_another_thread_does() -> Result<()> {
     let site = Site::new()?;
     let _service = site.serve("")?;
     site.run(site.build("unlike", Linking::Pie)?)?.arg("forks_beside_opens").run()?.success().map(drop)
+}
+
+fn a_fork_that_cannot_reach_the_service_says_so() -> Result<()> {
+    let site = Site::new()?;
+    let _service = site.serve("")?;
+    let outcome = site.run(site.build("unlike", Linking::Pie)?)?.arg("forks_with_no_free_descriptor").run()?;
+    outcome.success()?.complains("a child will lack its parent's named semaphores").map(drop)
 }
 
 fn a_streak_of_calls_goes_to_the_worker() -> Result<()> {

@@ -2,10 +2,12 @@
 
 use std::env;
 use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use cloister_sem_client::local::Address;
 use cloister_tests::compile::{Linking, compile};
 use cloister_tests::configuration::User;
 use cloister_tests::product;
@@ -34,6 +36,11 @@ impl Site {
         self.0.path().join("a sockét")
     }
 
+    /// For a test that is a client itself.
+    pub fn address(&self) -> Result<Address> {
+        Ok(Address::new(self.socket().as_os_str().as_bytes(), None)?)
+    }
+
     pub fn command(&self, user: User, program: impl AsRef<OsStr>) -> Result<Command> {
         let mut command = user.command(&self.0, program)?;
         command.env("PATH", format!("{}:/usr/bin:/bin", self.0.bin().display()));
@@ -56,6 +63,13 @@ impl Site {
     pub fn run(&self, program: impl AsRef<OsStr>) -> Result<Command> {
         let mut command = self.command(User::Current, product::binary()?)?;
         command.args(["sem", "run", "--"]).arg(program);
+        Ok(command)
+    }
+
+    /// `cloister sem` as an ordinary user, to whom the build's folder may be closed.
+    pub fn as_another_user(&self, words: &str) -> Result<Command> {
+        let mut command = self.command(User::Ordinary, self.0.install(product::binary()?, "cloister-copy")?)?;
+        command.arg("sem").args(words.split(' '));
         Ok(command)
     }
 
