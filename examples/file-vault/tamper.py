@@ -3,6 +3,10 @@
 Usage: tamper.py COMMAND...
 
 It touches only the vault that it has started itself.
+
+It writes where glibc keeps a count. With the enclave nothing reads those bytes, so this shows only that the count is out
+of reach. Whoever can write the vault's memory can still swap the handle there, or change its code: see "What remains
+exposed" in docs/semaphores.md.
 """
 
 from __future__ import annotations
@@ -70,7 +74,7 @@ def through_its_file(semaphore: Semaphore) -> None:
 
 
 def through_memory(semaphore: Semaphore) -> None:
-    """Writes the start of the vault's `sem_t`, as a hostile kernel could."""
+    """Writes the start of the vault's `sem_t`, as a hostile kernel could. The enclave's library leaves that unused."""
     with open(f"/proc/{semaphore.process}/mem", "r+b", buffering=0) as memory:
         memory.seek(semaphore.address)
         memory.write(ONE)
