@@ -124,12 +124,12 @@ static void edit_code(void) {
     int fd = open("/tmp/code", O_CREAT | O_WRONLY, 0700);
     MUST(write(fd, memset(halts, HLT, PAGE), PAGE) == PAGE && close(fd) == 0 && usleep(50000) == 0);
     int reader = open("/tmp/code", O_RDONLY);
-    printf("%hhx\n", *map(1, RX, MAP_PRIVATE, reader));
+    printf("%hhx\n", (unsigned char)*map(1, RX, MAP_PRIVATE, reader));
     fd = open("/tmp/code", O_RDWR);
     char *page = map(1, RW, MAP_SHARED, fd);
     *page = NOP;
     MUST(munmap(page, PAGE) == 0 && close(fd) == 0);
-    printf("%hhx\n", *map(1, RX, MAP_PRIVATE, reader));
+    printf("%hhx\n", (unsigned char)*map(1, RX, MAP_PRIVATE, reader));
 }
 
 // A child overwrites a file that its parent has mapped, to which it has no descriptor.
