@@ -11,7 +11,7 @@ use cloister_boot::STATUS_FAILED;
 use cloister_cell::{keeper, or_fail};
 use cloister_hostcall::Handle;
 use cloister_linux::{LinuxHost, descriptor, errno, raw, wire};
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use rustix::net::SendFlags;
 use rustix::process::{WaitOptions, WaitStatus};
@@ -135,6 +135,10 @@ fn judge(status: WaitStatus, is_kernel: bool) {
 
 /// In the carrier: passes on what the nursery and its holders said, and ends the application.
 pub fn mourn(last_words: Handle, log: Handle, status: WaitStatus) {
+    // A holder that ends leaves its processor to the carrier, which may hear of that before the nursery has spoken. So
+    // this waits until all of them have ended.
+    let mut pipe = [PollFd::from_borrowed_fd(descriptor(last_words), PollFlags::empty())];
+    while poll(&mut pipe, Some(&Timespec { tv_sec: 10, tv_nsec: 0 })) == Err(rustix::io::Errno::INTR) {}
     let mut words = [0; 2 * cloister_enclave_abi::area::MESSAGE.end];
     match rustix::io::read(descriptor(last_words), &mut words) {
         Ok(length @ 1..) => drop(rustix::io::write(descriptor(log), &words[..length])),
