@@ -56,10 +56,10 @@ impl Mailbox {
         self.contents()
     }
 
-    /// Puts in it, once, the latest message that `suits`.
+    /// Puts in it the latest message that `suits`. A true one may yet overwrite that, so a trick is played until it is noticed.
     fn substitute(self, suits: impl Fn(Self, u32) -> bool) -> bool {
         let seen = SEEN.lock();
-        let found = seen.iter().rfind(|&&(mailbox, bell, _)| suits(mailbox, bell)).filter(|_| is_first_time());
+        let found = seen.iter().rfind(|&&(mailbox, bell, _)| suits(mailbox, bell));
         found.map(|(.., contents)| self.fill(contents)).is_some()
     }
 }
