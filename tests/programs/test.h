@@ -33,6 +33,12 @@
 #define AS_DOMAIN false
 #endif
 
+#ifdef __x86_64__
+#define MACHINE "x86_64"
+#else
+#define MACHINE "aarch64"
+#endif
+
 #define PAGE 4096L
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define UNUSED __attribute__((unused))
@@ -226,6 +232,13 @@ __attribute__((noreturn)) static inline void pause_forever(void) {
     for (;;) pause();
 }
 
+// The path of /bin/true or /bin/sleep. On a system that has none, this program plays the part, as `main` shows.
+static inline const char *utility(const char *path) { return access(path, F_OK) ? test_program : path; }
+
+// Ends a case here on a system that has no shell.
+#define NEEDS_A_SHELL() \
+    if (access("/bin/sh", F_OK)) return say("skipped: there is no shell")
+
 static struct test_entry {
     const char *name;
     void (*run)(void);
@@ -266,6 +279,8 @@ static inline void test_run(const struct test_entry *entry) {
 }
 
 int main(int argc, char **argv) {
+    if (!strcmp(argv[0], "true")) return 0;
+    if (!strcmp(argv[0], "sleep")) pause_forever();
     test_program = argv[0];
     test_argv = argv;
     bool is_role = argc > 2 && !strcmp(argv[1], "--role");

@@ -67,7 +67,11 @@ CASE(arguments_may_fill_a_quarter_of_the_stack) {
     char *string = memset(calloc(100001, 1), 'x', 100000);
     EXITS(SPAWN(MUST(exec_with_copies(string, 20))), 20);
     FAILS(exec_with_copies(string, 21), E2BIG);
-    // The pointers count too.
+}
+
+// not under the Guardian: it allows 32,767 arguments, since each takes a capability
+CASE(the_pointers_to_arguments_count_too) {
+    MUST(setrlimit(RLIMIT_STACK, &(struct rlimit){8 << 20, 8 << 20}));
     EXITS(SPAWN(MUST(exec_with_copies("", 200003))), 3);
     FAILS(exec_with_copies("", 240000), E2BIG);
 }

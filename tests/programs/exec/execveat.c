@@ -29,14 +29,21 @@ CASE(the_descriptor_itself) {
     FAILS(exec_at(99, "", AT_EMPTY_PATH), EBADF);
 }
 
+static void copy_this_program(const char *path) {
+    int from = MUST(open(test_program, O_RDONLY)), to = MUST(open(path, O_WRONLY | O_CREAT, 0755));
+    char piece[PAGE];
+    for (ssize_t size; (size = MUST(read(from, piece, sizeof piece)));) REQUIRE(write(to, piece, size) == size);
+}
+
 CASE(a_deleted_file) {
-    EXITS(SPAWN(MUST(execlp("cp", "cp", test_program, "copy", NULL))), 0);
+    EXITS(SPAWN(copy_this_program("copy")), 0);
     int fd = MUST(open("copy", O_RDONLY));
     MUST(unlink("copy"));
     EXITS(SPAWN(MUST(exec_at(fd, "", AT_EMPTY_PATH))), 7);
 }
 
 CASE(a_script_is_reached_through_dev_fd) {
+    NEEDS_A_SHELL();
     write_file("script", "#!/bin/sh\ntest \"$0\" = /dev/fd/20 && exit 7\n", 0755);
     MUST(dup2(MUST(open("script", O_RDONLY)), 20));
     EXITS(SPAWN(MUST(exec_at(20, "", AT_EMPTY_PATH))), 7);

@@ -33,6 +33,7 @@ CASE(arguments) {
 }
 
 CASE(a_real_shell) {
+    NEEDS_A_SHELL();
     EXITS(SPAWN(MUST(exec_script("#!/bin/sh -e\necho \"$0 $1\"; exit 7\n"))), 7);
     EXITS(SPAWN(MUST(exec_script("#!/usr/bin/env sh\nexit $#\n"))), 1);
 }

@@ -9,6 +9,16 @@
 extern const Elf64_Ehdr __ehdr_start;
 extern char _start[], _end[];
 
+#ifdef __x86_64__
+#define VDSO_PREFIX "__vdso_"
+#define VDSO_VERSION "LINUX_2.6"
+#define VDSO_VERSION_HASH 0x3ae75f6
+#else
+#define VDSO_PREFIX "__kernel_"
+#define VDSO_VERSION "LINUX_2.6.39"
+#define VDSO_VERSION_HASH 0x75fcb89
+#endif
+
 int initialised = 42;
 char zeroed[3 * PAGE + 17];
 __thread int thread_local_value = 7;
@@ -48,14 +58,18 @@ CASE(auxiliary_vector) {
     EXPECT(getauxval(AT_ENTRY), _start);
     CHECK(getauxval(AT_UID) == getuid() && getauxval(AT_EUID) == geteuid());
     CHECK(getauxval(AT_GID) == getgid() && getauxval(AT_EGID) == getegid());
-    errno = 0;
-    CHECK(getauxval(AT_SECURE) == 0 && errno == 0);
-    EXPECT_STR((char *)getauxval(AT_PLATFORM), "x86_64");
+    EXPECT_STR((char *)getauxval(AT_PLATFORM), MACHINE);
     EXPECT_STR((char *)getauxval(AT_EXECFN), test_program);
     CHECK(memcmp((void *)getauxval(AT_RANDOM), zeroed, 16) != 0);
     CHECK(getauxval(AT_MINSIGSTKSZ) >= 1024);
     char *base = (char *)getauxval(AT_BASE);
     CHECK(has_interpreter() ? !memcmp(base, ELFMAG, SELFMAG) : base == NULL);
+}
+
+// not under the Guardian: it sets AT_SECURE, since Linux chooses the variables
+CASE(secure_mode_is_off) {
+    errno = 0;
+    CHECK(getauxval(AT_SECURE) == 0 && errno == 0);
 }
 
 ROLE(differs_from_random) { _exit(strtoul(test_argv[3], NULL, 16) == *(unsigned long *)getauxval(AT_RANDOM)); }
@@ -97,7 +111,7 @@ static void *vdso_function(const char *name) {
     REQUIRE(version->vd_flags == VER_FLG_BASE);
     version = (void *)((char *)version + version->vd_next);
     Elf64_Verdaux *label = (void *)((char *)version + version->vd_aux);
-    REQUIRE(version->vd_hash == 0x3ae75f6 && !strcmp((char *)tables[DT_STRTAB] + label->vda_name, "LINUX_2.6"));
+    REQUIRE(version->vd_hash == VDSO_VERSION_HASH && !strcmp((char *)tables[DT_STRTAB] + label->vda_name, VDSO_VERSION));
     for (Elf64_Word i = 0; i < ((Elf64_Word *)tables[DT_HASH])[1]; i++) {
         Elf64_Sym *symbol = (Elf64_Sym *)tables[DT_SYMTAB] + i;
         if (versions[i] != version->vd_ndx) continue;
@@ -108,10 +122,11 @@ static void *vdso_function(const char *name) {
 
 static long nanoseconds(struct timespec time) { return time.tv_sec * 1000000000 + time.tv_nsec; }
 
+// not under the Guardian: there is no vDSO
 ORDINARY_CASE(vdso, "a domain has no vDSO") {
     CHECK(!memcmp((void *)getauxval(AT_SYSINFO_EHDR), ELFMAG, SELFMAG));
-    int (*get_time)(clockid_t, struct timespec *) = vdso_function("__vdso_clock_gettime");
-    int (*get_time_of_day)(struct timeval *, void *) = vdso_function("__vdso_gettimeofday");
+    int (*get_time)(clockid_t, struct timespec *) = vdso_function(VDSO_PREFIX "clock_gettime");
+    int (*get_time_of_day)(struct timeval *, void *) = vdso_function(VDSO_PREFIX "gettimeofday");
     REQUIRE(get_time && get_time_of_day);
     struct timespec before, during, after;
     for (int i = 0; i < 1000; i++) {

@@ -52,7 +52,7 @@ CASE(close_on_exec) {
 CASE(exec_stops_sharing_descriptors) {
     MUST(dup3(STDIN_FILENO, 21, O_CLOEXEC));
     pid_t child = MUST(syscall(SYS_clone, CLONE_FILES | SIGCHLD, 0, 0, 0, 0));
-    if (child == 0) MUST(execl("/bin/true", "true", NULL));
+    if (child == 0) MUST(execl(utility("/bin/true"), "true", NULL));
     EXITS(child, 0);
     EXPECT(fcntl(21, F_GETFD), FD_CLOEXEC);
 }
@@ -68,7 +68,9 @@ ROLE(signals) {
     MUST(sigaltstack(NULL, &stack));
     EXPECT(stack.ss_flags, SS_DISABLE);
     EXPECT(fegetround(), FE_TONEAREST);
+#ifdef __x86_64__
     EXPECT(__builtin_ia32_stmxcsr() & ~0x3f, 0x1f80);
+#endif
 }
 
 CASE(signals) {

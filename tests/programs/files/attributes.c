@@ -12,9 +12,14 @@ CASE(the_calls_agree) {
     int fd = new_file("file");
     MUST(write(fd, "abc", 3));
     struct stat named, open = fstat_of(fd);
+#ifdef SYS_stat
     OK(syscall(SYS_stat, "file", &named));
     CHECK(!memcmp(&named, &open, sizeof open));
     OK(syscall(SYS_lstat, "file", &named));
+#else
+    OK(syscall(SYS_newfstatat, AT_FDCWD, "file", &named, 0));
+    CHECK(!memcmp(&named, &open, sizeof open));
+#endif
     OK(syscall(SYS_fstat, fd, &named));
     CHECK(named.st_uid == geteuid() && named.st_gid == getegid());
     struct statx x;
@@ -43,14 +48,18 @@ CASE(setting_times) {
     CHECK(status.st_atime == 10 && status.st_atim.tv_nsec == 1 && status.st_mtime == -30 && status.st_mtim.tv_nsec == 3);
     OK(utimensat(AT_FDCWD, "link", (struct timespec[]){{40, 0}, {50, 0}}, AT_SYMLINK_NOFOLLOW));
     CHECK(stat_of("link").st_mtime == 50 && stat_of("file").st_mtime == -30);
+#ifdef SYS_utimes
     OK(syscall(SYS_utimes, "file", (struct timeval[]){{1, 2}, {3, 4}}));
     EXPECT(stat_of("file").st_mtim.tv_nsec, 4000);
     OK(syscall(SYS_utime, "file", &(struct utimbuf){5, 6}));
     EXPECT(stat_of("file").st_mtime, 6);
     OK(syscall(SYS_futimesat, fd, NULL, NULL));
     CHECK(stat_of("file").st_mtime > 1000);
+#endif
     FAILS(futimens(fd, (struct timespec[]){{0, 1000000000}, {0, 0}}), EINVAL);
+#ifdef SYS_utimes
     FAILS(syscall(SYS_utimes, "file", (struct timeval[]){{0, 1000000}, {0, 0}}), EINVAL);
+#endif
     OK(utimensat(AT_FDCWD, "missing", (struct timespec[]){{0, UTIME_OMIT}, {0, UTIME_OMIT}}, 0));
 }
 

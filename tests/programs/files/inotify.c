@@ -50,7 +50,11 @@ CASE(a_file) {
 }
 
 CASE(reading) {
+#ifdef SYS_inotify_init
     int watcher = MUST(syscall(SYS_inotify_init)), queued;
+#else
+    int watcher = MUST(inotify_init()), queued;
+#endif
     char small[16];
     MUST(inotify_add_watch(watcher, ".", IN_CREATE));
     pid_t child = SPAWN(touch("file"));

@@ -25,7 +25,7 @@ CASE(only_a_regular_file_can_be_leased) {
 }
 
 CASE(only_its_owner_can_lease_a_file) {
-    int fd = MUST(open("/etc/passwd", O_RDONLY));
+    int fd = MUST(open(access("/etc/passwd", F_OK) ? test_program : "/etc/passwd", O_RDONLY));
     if (geteuid() == 0) MUST(setuid(65534));
     FAILS(fcntl(fd, F_SETLEASE, F_RDLCK), EACCES);
 }

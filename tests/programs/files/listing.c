@@ -39,11 +39,13 @@ CASE(bad_arguments) {
     FAILS(getdents64(fd, buffer, sizeof buffer), ENOENT);
 }
 
+#ifdef SYS_getdents
 CASE(the_old_layout) {
     char buffer[512];
     EXPECT(syscall(SYS_getdents, MUST(open(".", O_RDONLY)), buffer, sizeof buffer), 48);
     CHECK(buffer[16] == 24 && buffer[18] == '.' && buffer[23] == DT_DIR);
 }
+#endif
 
 CASE(removing_while_listing_skips_nothing) {
     fill();

@@ -13,18 +13,24 @@ static mode_t mode_of(const char *path) {
 }
 
 CASE(the_forms_with_no_folder) {
+#ifdef SYS_open
     int fd = OK(syscall(SYS_open, "file", O_CREAT | O_WRONLY, 0666));
     EXPECT(mode_of("file"), S_IFREG | 0644);
     OK(syscall(SYS_mknod, "fifo", S_IFIFO | 0600, 0));
     EXPECT(mode_of("fifo"), S_IFIFO | 0600);
     MUST(symlink("missing", "link"));
     OK(syscall(SYS_lchown, "link", getuid(), -1));
+#else
+    int fd = MUST(creat("file", 0666));
+    MUST(symlink("missing", "link"));
+#endif
     FAILS(chown("link", getuid(), -1), ENOENT);
     OK(syncfs(fd));
     FAILS(syncfs(-1), EBADF);
     EXPECT(syscall(SYS_sync), 0);
 }
 
+#ifdef SYS_pipe
 CASE(the_forms_with_no_flags) {
     int ends[2];
     OK(syscall(SYS_pipe, ends));
@@ -34,6 +40,7 @@ CASE(the_forms_with_no_flags) {
     OK(eventfd_read(MUST(syscall(SYS_eventfd, 7)), &count));
     EXPECT(count, 7);
 }
+#endif
 
 CASE(the_forms_that_start_at_a_folder) {
     MUST(mkdir("top", 0755));

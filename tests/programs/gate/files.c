@@ -1,6 +1,7 @@
 // File transfers keep every register, though on a volume they run a cipher that uses the wide vectors.
 // also: tmp
 // not as a domain: its probe makes raw system calls
+// not on arm64: it tests the gate for x86 system calls
 #include "probe.h"
 
 MOV_SITE(pread_site, SYS_pread64);

@@ -1,6 +1,7 @@
 // A system call changes rax, rcx and r11, and nothing else: at any kind of site, and however signals interrupt it.
 // also: static non-pie
 // not as a domain: it makes raw system calls
+// not on arm64: it tests the gate for x86 system calls
 #include "probe.h"
 #include <link.h>
 #include <sys/time.h>

@@ -1,6 +1,7 @@
 // The bases of FS and GS belong to the program.
 // also: static
 // not as a domain: FS and GS are not a domain's to set
+// not on arm64: only x86 has FS and GS
 #include "test.h"
 #include <asm/prctl.h>
 

@@ -1,6 +1,7 @@
 // Code around a system call that patching must not break.
 // also: static non-pie
 // not as a domain: it makes raw system calls
+// not on arm64: it tests the gate for x86 system calls
 #include "test.h"
 
 #define FUNCTION(name, code) \

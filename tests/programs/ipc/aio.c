@@ -1,5 +1,6 @@
 // Linux's asynchronous I/O.
 // also: tmp
+// not under the Guardian: AIO is not offered
 #include "test.h"
 
 #include <linux/aio_abi.h>

@@ -125,6 +125,7 @@ CASE(a_process_can_refuse_to_be_looked_into) {
     }
 }
 
+// not under the Guardian: Linux cannot read or write the process's memory
 CASE(copying_within_a_process) {
     char *pages = map_pages(2, PROT_READ | PROT_WRITE), text[8] = "";
     MUST(munmap(pages + PAGE, PAGE));
@@ -133,6 +134,10 @@ CASE(copying_within_a_process) {
     EXPECT_STR(text, "abcdefg");
     EXPECT(process_vm_writev(getpid(), &local, 1, &edge, 1, 0), 2);
     EXPECT(pages[PAGE - 1], 'b');
+}
+
+CASE(copying_with_bad_arguments) {
+    struct iovec local = {(char[8]){0}, 7}, parts[] = {{"abc", 3}, {"defghi", 6}};
     FAILS(process_vm_readv(getpid(), &local, 1, &(struct iovec){BAD, 1}, 1, 0), EFAULT);
     FAILS(process_vm_readv(getpid(), &local, 1, parts, 2, 1), EINVAL);
     FAILS(process_vm_readv(INT_MAX, &local, 1, parts, 2, 0), ESRCH);

@@ -145,14 +145,23 @@ SYSV_CASE(addresses) {
     int id = new_segment(1);
     char *place = map_pages(2, PROT_NONE);
     FAILS(shmat(id, place, 0), EINVAL);
-    EXPECT(shmat(id, place, SHM_REMAP), place);
-    MUST(munmap(place + PAGE, PAGE));
+    MUST(munmap(place, 2 * PAGE));
+    EXPECT(shmat(id, place, 0), place);
     FAILS(shmat(id, place + PAGE + 1, 0), EINVAL);
     EXPECT(shmat(id, place + PAGE + 1, SHM_RND), place + PAGE);
     FAILS(shmat(id, NULL, SHM_REMAP), EINVAL);
     FAILS(shmat(id, (void *)1, SHM_RND | SHM_REMAP), EINVAL);
     OK(shmdt(place));
     EXPECT(ATTACHED(id), 1);
+}
+
+// not under the Guardian: SHM_REMAP is not offered
+SYSV_CASE(replacing_a_mapping) {
+    int id = new_segment(1);
+    char *place = map_pages(2, PROT_NONE);
+    EXPECT(shmat(id, place, SHM_REMAP), place);
+    OK(shmdt(place));
+    EXPECT(ATTACHED(id), 0);
 }
 
 SYSV_CASE(modes) {

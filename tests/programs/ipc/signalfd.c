@@ -17,8 +17,10 @@ CASE(arguments) {
     FAILS(signalfd(-1, SIGNALS(SIGUSR1), 1), EINVAL);
     FAILS(signalfd(99, SIGNALS(SIGUSR1), 0), EBADF);
     FAILS(signalfd(STDOUT_FILENO, SIGNALS(SIGUSR1), 0), EINVAL);
+#ifdef SYS_signalfd
     FAILS(syscall(SYS_signalfd, -1, SIGNALS(SIGUSR1), 4), EINVAL);
     EXPECT(fcntl(MUST(syscall(SYS_signalfd, -1, SIGNALS(SIGUSR1), 8)), F_GETFD), 0);
+#endif
     int fd = OK(signalfd(-1, SIGNALS(SIGUSR1), SFD_NONBLOCK | SFD_CLOEXEC));
     char bytes[128] = "";
     EXPECT(fcntl(fd, F_GETFD), FD_CLOEXEC);

@@ -2,7 +2,15 @@
 // also: non-pie
 #include "memory.h"
 
+#ifdef __x86_64__
 #define USER_TOP (1L << 47)
+#define GO_ARENA 0xc000000000
+#define HUGE_SIZE (1L << 40)
+#else // Addresses have from 39 to 48 bits.
+#define USER_TOP (1L << 48)
+#define GO_ARENA 0x4000000000
+#define HUGE_SIZE (1L << 37)
+#endif
 
 static char *map_at(void *address, size_t length, int flags) {
     return mmap(address, length, READ_WRITE, ANONYMOUS | flags, -1, 0);
@@ -41,9 +49,11 @@ CASE(hints) {
     CHECK(MUST(map_at(free + PAGE, PAGE, 0)) != free + PAGE);
     EXPECT(map_at((void *)0x70000000, PAGE, 0), 0x70000000);
     // Go's runtime asks for this address, which is beyond a domain's 4 GiB.
-    if (!AS_DOMAIN) EXPECT(map_at((void *)0xc000000000, 64 << 20, MAP_NORESERVE), 0xc000000000);
+    if (!AS_DOMAIN) EXPECT(map_at((void *)GO_ARENA, 64 << 20, MAP_NORESERVE), GO_ARENA);
     OK(map_at((void *)(-16 * PAGE), PAGE, 0));
+#ifdef MAP_32BIT
     CHECK((uintptr_t)MUST(map_at(NULL, 1 << 20, MAP_32BIT)) + (1 << 20) <= 1UL << 31);
+#endif
 }
 
 CASE(fixed_replaces) {
@@ -81,12 +91,12 @@ CASE(shared_with_children) {
 }
 
 ORDINARY_CASE(a_huge_reservation_costs_nothing, "it needs more than 4 GiB") {
-    char *reserved = OK(mmap(NULL, 1L << 40, PROT_NONE, ANONYMOUS | MAP_NORESERVE, -1, 0));
-    char *middle = reserved + (1L << 39);
+    char *reserved = OK(mmap(NULL, HUGE_SIZE, PROT_NONE, ANONYMOUS | MAP_NORESERVE, -1, 0));
+    char *middle = reserved + HUGE_SIZE / 2;
     OK(mprotect(middle, PAGE, READ_WRITE));
     *middle = 7;
     EXITS(SPAWN(_exit(*middle)), 7);
-    OK(munmap(reserved, 1L << 40));
+    OK(munmap(reserved, HUGE_SIZE));
 }
 
 CASE(many_mappings) {

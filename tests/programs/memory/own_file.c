@@ -59,10 +59,14 @@ CASE(moving_and_growing) {
     }
 }
 
-CASE(system_calls_are_the_first_to_touch_it) {
+// not under the Guardian: Linux cannot read the process's memory
+CASE(process_vm_readv_is_the_first_to_touch_it) {
     char *pages = map_own(LENGTH, READ_WRITE, MAP_PRIVATE, 0), *copy = map_pages(LENGTH / PAGE, READ_WRITE);
     EXPECT(process_vm_readv(getpid(), &(struct iovec){copy, LENGTH}, 1, &(struct iovec){pages, LENGTH}, 1, 0), LENGTH);
     CHECK(shows(copy, LENGTH, 0));
+}
+
+CASE(system_calls_are_the_first_to_touch_it) {
     EXPECT(pread(own_file(), data + 5, LENGTH / 2, 0), LENGTH / 2);
     CHECK(shows(data + 5, LENGTH / 2, 0));
     int fd = MUST(open("copy", O_RDWR | O_CREAT, 0600));

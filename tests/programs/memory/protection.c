@@ -5,7 +5,11 @@
 
 CASE(each_protection) {
     char *page = map_pages(1, READ_WRITE);
+#ifdef __x86_64__
     *page = 0xc3; // ret
+#else
+    *(uint32_t *)page = 0xd65f03c0; // ret
+#endif
     EXPECT(calling(page), FORBIDDEN);
     OK(mprotect(page, 1, PROT_READ));
     CHECK(reading(page + PAGE - 1) == ALLOWED && writing(page + PAGE - 1) == FORBIDDEN);

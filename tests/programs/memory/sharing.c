@@ -5,6 +5,16 @@
 
 enum { WORKERS = 3, ROUNDS = 2000 };
 
+#ifdef __x86_64__
+static void relax(void) { __builtin_ia32_pause(); }
+static void move_word(void *to, const void *from) { __asm__ volatile("movsq" : "+D"(to), "+S"(from) : : "memory"); }
+static void raise_four_bytes(char *at) { __asm__ volatile("addl $0x01010101, (%0)" : : "r"(at) : "memory", "cc"); }
+#else
+static void relax(void) { __asm__ volatile("yield"); }
+static void move_word(void *to, const void *from) { *(volatile long *)to = *(const volatile long *)from; }
+static void raise_four_bytes(char *at) { *(volatile int *)at += 0x01010101; }
+#endif
+
 static void *shared_pages(long count) {
     return MUST(mmap(NULL, count * PAGE, READ_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0));
 }
@@ -23,7 +33,7 @@ static void at_once(void (*work)(char *pages, int worker), char *pages) {
 
 static void count_under_a_spinlock(char *pages, UNUSED int worker) {
     for (int round = 0; round < ROUNDS; round++) {
-        while (__atomic_test_and_set(pages, __ATOMIC_ACQUIRE)) __builtin_ia32_pause();
+        while (__atomic_test_and_set(pages, __ATOMIC_ACQUIRE)) relax();
         ++*(volatile long *)(pages + PAGE);
         __atomic_clear(pages, __ATOMIC_RELEASE);
     }
@@ -64,8 +74,6 @@ CASE(processes_take_turns_by_a_condition) {
     EXPECT(turns->taken, WORKERS * 30);
 }
 
-static void move_word(void *to, const void *from) { __asm__ volatile("movsq" : "+D"(to), "+S"(from) : : "memory"); }
-
 static void move_across_edges(char *pages, int worker) {
     char *low = pages + PAGE - 4, *high = pages + 3 * PAGE - 4;
     for (int round = 0; round < ROUNDS; round++) move_word(worker % 2 ? low : high, worker % 2 ? high : low);
@@ -86,7 +94,7 @@ CASE(one_page_twice_makes_a_ring) {
     CHECK(memcmp(ring + 2 * PAGE - 3, "abc", 3) == 0 && memcmp(ring, "defgh", 5) == 0);
     move_word(ring + PAGE + 16, ring);
     EXPECT_STR(ring + 16, "defgh");
-    EXITS(SPAWN(__asm__ volatile("addl $0x01010101, (%0)" : : "r"(ring + PAGE - 2) : "memory", "cc")), 0);
+    EXITS(SPAWN(raise_four_bytes(ring + PAGE - 2)), 0);
     CHECK(byte_in_file(fd, PAGE - 1) == 'd' && byte_in_file(fd, 0) == 'e' && byte_in_file(fd, 2) == 'f');
 }
 

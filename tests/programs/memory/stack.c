@@ -41,7 +41,11 @@ CASE(a_far_touch_grows_the_stack) {
 }
 
 static void overflowed(UNUSED int number, siginfo_t *info, void *context) {
+#ifdef __x86_64__
     long distance = ((ucontext_t *)context)->uc_mcontext.gregs[REG_RSP] - (long)info->si_addr;
+#else
+    long distance = ((ucontext_t *)context)->uc_mcontext.sp - (long)info->si_addr;
+#endif
     _exit(labs(distance) < PAGE ? 7 : 1);
 }
 
@@ -69,6 +73,7 @@ ORDINARY_CASE(libc_finds_the_main_stack, "musl reports only the part that has be
     CHECK((uintptr_t)&size - (uintptr_t)bottom < size && size >= 4 * MIB);
 }
 
+// not under the Guardian: MAP_GROWSDOWN is not offered
 CASE(a_mapping_that_grows_down) {
     char *top = free_pages(1024) + 1023 * PAGE;
     OK(mmap(top, PAGE, READ_WRITE, ANONYMOUS | MAP_FIXED | MAP_GROWSDOWN, -1, 0));

@@ -11,7 +11,11 @@ static pid_t start(int (*run)(void *), int flags, void *argument) {
 
 // Like fork, but with flags.
 static pid_t fork_with(long flags, pid_t *parent_word, pid_t *child_word) {
+#ifdef __x86_64__
     return syscall(SYS_clone, flags, NULL, parent_word, child_word, 0);
+#else
+    return syscall(SYS_clone, flags, NULL, parent_word, 0, child_word);
+#endif
 }
 
 static int set_global(UNUSED void *unused) {
@@ -37,7 +41,7 @@ static int wait_for_global(UNUSED void *unused) {
     return 6;
 }
 
-static int exec_true(UNUSED void *unused) { return execl("/bin/true", "true", NULL); }
+static int exec_true(UNUSED void *unused) { return execl(utility("/bin/true"), "true", NULL); }
 
 CASE(shared_memory) {
     EXITS(start(set_global, SIGCHLD, NULL), 5);

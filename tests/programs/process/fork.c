@@ -115,7 +115,7 @@ CASE(vfork_shares_memory_until_the_child_ends) {
 
 CASE(vfork_returns_when_the_child_execs_or_is_killed) {
     pid_t child = vfork();
-    if (child == 0) _exit(execl("/bin/sleep", "sleep", "1000", NULL));
+    if (child == 0) _exit(execl(utility("/bin/sleep"), "sleep", "1000", NULL));
     OK(kill(child, SIGKILL));
     KILLED(child, SIGKILL);
     child = vfork();
@@ -144,6 +144,7 @@ CASE(posix_spawn) {
     EXITS(child, 7);
     EXPECT(posix_spawn(&child, "missing", NULL, NULL, ROLE_ARGV(seven), environ), ENOENT);
     FAILS(wait(NULL), ECHILD);
+    NEEDS_A_SHELL();
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "output", O_WRONLY | O_CREAT, 0600);

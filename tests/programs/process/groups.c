@@ -53,7 +53,7 @@ CASE(no_session_while_a_group_has_our_id) {
 CASE(a_child_cannot_be_moved_after_exec) {
     int ends[2];
     MUST(pipe2(ends, O_CLOEXEC));
-    pid_t child = SPAWN(MUST(execl("/bin/sleep", "sleep", "1000", NULL)));
+    pid_t child = SPAWN(MUST(execl(utility("/bin/sleep"), "sleep", "1000", NULL)));
     close(ends[1]);
     EXPECT(read(ends[0], &(char){0}, 1), 0);
     FAILS(setpgid(child, child), EACCES);

@@ -105,6 +105,7 @@ CASE(maps_show_each_region) {
     if (!AS_DOMAIN) CHECK(strstr(text, " [vdso]\n"));
 }
 
+// not under the Guardian: Linux cannot read the process's stack, and its own vector is for the adapted file
 CASE(the_arguments_and_the_auxiliary_vector_are_the_programs) {
     test_argv[0][0] = '!';
     load("/proc/self/cmdline");
@@ -125,7 +126,11 @@ CASE(the_machine_is_described_as_the_calls_describe_it) {
     CHECK((unsigned long)field("MemTotal:") == machine.totalram * machine.mem_unit / 1024);
     CHECK(field("MemFree:") > 0 && field("MemAvailable:") < field("MemTotal:") && field("\nCached:") > 0);
     load("/proc/cpuinfo");
+#ifdef __x86_64__
     CHECK(strstr(text, "\nflags"));
+#else
+    CHECK(strstr(text, "\nFeatures"));
+#endif
     EXPECT(load("/proc/sys/kernel/random/uuid"), 37);
     CHECK(load("/sys/devices/system/cpu/online") > 1 && text[0] == '0');
     OK(access("/sys/devices/system/cpu/cpu0", X_OK));
@@ -142,11 +147,11 @@ CASE(a_spawned_program_shows_at_once) {
         int ends[2];
         MUST(pipe2(ends, O_CLOEXEC));
         pid_t child;
-        REQUIRE(posix_spawn(&child, "/bin/sleep", NULL, NULL, (char *[]){"sleep", "600", NULL}, NULL) == 0);
+        REQUIRE(posix_spawn(&child, utility("/bin/sleep"), NULL, NULL, (char *[]){"sleep", "600", NULL}, NULL) == 0);
         REQUIRE(access(of(child, "cwd"), F_OK) == 0);
         close(ends[1]);
         REQUIRE(read(ends[0], text, 1) == 0);
-        REQUIRE(strstr(target(of(child, "exe")), "/sleep"));
+        REQUIRE(strstr(target(of(child, "exe")), strrchr(utility("/bin/sleep"), '/')));
         MUST(kill(child, SIGKILL));
         KILLED(child, SIGKILL);
     }

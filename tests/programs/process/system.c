@@ -9,14 +9,16 @@ CASE(unknown_calls) {
     FAILS(syscall(1000), ENOSYS);
     FAILS(syscall(-1), ENOSYS);
     FAILS(syscall(INT_MAX & ~0x40000000), ENOSYS);
+#ifdef SYS_tuxcall
     FAILS(syscall(SYS_tuxcall), ENOSYS);
+#endif
 }
 
 CASE(uname) {
     struct utsname name;
     OK(uname(&name));
     EXPECT_STR(name.sysname, "Linux");
-    EXPECT_STR(name.machine, "x86_64");
+    EXPECT_STR(name.machine, MACHINE);
     int major, minor;
     CHECK(sscanf(name.release, "%d.%d", &major, &minor) == 2 && major >= 5);
     FAILS(uname(BAD), EFAULT);

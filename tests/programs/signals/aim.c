@@ -81,7 +81,8 @@ CASE(exec_drops_the_signals_of_timers) {
     EXEC_ROLE(has_nothing_pending);
 }
 
-#ifdef __GLIBC__ // musl has no `backtrace`.
+// musl has no `backtrace`, and arm64's vDSO has no tables for it.
+#if defined __GLIBC__ && defined __x86_64__
 #include <execinfo.h>
 
 static void *outermost;
@@ -119,10 +120,13 @@ CASE(a_timers_overruns_count_even_if_its_signal_is_ignored) {
     sigset_t before;
     MUST(sigprocmask(SIG_BLOCK, NULL, &before));
     BLOCK(SIGCONT);
-    timer_t timer;
-    MUST(timer_create(CLOCK_MONOTONIC, &(struct sigevent){.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGCONT}, &timer));
     struct timespec now;
     MUST(clock_gettime(CLOCK_MONOTONIC, &now));
+    // Just after a boot, the monotonic clock has too little past.
+    clockid_t clock = now.tv_sec > 11 ? CLOCK_MONOTONIC : CLOCK_REALTIME;
+    MUST(clock_gettime(clock, &now));
+    timer_t timer;
+    MUST(timer_create(clock, &(struct sigevent){.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGCONT}, &timer));
     // It was first due five and a half periods ago.
     struct itimerspec setting = {.it_interval = {2, 0}, .it_value = {now.tv_sec - 11, now.tv_nsec}};
     MUST(timer_settime(timer, TIMER_ABSTIME, &setting, NULL));

@@ -77,6 +77,7 @@ static void raise_again(int number, UNUSED siginfo_t *info, void *context) {
     raise(number);
 }
 
+#ifdef __x86_64__
 // If the handler itself steps off the end, the next frame goes to the top again. Then another size is tried.
 static int overflow_with_frames(void) {
     int status = 0;
@@ -84,6 +85,14 @@ static int overflow_with_frames(void) {
         status = test_reap(SPAWN(MUST(sigaltstack(&(stack_t){memory + 65536, 0, size}, NULL)); raise(SIGUSR1)));
     return status;
 }
+#else
+// Linux does not check that a frame fits, so only a guard below the stack stops it.
+static int overflow_with_frames(void) {
+    char *guard = map_pages(20, PROT_READ | PROT_WRITE);
+    MUST(mprotect(guard, 4 * PAGE, PROT_NONE));
+    return test_reap(SPAWN(MUST(sigaltstack(&(stack_t){guard + PAGE, 0, 19 * PAGE}, NULL)); raise(SIGUSR1)));
+}
+#endif
 
 CASE(a_frame_that_does_not_fit_is_fatal) {
     on_signal(SIGUSR1, raise_again, SA_ONSTACK | SA_NODEFER);

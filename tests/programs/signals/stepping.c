@@ -2,6 +2,7 @@
 // not in an enclave: SGX does not let the trap flag be set
 // also: static
 // not as a domain: a domain cannot set the trap flag
+// not on arm64: only x86 lets a program step itself
 #include "test.h"
 
 #define TRAP_FLAG 0x100

@@ -85,7 +85,9 @@ CASE(bad_lengths_and_pointers) {
     FAILS(getsockname(pair.a, BAD, &(socklen_t){2}), EFAULT);
     FAILS(getsockname(pair.a, (void *)&name, &(socklen_t){-1}), EINVAL);
     FAILS(sendmsg(pair.a, BAD, 0), EFAULT);
+#ifdef __x86_64__ // This flag is MSG_CMSG_COMPAT only where Linux runs 32-bit programs too.
     FAILS(sendmsg(pair.a, &(struct msghdr){0}, 1u << 31), EINVAL);
+#endif
     FAILS(sendmsg(pair.a, &((struct msghdr){.msg_iov = BAD, .msg_iovlen = 1}), 0), EFAULT);
     FAILS(sendmsg(pair.a, &((struct msghdr){.msg_iov = BAD, .msg_iovlen = 1025}), 0), EMSGSIZE);
     FAILS(recvmsg(pair.a, &((struct msghdr){.msg_iov = BAD, .msg_iovlen = 1025}), 0), EMSGSIZE);

@@ -98,6 +98,7 @@ CASE(a_spliced_socket_may_carry_an_end_of_the_pipe) {
     CHECK(splice(pair[1], NULL, p.out, NULL, 1, 0) == 1 || errno == EPIPE);
 }
 
+// not under the Guardian: vmsplice is not offered
 CASE(vmsplice_goes_both_ways) {
     struct pipe p = pipe_new(0);
     char text[8] = "";

@@ -35,7 +35,11 @@ CASE(bad_requests_are_refused) {
     FAILS(control(set, EPOLL_CTL_ADD, p.out, EPOLLEXCLUSIVE | EPOLLONESHOT), EINVAL);
     OK(control(set, EPOLL_CTL_ADD, p.out, EPOLLEXCLUSIVE | EPOLLOUT));
     FAILS(control(set, EPOLL_CTL_MOD, p.out, EPOLLOUT), EINVAL);
+#ifdef SYS_epoll_wait
     FAILS(syscall(SYS_epoll_wait, set, reports, 0, 0), EINVAL);
+#else
+    FAILS(epoll_wait(set, reports, 0, 0), EINVAL);
+#endif
     FAILS(epoll_wait(p.in, reports, 1, 0), EINVAL);
     FAILS(epoll_wait(set, BAD, 1, 0), EFAULT);
     EXPECT(next(set, 0), EPOLLOUT);

@@ -10,8 +10,13 @@ CASE(poll_reports_each_entry) {
     for (int index = 0; index < 4; index++) say("%#x", list[index].revents);
     EXPECT(poll(list, 1, 5), 0);
     EXPECT(poll(NULL, 0, 1), 0);
+#ifdef SYS_poll
     FAILS(syscall(SYS_poll, BAD, 1, 0), EFAULT);
     FAILS(syscall(SYS_poll, list, INT_MAX, 0), EINVAL);
+#else
+    FAILS(syscall(SYS_ppoll, BAD, 1, NULL, NULL, 0), EFAULT);
+    FAILS(syscall(SYS_ppoll, list, INT_MAX, NULL, NULL, 0), EINVAL);
+#endif
     FAILS(ppoll(list, 1, &(struct timespec){0, 1000000000}, NULL), EINVAL);
 }
 
@@ -71,6 +76,7 @@ CASE(select_sorts_events_into_sets) {
     FAILS(select(1, BAD, NULL, NULL, NULL), EFAULT);
 }
 
+#ifdef SYS_select
 CASE(select_counts_its_timeout_down) {
     struct timeval time = {0, 2000};
     EXPECT(syscall(SYS_select, 0, NULL, NULL, NULL, &time), 0);
@@ -83,3 +89,11 @@ CASE(select_counts_its_timeout_down) {
     CHECK(time.tv_sec > 800 && time.tv_usec < 1000000);
     FAILS(syscall(SYS_select, 0, NULL, NULL, NULL, &(struct timeval){0, -1}), EINVAL);
 }
+#else
+CASE(pselect_counts_its_timeout_down) {
+    struct timespec time = {0, 2000000};
+    EXPECT(syscall(SYS_pselect6, 0, NULL, NULL, NULL, &time, NULL), 0);
+    CHECK(time.tv_sec == 0 && time.tv_nsec == 0);
+    FAILS(syscall(SYS_pselect6, 0, NULL, NULL, NULL, &(struct timespec){0, -1}, NULL), EINVAL);
+}
+#endif

@@ -73,7 +73,7 @@ CASE(the_owner_of_a_robust_mutex_ends) {
     pid_t us = getpid(), child = SPAWN(lock(NULL); await_state(us, us, 'S'); raise(SIGKILL));
     recover();
     KILLED(child, SIGKILL);
-    child = SPAWN(lock(NULL); MUST(execl("/bin/sleep", "sleep", "1000", NULL)));
+    child = SPAWN(lock(NULL); MUST(execl(utility("/bin/sleep"), "sleep", "1000", NULL)));
     recover();
     MUST(kill(child, SIGKILL));
     KILLED(child, SIGKILL);

@@ -25,7 +25,11 @@ CASE(the_system_calls_agree_with_the_library) {
         CHECK(syscall(SYS_clock_getres, clock, &time) == 0 && time.tv_sec == 0 && time.tv_nsec > 0);
     }
     struct timeval day;
+#ifdef SYS_time
     time_t stored, seconds = syscall(SYS_time, &stored);
+#else
+    time_t stored, seconds = time(&stored);
+#endif
     OK(syscall(SYS_gettimeofday, &day, NULL));
     CHECK(seconds == stored && seconds <= day.tv_sec && day.tv_sec <= now(CLOCK_REALTIME) / 1000000000);
 }
