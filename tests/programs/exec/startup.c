@@ -34,10 +34,14 @@ CASE(segments) {
     EXPECT(initialised, 42);
     EXPECT(thread_local_value, 7);
     CHECK(zeroed[0] == 0 && !memcmp(zeroed, zeroed + 1, sizeof zeroed - 1));
-    CHECK((char *)sbrk(0) >= _end || !has_interpreter());
     KILLED(SPAWN(*(volatile char *)"a constant" = 0), SIGSEGV);
     KILLED(SPAWN(*(volatile char *)_start = 0), SIGSEGV);
     KILLED(SPAWN(zeroed[0] = 0xc3; ((void (*)(void))zeroed)()), SIGSEGV);
+}
+
+// not under the Guardian: Linux places the heap for the adapted file, which has no interpreter
+CASE(the_heap_follows_the_segments) {
+    CHECK((char *)sbrk(0) >= _end || !has_interpreter());
 }
 
 CASE(stack_layout) {

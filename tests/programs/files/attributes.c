@@ -80,6 +80,8 @@ CASE(extended_attributes) {
     int fd = new_file("file");
     char text[32] = "";
     MUST(symlink("file", "link"));
+    // Before Linux 6.6, tmpfs has none for users.
+    if (getxattr("file", "user.a", NULL, 0) == -1 && errno == EOPNOTSUPP) return say("skipped: the file system has none");
     FAILS(getxattr("file", "user.a", text, sizeof text), ENODATA);
     FAILS(setxattr("file", "user.a", "x", 1, XATTR_REPLACE), ENODATA);
     OK(setxattr("link", "user.a", "value", 5, XATTR_CREATE));
