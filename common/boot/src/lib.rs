@@ -7,8 +7,11 @@
 
 extern crate alloc;
 
+pub mod attestation;
 pub mod broker;
+pub mod debug;
 pub mod enclave;
+pub mod frame;
 pub mod journal;
 pub mod network;
 pub mod volume;
@@ -73,6 +76,10 @@ pub struct Boot {
     pub trace: bool,
     /// When to patch system call sites.
     pub patching: Patching,
+    /// How it proves itself to others, and gets its secrets.
+    pub attestation: attestation::Attestation,
+    /// In a debug run, a listening socket on which [orders](debug) arrive.
+    pub debug: Option<Handle>,
     /// What the kernel must enforce.
     pub safeguards: Safeguards,
 }

@@ -1,5 +1,7 @@
 //! The encrypted volumes that the kernel opens.
 
+use alloc::string::String;
+
 use cloister_hostcall::Handle;
 use serde::{Deserialize, Serialize};
 
@@ -42,6 +44,9 @@ pub enum KeySource {
         /// A pipe as above, with the key of a volume that exists. The kernel seals that, in place of what the file holds.
         import: Option<Handle>,
     },
+    /// The key server, which has it under this name and keeps the volume's root. If the volume is new to it and its file is
+    /// empty, the kernel makes it.
+    Released(String),
 }
 
 /// Who can unseal a key.

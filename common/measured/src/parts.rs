@@ -3,6 +3,7 @@
 use alloc::vec::Vec;
 use core::fmt;
 
+use cloister_boot::attestation::Attestation;
 use cloister_boot::network::{Grants, Network};
 use cloister_boot::volume::{KeySource, Volume};
 use cloister_boot::{Boot, Content, Entry, Machine, Program};
@@ -23,11 +24,20 @@ pub enum Part {
     Volumes,
     Network,
     Rules,
+    Attestation,
 }
 
 impl Part {
-    pub(crate) const ALL: [Self; 7] =
-        [Self::Command, Self::Environment, Self::User, Self::Files, Self::Volumes, Self::Network, Self::Rules];
+    pub(crate) const ALL: [Self; 8] = [
+        Self::Command,
+        Self::Environment,
+        Self::User,
+        Self::Files,
+        Self::Volumes,
+        Self::Network,
+        Self::Rules,
+        Self::Attestation,
+    ];
 }
 
 impl fmt::Display for Part {
@@ -39,7 +49,8 @@ impl fmt::Display for Part {
             Self::Files => "the file tree",
             Self::Volumes => "the volumes",
             Self::Network => "the network grants",
-            Self::Rules => "the limits, the code policy or the tracing",
+            Self::Rules => "the limits, the code policy, the tracing or the debugging",
+            Self::Attestation => "the key server, the secrets or the certificate",
         })
     }
 }
@@ -51,6 +62,7 @@ pub fn hash(boot: &Boot, leeway: &Leeway) -> Result<[Hash; Part::ALL.len()], Ref
         program: Program { path, arguments, environment, folder, uid, gid, groups, umask, ignored_signals, limits: _ },
         machine: Machine { hostname, processors: _, memory: _, handles: _, cpuinfo: _, meminfo: _ },
         network: Network { grants: Grants { everything, listen, connect }, interfaces: _ },
+        attestation: Attestation { key_server, tls_names, courier: _ },
         tree,
         volumes,
         layer,
@@ -58,6 +70,7 @@ pub fn hash(boot: &Boot, leeway: &Leeway) -> Result<[Hash; Part::ALL.len()], Ref
         code,
         record,
         trace,
+        debug,
         safeguards,
         signed: _,
         stdio: _,
@@ -96,7 +109,9 @@ pub fn hash(boot: &Boot, leeway: &Leeway) -> Result<[Hash; Part::ALL.len()], Ref
         digest(&tree)?,
         digest(&(volumes, layer))?,
         digest(&(everything, listen, connect))?,
-        digest(&(limits, code, record, trace, safeguards))?,
+        // The host of a debug enclave can do all that the socket allows, and every report says so.
+        digest(&(limits, code, record, trace, safeguards, safeguards.is_private && debug.is_some()))?,
+        digest(&(key_server, tls_names))?,
     ])
 }
 
@@ -157,13 +172,14 @@ fn shape<'a>(entry: &'a Entry, boot: &Boot, leeway: &Leeway) -> Option<Shape<'a>
     })
 }
 
-/// What is measured of a volume. A host that could supply a key in place of a sealed one could read what is written,
+/// What is measured of a volume. A host that could supply a key in place of a sealed or released one could read what is written,
 /// as it can anyway unless the application is private.
 fn terms(volume: &Volume, is_root_free: bool, is_private: bool) -> impl Serialize {
     let Volume { writable, key, expected_root, file: _, name: _, final_root: _ } = volume;
-    let sealing = match key {
-        KeySource::Pipe(_) => None,
-        KeySource::Sealed { holder, import, file: _ } => Some((holder, is_private && import.is_some())),
+    let (sealing, secret) = match key {
+        KeySource::Pipe(_) => (None, None),
+        KeySource::Sealed { holder, import, file: _ } => (Some((holder, is_private && import.is_some())), None),
+        KeySource::Released(name) => (None, Some(name)),
     };
-    (writable, sealing, expected_root.filter(|_| !is_root_free))
+    (writable, sealing, secret, expected_root.filter(|_| !is_root_free))
 }

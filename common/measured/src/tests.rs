@@ -2,6 +2,7 @@
 
 use alloc::vec;
 
+use cloister_boot::attestation::KeyServer;
 use cloister_boot::network::{Connect, Subnet};
 use cloister_boot::volume::{KeySource, SealedTo, Volume};
 use cloister_boot::{Code, Content, Entry, Program, Safeguards, Signed};
@@ -66,6 +67,8 @@ fn honest() -> Boot {
         safeguards: Safeguards { is_private: true, domains_only: false },
         ..Boot::default()
     };
+    boot.attestation.key_server =
+        Some(KeyServer { identity: [1; 32], application: "app".into(), files: vec![], variables: vec![] });
     boot.network.grants.connect = vec![connect([192, 0, 2, 1], 5432), connect([192, 0, 2, 2], 80)];
     boot
 }
@@ -138,12 +141,12 @@ fn a_library_may_supply_the_working_folder() {
 #[test]
 fn the_encodings_change_only_with_the_version_of_the_enclaves_interface() {
     let both = [honest().encode().unwrap(), measure(&honest(), leeway()).unwrap()].concat();
-    assert_eq!(Sha256::digest(both).first_chunk().copied().map(u64::from_be_bytes), Some(9_133_342_688_113_101_190));
+    assert_eq!(Sha256::digest(both).first_chunk().copied().map(u64::from_be_bytes), Some(12_803_619_583_552_291_471));
 }
 
 #[test]
 fn any_other_change_is_refused_by_name() {
-    let changes: [(Change, Part); 23] = [
+    let changes: [(Change, Part); 29] = [
         (|boot| boot.program.path = "/bin/sh".into(), Part::Command),
         (|boot| boot.program.arguments[1] = "dump".into(), Part::Command),
         (|boot| boot.program.arguments.truncate(1), Part::Command),
@@ -165,6 +168,12 @@ fn any_other_change_is_refused_by_name() {
         (|boot| boot.network.grants.connect[1] = connect([192, 0, 2, 9], 80), Part::Network),
         (|boot| boot.code = None, Part::Rules),
         (|boot| boot.trace = true, Part::Rules),
+        (|boot| boot.debug = Some(Handle(9)), Part::Rules),
+        (|boot| boot.volumes[1].key = KeySource::Released("data".into()), Part::Volumes),
+        (|boot| boot.attestation.key_server = None, Part::Attestation),
+        (|boot| boot.attestation.key_server.as_mut().unwrap().identity = [2; 32], Part::Attestation),
+        (|boot| boot.attestation.key_server.as_mut().unwrap().files.push("token".into()), Part::Attestation),
+        (|boot| boot.attestation.tls_names.push("localhost".into()), Part::Attestation),
         (|boot| boot.safeguards.is_private = false, Part::Rules),
         (|boot| boot.safeguards.domains_only = true, Part::Rules),
     ];

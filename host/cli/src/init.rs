@@ -16,6 +16,7 @@ const STOPPED: [u8; 2] = [128 + 2, 128 + 15];
 
 const USAGE: &str = "\
 cloister init -o FILE [OPTIONS] [--] PROGRAM [ARG...]
+       cloister init -o FILE [OPTIONS] --image PATH[:TAG] [-- ARG...]
        cloister init -o FILE --from-gramine FILE";
 
 const AFTER_HELP: &str = "\
@@ -37,15 +38,20 @@ pub struct Options {
     #[arg(long, value_name = "FILE", conflicts_with_all = FOR_A_RUN)]
     from_gramine: Option<PathBuf>,
     #[command(flatten)]
+    image: crate::image::ImageFlags,
+    #[command(flatten)]
     flags: Flags,
     /// A path, or a name on PATH, and then the program's arguments
-    #[arg(value_name = "PROGRAM", required_unless_present = "from_gramine", trailing_var_arg = true)]
+    #[arg(value_name = "PROGRAM", required_unless_present_any = ["from_gramine", "image"], trailing_var_arg = true)]
     command: Vec<OsString>,
 }
 
 /// What a conversion would ignore.
-const FOR_A_RUN: [&str; 22] = [
+const FOR_A_RUN: [&str; 25] = [
     "command",
+    "image",
+    "attested_tls",
+    "stop_signal",
     "ro",
     "rw",
     "net",
@@ -70,14 +76,15 @@ const FOR_A_RUN: [&str; 22] = [
 ];
 
 /// Writes the manifest, and returns the status to exit with.
-pub fn run(Options { output, from_gramine, flags, mut command }: Options) -> Result<u8, Box<dyn Error>> {
+pub fn run(Options { output, from_gramine, image, flags, command }: Options) -> Result<u8, Box<dyn Error>> {
     let target = Target::open(&output)?;
     if let Some(source) = from_gramine {
         tell(&gramine::convert(&source, &target)?, &output, false);
         return Ok(0);
     }
     let existed = target.exists();
-    let request = Request { record: true, ..flags.into_request(command.remove(0), command) };
+    let request = Request { record: true, ..flags.into_request(command) };
+    let request = image.complete(request, Some(&output.with_extension("image")))?;
     let recording = Recording::new(target, &request)?;
     let ran = Plan::new(request).and_then(|plan| plan.run(&crate::run::IMAGES).map(|ending| (plan, ending)));
     let (plan, ending) = match ran {

@@ -2,15 +2,21 @@
 
 #![forbid(unsafe_code)]
 
+mod attest;
 mod cc;
+mod debug;
 mod doctor;
 mod edl;
+mod image;
 mod init;
 mod inspect;
 mod key;
+mod keyserver;
 mod measure;
 mod model;
 mod network;
+mod operation;
+mod pack;
 mod preload;
 mod program;
 mod progress;
@@ -23,10 +29,15 @@ mod volume;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use clap::Parser;
 use cloister_boot::STATUS_FAILED;
 use cloister_manifest::text::printable;
+
+/// Whether what Cloister says goes out as JSON.
+static SAYS_JSON: AtomicBool = AtomicBool::new(false);
 
 /// Runs unmodified Linux programs on a kernel of their own.
 #[derive(Parser)]
@@ -41,6 +52,13 @@ enum Command {
     Measure(measure::Options),
     #[command(subcommand)]
     Volume(volume::Action),
+    #[command(subcommand)]
+    Attest(attest::Action),
+    #[command(subcommand)]
+    Keyserver(keyserver::Action),
+    Pack(pack::Options),
+    Exec(debug::exec::Options),
+    Gdb(debug::gdb::Options),
     Verify(verify::Options),
     /// Compile and link C for a domain. It takes GCC's arguments.
     Cc,
@@ -69,6 +87,11 @@ fn main() -> ExitCode {
         Ok(Command::Inspect(options)) => inspect::run(&options).unwrap_or_else(fail),
         Ok(Command::Measure(options)) => measure::run(&options).map_or_else(fail, |()| 0),
         Ok(Command::Volume(action)) => volume::run(action).unwrap_or_else(fail),
+        Ok(Command::Attest(action)) => attest::run(action).unwrap_or_else(fail),
+        Ok(Command::Keyserver(action)) => keyserver::run(action).map_or_else(fail, |()| 0),
+        Ok(Command::Pack(options)) => pack::run(&options).map_or_else(fail, |()| 0),
+        Ok(Command::Exec(options)) => debug::exec::run(options).unwrap_or_else(fail),
+        Ok(Command::Gdb(options)) => debug::gdb::run(&options).unwrap_or_else(fail),
         Ok(Command::Verify(options)) => verify::run(&options).unwrap_or_else(fail),
         Ok(Command::Edl(options)) => edl::run(options).map_or_else(fail, |()| 0),
         Ok(Command::Sem(action)) => sem::run(action).unwrap_or_else(fail),
@@ -89,5 +112,17 @@ fn fail(error: impl Display) -> u8 {
 
 /// Tells the user something, if standard error still works. It may hold a path that a manifest's author chose.
 fn say(message: impl Display) {
-    let _ = io::stderr().write_all(format!("cloister: {}\n", printable(message)).as_bytes());
+    let line = match SAYS_JSON.load(Relaxed) {
+        true => cloister_launcher::json_line("launcher", &printable(message)),
+        false => format!("cloister: {}\n", printable(message)),
+    };
+    let _ = io::stderr().write_all(line.as_bytes());
+}
+
+/// Writes a result to standard output. It is no failure if `head` has seen enough.
+fn print(result: impl Display) -> Result<(), String> {
+    match io::stdout().write_all(result.to_string().as_bytes()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(format!("cannot write the result: {error}")),
+        _ => Ok(()),
+    }
 }

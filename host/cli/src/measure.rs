@@ -31,20 +31,21 @@ pub struct Options {
 
 pub fn run(options: &Options) -> Result<(), Box<dyn Error>> {
     let is_signed = options.signer.is_some() || is_signed(&options.file);
-    let report = if is_signed { of_signed(options)? } else { of_manifest(&options.file)? };
+    let report =
+        if is_signed { of_signed(&options.file, options.signer.as_ref())? } else { of_manifest(&options.file)? };
     let text =
         if options.json { format!("{report:#}") } else { report["mrenclave"].as_str().unwrap_or_default().into() };
     Ok(writeln!(io::stdout(), "{text}").map_err(|error| format!("cannot write the measurement: {error}"))?)
 }
 
 /// It is computed afresh from the manifest, so a signer cannot show one manifest and have another measured.
-fn of_signed(options: &Options) -> Result<Value, Box<dyn Error>> {
-    let signed = Signed::open(&options.file, options.signer.as_ref())?;
+pub fn of_signed(file: &Path, signer: Option<&Signer>) -> Result<Value, Box<dyn Error>> {
+    let signed = Signed::open(file, signer)?;
     let enclave = signed.load_enclave()?;
     let contents = Contents { image: enclave.contents.image, ..contents(&signed.manifest, &signed.mounts)? };
     let (measurement, identity) = (contents.measurement()?, Identity::of(&enclave.sigstruct));
     if !identity.is_all_of(&enclave.sigstruct, measurement) || Ok(identity) != self::identity(&signed.manifest) {
-        let file = options.file.display();
+        let file = file.display();
         return Err(format!("the enclave in {file} is not the one that its manifest describes; sign it again").into());
     }
     let mut report = describe(measurement, identity, &contents);

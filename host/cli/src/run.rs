@@ -2,11 +2,14 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::atomic::Ordering::Relaxed;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches};
 use cloister_boot::{Limits, Patching};
-use cloister_launcher::{Access, Application, Confine, Error, Grant, Images, Plan, Platform, Request, Variable};
+use cloister_launcher::{
+    Access, Application, Confine, Error, Grant, Images, Operation, Plan, Platform, Request, Variable,
+};
 use cloister_manifest::{Signer, parse_hostname, parse_memory};
 use cloister_toolchain::Cache;
 
@@ -34,6 +37,7 @@ Examples:
 
 const USAGE: &str = "\
 cloister run [OPTIONS] [--] PROGRAM [ARG...]
+       cloister run [OPTIONS] --image PATH[:TAG] [-- ARG...]
        cloister run [OPTIONS] --manifest FILE [--signer PUBLIC_KEY] [-- ARG...]";
 
 /// Run a program
@@ -41,7 +45,7 @@ cloister run [OPTIONS] [--] PROGRAM [ARG...]
 #[command(after_help = AFTER_HELP, override_usage = USAGE)]
 pub struct Options {
     /// Run the application that this manifest or signed file describes
-    #[arg(long, value_name = "FILE", conflicts_with = "rootfs")]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["rootfs", "image"])]
     manifest: Option<PathBuf>,
     /// Run the manifest only if this public key, or the one with this sha256:HEX fingerprint, signed it
     #[arg(long, value_name = "PUBLIC_KEY", requires = "manifest")]
@@ -54,9 +58,11 @@ pub struct Options {
     #[arg(long, value_name = "NAME", conflicts_with = "manifest")]
     argv0: Option<OsString>,
     #[command(flatten)]
+    image: crate::image::ImageFlags,
+    #[command(flatten)]
     flags: Flags,
     /// A path, or a name on PATH, and then the program's arguments
-    #[arg(value_name = "PROGRAM", required_unless_present = "manifest", trailing_var_arg = true)]
+    #[arg(value_name = "PROGRAM", required_unless_present_any = ["manifest", "image"], trailing_var_arg = true)]
     command: Vec<OsString>,
 }
 
@@ -115,21 +121,27 @@ pub struct Flags {
     /// How to keep enclaves from the host: each in a bare process, or by protection keys [env: CLOISTER_CONFINE] [default: process]
     #[arg(long, value_name = "process|keys", value_parser = parse_confine)]
     confine: Option<Confine>,
-    /// Write counts of the enclaves' exits and host calls to this file, as JSON
+    /// Write the run's status and length, and counts of its enclaves' exits and host calls, to this file, as JSON
     #[arg(long, value_name = "FILE")]
     statistics: Option<PathBuf>,
+    #[command(flatten)]
+    attestation: crate::operation::AttestationFlags,
+    #[command(flatten)]
+    operation: crate::operation::OperationFlags,
     #[command(flatten)]
     model: crate::model::ModelFlags,
 }
 
 impl Flags {
-    /// The request to run `program` with these options.
-    pub fn into_request(self, program: OsString, arguments: Vec<OsString>) -> Request {
+    /// The request with these options, which as yet names no program. From now on Cloister speaks in its log's format.
+    pub fn into_request(self, arguments: Vec<OsString>) -> Request {
+        let operation = Operation::from(self.operation);
+        crate::SAYS_JSON.store(operation.json_log, Relaxed);
         if self.confine == Some(Confine::None) && self.platform == Platform::SgxModel {
             crate::say("warning: with --confine none the enclaves are not confined; it is only for measurements");
         }
         Request {
-            program,
+            program: OsString::new(),
             name: None,
             arguments,
             grants: self.grants.0,
@@ -137,6 +149,7 @@ impl Flags {
             volumes: self.volumes.into(),
             variables: self.variables,
             root: self.rootfs,
+            image_variables: None,
             libraries: Cache::open().ok().map(|cache| cache.libraries()),
             memory_folders: self.tmpfs,
             folder: self.workdir,
@@ -151,6 +164,8 @@ impl Flags {
             confine: self.confine,
             statistics: self.statistics,
             model: self.model.into(),
+            attestation: self.attestation.into(),
+            operation,
             patching: match (self.no_patch, self.patch_at_once) {
                 (true, _) => Patching::Never,
                 (false, true) => Patching::AtOnce,
@@ -161,13 +176,17 @@ impl Flags {
 }
 
 /// Runs the program, and returns the status to exit with.
-pub fn run(Options { manifest, signer, lowest_version, argv0, flags, mut command }: Options) -> Result<u8, Error> {
+pub fn run(Options { manifest, signer, lowest_version, argv0, image, flags, command }: Options) -> Result<u8, Error> {
+    let request = flags.into_request(command);
     let plan = match manifest {
         Some(path) => {
             let application = Application::open(&path, signer.as_ref(), lowest_version.unwrap_or_default())?;
-            Plan::for_application(application, flags.into_request(OsString::new(), command))?
+            Plan::for_application(application, request)?
         }
-        None => Plan::new(Request { name: argv0, ..flags.into_request(command.remove(0), command) })?,
+        None => match image.complete(request, None) {
+            Ok(request) => Plan::new(Request { name: argv0, ..request })?,
+            Err(error) => return Ok(crate::fail(error)),
+        },
     };
     let ending = plan.run(&IMAGES)?;
     if ending.status != 0 {
@@ -176,7 +195,7 @@ pub fn run(Options { manifest, signer, lowest_version, argv0, flags, mut command
     Ok(ending.status)
 }
 
-fn parse_platform(name: &str) -> Result<Platform, &'static str> {
+pub fn parse_platform(name: &str) -> Result<Platform, &'static str> {
     let found = Platform::ALL.into_iter().find(|platform| platform.name() == name);
     found.ok_or("the platforms are `direct`, `sgx` and `sgx-model`; check --platform and CLOISTER_PLATFORM")
 }

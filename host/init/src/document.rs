@@ -13,7 +13,7 @@ const INDENT: &str = "\n    ";
 const MAX_INLINE: usize = 70;
 
 /// What goes above a key when it is first written.
-const COMMENTS: [(&str, &str); 16] = [
+const COMMENTS: [(&str, &str); 17] = [
     ("arguments", "Add more-arguments = true to let the command line add to these once the manifest is signed."),
     ("environment.pass", "Taken from the host at each start. No other variable is."),
     ("files.trusted", "Hashed by `cloister sign`, and checked as they are used. Each is \"HOST\" or \"HOST:GUEST\"."),
@@ -29,6 +29,7 @@ const COMMENTS: [(&str, &str); 16] = [
     ("code.generate", "Lets the program run code that it made, or that is not in a trusted file."),
     ("code.programs", "What the program may start, besides itself. A folder stands for all that is in it."),
     ("volume", "Encrypted. Unless it is sealed, give `cloister run` the key, with --key-file or --key-fd."),
+    ("attested-tls", "The enclave makes /dev/tls/key.pem, and /dev/tls/certificate.pem with its evidence in it."),
     ("layer", "An encrypted volume that makes all that is read-only writable. It takes a key too."),
 ];
 

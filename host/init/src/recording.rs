@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use std::path::{Path, PathBuf};
 
 use cloister_launcher::{self as launcher, Footprint, NetworkRequest, Request, Variable, quoted};
-use cloister_manifest::{Access, Code, Limits, Manifest, Tree};
+use cloister_manifest::{Access, AttestedTls, Code, Limits, Manifest, Tree};
 
 use crate::document::kept_note;
 use crate::files::{self, Known};
@@ -24,6 +24,8 @@ pub struct Recording {
     /// What the flags alone settle.
     flags: Manifest,
     variables: Vec<Variable>,
+    /// Those that an image sets, which are no secret.
+    published: Vec<Variable>,
     network: NetworkRequest,
 }
 
@@ -38,15 +40,26 @@ impl Recording {
             [name].into_iter().chain(value).try_for_each(|part| text(part).map(drop))?;
         }
         let threads = request.limits.threads.and_then(|count| count.try_into().ok());
+        let tls_names = request.attestation.tls_names.iter().filter(|name| !old.attested_tls.names.contains(name));
         let flags = Manifest {
             arguments: request.arguments.iter().map(text).collect::<Result<_, _>>()?,
             user: request.user.clone(),
             hostname: request.hostname.clone(),
+            stop_signal: request.operation.stop_signal,
+            attested_tls: AttestedTls { names: tls_names.cloned().collect() },
             limits: Limits { memory: request.limits.memory, threads },
             code: Code { domains_only: request.domains_only, ..Code::default() },
             ..volumes::of(&request.volumes)?
         };
-        Ok(Self { target, old, flags, variables: request.variables.clone(), network: request.network.clone() })
+        let published = request.image_variables.clone().unwrap_or_default();
+        Ok(Self {
+            target,
+            old,
+            flags,
+            variables: request.variables.clone(),
+            published,
+            network: request.network.clone(),
+        })
     }
 
     /// Writes the manifest, or adds to it.
@@ -62,7 +75,13 @@ impl Recording {
         let mut new = Manifest {
             program: Some(footprint.program.clone()),
             workdir: Some(footprint.workdir.clone()),
-            environment: variables::choose(footprint, &self.variables, &written.environment, &mut report.notes)?,
+            environment: variables::choose(
+                footprint,
+                &self.variables,
+                &self.published,
+                &written.environment,
+                &mut report.notes,
+            )?,
             network: network::choose(footprint, &self.network, &written.network),
             files: files::choose(footprint, &Known::of(&self.old), &self.target.base, &mut report.notes),
             ..self.flags

@@ -13,10 +13,11 @@ use crate::{Error, printable};
 const SECRET_WORDS: [&str; 10] =
     ["AUTH", "COOKIE", "CREDENTIAL", "KEY", "PASS", "PRIVATE", "PWD", "SECRET", "SESSION", "TOKEN"];
 
-/// The variables of `footprint` that `old` does not have. `flags` are those that the user named.
+/// The variables of `footprint` that `old` does not have. `flags` are those that the user named, and `published` an image's.
 pub(crate) fn choose(
     footprint: &Footprint,
     flags: &[Variable],
+    published: &[Variable],
     old: &Environment,
     notes: &mut Vec<String>,
 ) -> Result<Environment, Error> {
@@ -24,7 +25,9 @@ pub(crate) fn choose(
     let flag = |name: &OsStr| flags.iter().rfind(|flag| flag.name == name);
     let names = footprint.environment.keys().chain(flags.iter().map(|flag| &flag.name));
     for name in std::collections::BTreeSet::from_iter(names) {
+        let is_published = flag(name).is_none() && published.iter().any(|variable| variable.name == *name);
         let value = match (flag(name), footprint.environment.get(name)) {
+            (None, value) if is_published => value.map(text).transpose()?,
             (Some(flag), _) => flag.value.as_deref().map(text).transpose()?,
             (None, Some(value)) if name == "PATH" => Some(useful_folders(&text(value)?, footprint)),
             // The terminal is whoever's runs it. The locale stays, since only its files were recorded.
@@ -37,7 +40,7 @@ pub(crate) fn choose(
                 notes.push(printable(format!("{name} keeps its value in the manifest, although this run had another")));
             }
             (_, Some(_)) => {}
-            (Some(value), None) if is_secret(&name, &value) => {
+            (Some(value), None) if !is_published && is_secret(&name, &value) => {
                 notes.push(printable(format!(
                     "{name} looks like a secret, so it is not written down: set it for each run"
                 )));
@@ -84,10 +87,10 @@ mod tests {
             ..Footprint::default()
         };
         let (flags, mut notes) = (flags.map(|flag| Variable::parse(flag.as_ref()).unwrap()), Vec::new());
-        let new = choose(&footprint, &flags, &Environment::default(), &mut notes).unwrap();
+        let new = choose(&footprint, &flags, &[], &Environment::default(), &mut notes).unwrap();
         assert_eq!(new.pass, ["API_Key", "DB", "DSN", "LATER", "TERM"]);
         assert_eq!(format!("{:?}", new.set), r#"{"LANG": "C", "MODE": "b", "PATH": "/no/tools:/usr/bin"}"#);
         assert_eq!(notes.len(), 3);
-        assert_eq!(choose(&footprint, &flags, &new, &mut notes).unwrap(), Environment::default());
+        assert_eq!(choose(&footprint, &flags, &[], &new, &mut notes).unwrap(), Environment::default());
     }
 }

@@ -11,7 +11,7 @@ use crate::recording::text;
 
 /// A manifest that has only the volumes and the layer of `request`.
 pub(crate) fn of(request: &VolumeRequest) -> Result<Manifest, Error> {
-    let layer = request.layer.clone().map(|file| Layer { file, seal: request.seal_of(LAYER.as_ref()) });
+    let layer = request.layer.clone().map(|file| Layer { file, seal: request.seal_of(LAYER.as_ref()), secret: None });
     let mut manifest = Manifest { volumes: request.volumes.clone(), layer, ..Manifest::default() };
     for volume in &mut manifest.volumes {
         volume.seal = request.seal_of(&volume.folder);

@@ -10,7 +10,7 @@ use cloister_signer::Signed;
 use crate::environment::{self, Environment};
 use crate::error::Step;
 use crate::view::{Node, View};
-use crate::{Error, LAYER, NetworkRequest, PerVolume, Request, VolumeRequest};
+use crate::{AttestationRequest, Error, LAYER, NetworkRequest, Operation, PerVolume, Request, VolumeRequest};
 
 /// A manifest that has been read. If it is signed, the signature is good.
 #[derive(Debug)]
@@ -59,6 +59,8 @@ impl Application {
             return Err(Error::Widening { flag, path });
         } else if !flags.arguments.is_empty() && !manifest.more_arguments {
             return Err(Error::Arguments(path));
+        } else if flags.operation.debug_socket.is_some() && !manifest.enclave.debug {
+            return Err(Error::Private(path));
         } else {
             manifest
         };
@@ -79,6 +81,7 @@ impl Application {
             seals: flags.volumes.seals.into_iter().chain(layer_seal).collect(),
             volumes: [manifest.volumes.clone(), flags.volumes.volumes].concat(),
             layer: flags.volumes.layer.or(manifest.layer.clone().map(|layer| layer.file)),
+            layer_secret: manifest.layer.as_ref().and_then(|layer| layer.secret.clone()),
             ..flags.volumes
         };
         volumes.place(&mut view, manifest.volumes.len())?;
@@ -102,6 +105,15 @@ impl Application {
             hostname: manifest.hostname.clone(),
             limits: Limits { memory: manifest.limits.memory, threads: manifest.limits.threads.map(u32::from) },
             domains_only: manifest.code.domains_only || flags.domains_only,
+            attestation: AttestationRequest {
+                secrets: manifest.key_server.clone(),
+                tls_names: [manifest.attested_tls.names.clone(), flags.attestation.tls_names].concat(),
+                ..flags.attestation
+            },
+            operation: Operation {
+                stop_signal: flags.operation.stop_signal.or(manifest.stop_signal),
+                ..flags.operation
+            },
             ..flags
         };
         Ok(Settled { request, view, environment, user, rules: Rules { code: manifest.code, is_signed, signed } })
@@ -140,10 +152,13 @@ fn first_widening(flags: &Request, manifest: &Manifest) -> Option<&'static str> 
         confine: _,
         statistics: _,
         model: _,
+        operation: _,
+        image_variables: _,
+        attestation: AttestationRequest { tls_names, key_servers: _, authority: _, secrets: _, aesm_socket: _ },
         name,
         grants,
         network: NetworkRequest { everything, listen, connect },
-        volumes: VolumeRequest { volumes, layer, seals, keys: _, expected_roots: _, root_files: _ },
+        volumes: VolumeRequest { volumes, layer, seals, keys: _, layer_secret: _, expected_roots: _, root_files: _ },
         variables,
         root,
         memory_folders,
@@ -164,6 +179,7 @@ fn first_widening(flags: &Request, manifest: &Manifest) -> Option<&'static str> 
         ("--ro-volume", !volumes.is_empty()),
         ("--layer", layer.is_some()),
         ("--seal", !seals.is_empty()),
+        ("--attested-tls", !tls_names.is_empty()),
         ("--env", !variables.is_empty()),
         ("--rootfs", root.is_some()),
         ("--tmpfs", !memory_folders.is_empty()),

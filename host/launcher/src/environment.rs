@@ -31,6 +31,12 @@ pub(crate) fn build(host: &Environment, variables: &[Variable]) -> Environment {
     add(harmless.map(|(name, value)| (name.clone(), value.clone())).collect(), host, variables)
 }
 
+/// An image's variables, and then the user's in order. The host's locale would name files that the image lacks.
+pub(crate) fn in_image(host: &Environment, image: &[Variable], variables: &[Variable]) -> Environment {
+    let defaults = ["HOME", "PATH", "TERM"].map(|name| Variable { name: name.into(), value: None });
+    add(Environment::new(), host, &[&defaults, image, variables].concat())
+}
+
 /// A manifest's variables, and then the user's in order.
 pub(crate) fn from_manifest(
     listed: &cloister_manifest::Environment,

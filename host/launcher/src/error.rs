@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use cloister_boot::{STATUS_FAILED, STATUS_NOT_FOUND};
 
 use crate::confine::{Lack, Unfit};
-use crate::{Mismatch, Platform};
+use crate::{Mismatch, Platform, Unattestable};
 
 /// A failure of the launcher's, worded for the user.
 #[derive(Debug, thiserror::Error)]
@@ -48,6 +48,20 @@ pub enum Error {
     /// The volumes and their flags do not fit together.
     #[error(transparent)]
     Mismatch(#[from] Mismatch),
+    /// The flags for attestation do not fit the application.
+    #[error(transparent)]
+    Attestation(#[from] Unattestable),
+    /// The debug socket cannot be made.
+    #[error("cannot listen at {}: {source}; check --debug-socket", path.display())]
+    DebugSocket {
+        /// The socket.
+        path: PathBuf,
+        /// The fault.
+        source: io::Error,
+    },
+    /// A signed application does not allow debugging.
+    #[error("{} is not signed for debugging; leave --debug-socket out, or set `enclave.debug = true` and sign it again", .0.display())]
+    Private(PathBuf),
     /// A name that `--connect` gave has no address.
     #[error("cannot find {name}: {source}; check --connect or the manifest's `network.connect`")]
     Lookup {
@@ -83,9 +97,6 @@ pub enum Error {
         /// The fault.
         source: io::Error,
     },
-    /// Statistics were asked of a platform with no enclaves.
-    #[error("--statistics counts what enclaves do; leave it out, or choose --platform sgx or sgx-model")]
-    NoStatistics,
     /// The file of the model's secret cannot be made or read.
     #[error("{0}; that file is the model's secret, which --model-secret can replace")]
     ModelSecret(cloister_volumes::Error),
@@ -167,10 +178,12 @@ impl Error {
             | Self::Arguments(_)
             | Self::Volume(_)
             | Self::Mismatch(_)
+            | Self::Attestation(_)
+            | Self::DebugSocket { .. }
+            | Self::Private(_)
             | Self::UnknownName(_)
             | Self::Log { .. }
             | Self::Statistics { .. }
-            | Self::NoStatistics
             | Self::ModelSecret(_)
             | Self::NoModelSecret
             | Self::Measurement(_)

@@ -17,7 +17,7 @@ use crate::error::Step;
 use crate::network::HOSTS;
 use crate::plan::{SIGNED_UMASK, bytes};
 use crate::view::{Node, View};
-use crate::{Access, Error};
+use crate::{Access, Error, courier};
 
 /// The measured bytes for a canonical `manifest` whose trusted paths are `mounts`.
 ///
@@ -58,17 +58,21 @@ fn boot(manifest: &Manifest, view: &View) -> Result<Boot, Error> {
         listen: manifest.network.listen.clone(),
         connect: connect.collect(),
     };
-    let volumes = manifest.volumes.iter().map(|it| volume(!it.read_only, it.root.map(|root| root.0), it.seal));
+    let volumes =
+        manifest.volumes.iter().map(|it| volume(!it.read_only, it.root.map(|root| root.0), it.seal, it.secret.clone()));
     let programs = manifest.code.programs.iter().map(bytes).collect();
     Ok(Boot {
         program: program(manifest)?,
         tree: view.entries(host)?,
-        volumes: volumes.chain(manifest.layer.iter().map(|layer| volume(true, None, layer.seal))).collect(),
+        volumes: volumes
+            .chain(manifest.layer.iter().map(|layer| volume(true, None, layer.seal, layer.secret.clone())))
+            .collect(),
         layer: manifest.layer.as_ref().map(|_| manifest.volumes.len()),
         machine: Machine { hostname: manifest.hostname.as_ref().map(bytes).unwrap_or_default(), ..Machine::default() },
         limits: Limits { memory: manifest.limits.memory, threads: manifest.limits.threads.map(u32::from) },
         network: Network { grants, interfaces: Vec::new() },
         code: Some(Code { generate: manifest.code.generate, programs, unsigned: Vec::new() }),
+        attestation: courier::terms(manifest.key_server.as_ref(), &manifest.attested_tls.names),
         safeguards: Safeguards { is_private: !manifest.enclave.debug, domains_only: manifest.code.domains_only },
         ..Boot::default()
     })
@@ -94,9 +98,10 @@ fn program(manifest: &Manifest) -> Result<Program, Error> {
     })
 }
 
-fn volume(writable: bool, expected_root: Option<[u8; 32]>, seal: Option<Seal>) -> Volume {
+fn volume(writable: bool, expected_root: Option<[u8; 32]>, seal: Option<Seal>, secret: Option<String>) -> Volume {
     let file = Handle(0);
     let key = seal.map_or(KeySource::Pipe(file), |seal| KeySource::Sealed { file, holder: seal.into(), import: None });
+    let key = secret.map_or(key, KeySource::Released);
     Volume { file, name: Vec::new(), writable, expected_root, key, final_root: None }
 }
 

@@ -28,13 +28,15 @@ use crate::error::Step;
 use crate::install::Finder;
 use crate::journal::{self, Ending, Explainer, Footprint, Remedy};
 use crate::model::ModelRequest;
+use crate::operation::{DebugSocket, scribe};
 use crate::platform::{self, Images, Platform, Statistics};
 use crate::spawn::{self, Child};
 use crate::supervise::Supervisor;
 use crate::view::{Node, View};
 use crate::volumes::Volumes;
 use crate::{
-    Access, Confine, Error, Grant, Mismatch, NetworkRequest, Variable, VolumeRequest, broker, inherited, probe,
+    Access, AttestationRequest, Confine, Error, Grant, Mismatch, NetworkRequest, Operation, Variable, VolumeRequest,
+    broker, courier, inherited, probe,
 };
 
 /// Where programs are looked for when there is no `PATH`, or the host's is for another tree.
@@ -62,6 +64,8 @@ pub struct Request {
     pub variables: Vec<Variable>,
     /// A folder to be the whole file tree, in place of the host's system folders.
     pub root: Option<PathBuf>,
+    /// If that is an image's, the variables that the image sets. They stand in for the host's harmless ones.
+    pub image_variables: Option<Vec<Variable>>,
     /// Where the toolchain keeps the libraries that domains load. The folder need not exist.
     pub libraries: Option<PathBuf>,
     /// Where to put more folders in memory.
@@ -92,6 +96,10 @@ pub struct Request {
     pub statistics: Option<PathBuf>,
     /// The machine to play, if the platform is the model.
     pub model: ModelRequest,
+    /// Its key server and its certificate.
+    pub attestation: AttestationRequest,
+    /// Its log, its stop and its debug socket.
+    pub operation: Operation,
 }
 
 /// An application that is ready to start.
@@ -115,6 +123,7 @@ pub struct Plan {
 impl Plan {
     /// Finds the program, and decides what it sees.
     pub fn new(request: Request) -> Result<Self, Error> {
+        request.attestation.check(request.platform)?;
         let current = std::env::current_dir().step("find the current folder")?;
         let mut view = match &request.root {
             Some(root) => View::with_root(root, &request.grants, &current)?,
@@ -136,7 +145,10 @@ impl Plan {
         if let Some(user) = &user {
             inherited.insert("HOME".into(), user.home.as_deref().unwrap_or("/").into());
         }
-        let environment = environment::build(&inherited, &request.variables);
+        let environment = match &request.image_variables {
+            Some(variables) => environment::in_image(&inherited, variables, &request.variables),
+            None => environment::build(&inherited, &request.variables),
+        };
 
         let search_path = search_path(&environment);
         let path = match (Finder { view: &mut view, current: &folder, search_path }).install(&request.program) {
@@ -151,6 +163,7 @@ impl Plan {
     /// Decides what the program of a manifest sees. `flags` names no program, and its arguments follow the manifest's.
     pub fn for_application(application: Application, flags: Request) -> Result<Self, Error> {
         let Settled { request, mut view, environment, user, rules } = application.settle(flags)?;
+        request.attestation.check(request.platform)?;
         let network = request.network.resolve(&mut view)?;
         let (path, folder) = (PathBuf::from(&request.program), request.folder.clone().unwrap_or_default());
         let current = folder.clone();
@@ -215,6 +228,12 @@ impl Plan {
         let reports =
             ["/proc/cpuinfo", "/proc/meminfo"].map(|path| open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()));
         let (journal, kernel_journal) = journal::create().step("make the journal")?;
+        let Request { attestation, operation, .. } = &self.request;
+        let (log, scribe) = match operation.json_log {
+            true => scribe(self.log()?).map(|(pipe, scribe)| (pipe, Some(scribe))).step("make the log's pipe")?,
+            false => (self.log()?, None),
+        };
+        let (_socket, listener) = operation.debug_socket.as_deref().map(DebugSocket::bind).transpose()?.unzip();
         let mut boot = Boot {
             signed: self
                 .signed()
@@ -229,7 +248,7 @@ impl Plan {
             stdio: inherited::stdio(),
             terminal: terminal.ok().map(|terminal| child.give(terminal)),
             control: child.give(kernel_control.into()),
-            log: child.give(self.log()?),
+            log: child.give(log),
             journal: child.give(kernel_journal.into()),
             record: self.request.record,
             machine: self.machine(reports.map(|report| report.ok().map(|report| child.give(report))))?,
@@ -240,11 +259,15 @@ impl Plan {
             code: self.code(),
             trace: self.request.trace,
             patching: if confine == Some(Confine::Keys) { Patching::WithoutWrpkru } else { self.request.patching },
+            attestation: courier::terms(attestation.secrets.as_ref(), &attestation.tls_names),
+            debug: listener.map(|listener| child.give(listener)),
             safeguards: Safeguards { is_private: false, domains_only: self.request.domains_only },
         };
+        let mut courier = None;
         if let Some((processor, confine)) = platform.processor().zip(confine) {
-            let seals = boot.volumes.iter().any(|volume| !matches!(volume.key, KeySource::Pipe(_)));
+            let seals = boot.volumes.iter().any(|volume| matches!(volume.key, KeySource::Sealed { .. }));
             let model = (platform == Platform::SgxModel).then(|| self.request.model.settings(seals)).transpose()?;
+            courier = Some(attestation.courier(model, &mut boot.attestation, &mut child)?);
             let enclave = self.enclave(images, &mut boot, platform::unsigned_size(model.as_ref()), confine)?;
             if confine == Confine::Keys && !enclave.contents.has_inspector {
                 return Err(Unfit::NoInspector.into());
@@ -253,13 +276,13 @@ impl Plan {
         }
 
         let mut broker = broker::connect(&mut child, &mut boot, self.view.trusted()).step("prepare the broker")?;
-        let supervisor = Supervisor::new(control).step("take over signals")?;
+        let supervisor = Supervisor::new(control, operation).step("take over signals")?;
         let kernel = child.start(image, &mut boot, &mut broker)?;
-        let status = supervisor.watch(kernel, broker);
+        let status = supervisor.watch(kernel, broker, courier, scribe);
         self.volumes.save_roots()?;
         let status = status?;
-        statistics.map_or(Ok(()), Statistics::write)?;
         let code = status.exit_status().and_then(|code| u8::try_from(code).ok());
+        statistics.map_or(Ok(()), |statistics| statistics.write(code.unwrap_or(cloister_boot::STATUS_FAILED)))?;
         let status = code.ok_or_else(|| Error::Killed(status.terminating_signal().unwrap_or_default()))?;
         Ok(Ending { status, journal: journal::read(journal) })
     }

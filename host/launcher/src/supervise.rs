@@ -1,4 +1,4 @@
-//! Stays with the application: passes signals on, starts the broker, stops when it stops, and waits for the end.
+//! Stays with the application: passes signals on, starts the broker and the helpers, stops when it stops, and waits for the end.
 //!
 //! The kernel is not trusted here. Nothing waits on the control socket alone, and unknown bytes are dropped.
 
@@ -7,18 +7,20 @@ use std::io;
 use std::mem::offset_of;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::time::{Duration, Instant};
 
 use cloister_boot::{Notice, Report};
 use cloister_broker::{Broker, Running};
 use libc::{SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU, SIGWINCH, signalfd_siginfo};
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions, WaitOptions, WaitStatus};
 
-use crate::Error;
 use crate::error::Step;
+use crate::helper::Helper;
 use crate::sys::{self, Signals};
+use crate::{Error, Operation};
 
 /// The launcher, while the application runs.
 pub(crate) struct Supervisor {
@@ -35,11 +37,18 @@ pub(crate) struct Supervisor {
     running: Option<Running>,
     /// Whether the broker failed or was killed, for which the application was ended.
     has_lost_broker: bool,
+    /// The courier, until it is first needed.
+    courier: Option<Helper>,
+    /// What the program gets in place of SIGTERM, and how long it may then take.
+    stop_signal: i32,
+    stop_timeout: Option<Duration>,
+    /// When that time is up.
+    deadline: Option<Instant>,
 }
 
 impl Supervisor {
     /// Blocks every signal, so that none is lost from here on, and adopts orphans.
-    pub fn new(control: UnixStream) -> io::Result<Self> {
+    pub fn new(control: UnixStream, operation: &Operation) -> io::Result<Self> {
         sys::block(Signals::MAX)?;
         // While it is ignored, Linux discards children's statuses.
         sys::reset_action(SIGCHLD);
@@ -54,24 +63,43 @@ impl Supervisor {
             unstarted: None,
             running: None,
             has_lost_broker: false,
+            courier: None,
+            stop_signal: operation.stop_signal.map_or(SIGTERM, |signal| signal as i32),
+            stop_timeout: operation.stop_timeout,
+            deadline: None,
         })
     }
 
     /// Returns how `kernel` ended, once the rest of the application has too.
-    pub fn watch(mut self, kernel: Pid, broker: Broker) -> Result<WaitStatus, Error> {
-        self.unstarted = Some(broker);
-        let status = self.serve(kernel).step("stay with the application")?;
+    pub fn watch(
+        mut self,
+        kernel: Pid,
+        broker: Broker,
+        courier: Option<Helper>,
+        scribe: Option<Helper>,
+    ) -> Result<WaitStatus, Error> {
+        (self.unstarted, self.courier) = (Some(broker), courier);
+        let status = self.serve(kernel, scribe).step("stay with the application")?;
         if self.has_lost_broker { Err(Error::BrokerLost) } else { Ok(status) }
     }
 
-    fn serve(&mut self, kernel: Pid) -> io::Result<WaitStatus> {
+    fn serve(&mut self, kernel: Pid, scribe: Option<Helper>) -> io::Result<WaitStatus> {
         release_streams()?;
+        start_helper(scribe)?;
         if self.unstarted.as_ref().is_some_and(Broker::is_needed_at_once) {
             self.start_broker(kernel)?;
         }
         let mut ending = None;
         loop {
-            match self.wait_for_news()? {
+            let [errands, lanes] = self.wait_for_news()?;
+            if !errands.is_empty() {
+                start_helper(self.courier.take().filter(|_| !errands.contains(PollFlags::HUP)))?;
+            }
+            if self.deadline.take_if(|deadline| *deadline <= Instant::now()).is_some() {
+                // The kernel still closes the volumes.
+                self.forward(libc::SIGKILL, libc::SI_USER);
+            }
+            match lanes {
                 lanes if lanes.contains(PollFlags::HUP) => self.unstarted = None,
                 lanes if lanes.is_empty() => {}
                 _ => self.start_broker(kernel)?,
@@ -79,6 +107,11 @@ impl Supervisor {
             while let Some((signal, code)) = self.next_signal()? {
                 match (signal, ending) {
                     (SIGCHLD, _) => {}
+                    (SIGTERM, None) => {
+                        let deadline = self.stop_timeout.and_then(|timeout| Instant::now().checked_add(timeout));
+                        self.deadline = self.deadline.or(deadline);
+                        self.forward(self.stop_signal, libc::SI_USER);
+                    }
                     (_, None) => self.forward(signal, code),
                     // A process that outlives the kernel must not make the command impossible to interrupt.
                     (SIGHUP | SIGINT | SIGQUIT | SIGTERM, Some(status)) => return Ok(status),
@@ -102,14 +135,18 @@ impl Supervisor {
         }
     }
 
-    /// Returns what has happened on the lanes of a broker that has not started.
-    fn wait_for_news(&self) -> io::Result<PollFlags> {
+    /// Returns what has happened on the socket of a courier, and on the lanes of a broker, that have not started.
+    fn wait_for_news(&self) -> io::Result<[PollFlags; 2]> {
         let mut sources = vec![PollFd::new(&self.signals, PollFlags::IN)];
         sources.extend(self.control.iter().map(|control| PollFd::new(control, PollFlags::IN)));
+        let errands = sources.len();
+        sources.extend(self.courier.iter().map(|courier| PollFd::new(&courier.input, PollFlags::IN)));
         let first_lane = sources.len();
         sources.extend(self.unstarted.iter().flat_map(Broker::lanes).map(|lane| PollFd::new(lane, PollFlags::IN)));
-        retry_on_intr(|| poll(&mut sources, None))?;
-        Ok(sources[first_lane..].iter().map(PollFd::revents).collect())
+        let left = self.deadline.and_then(|end| Timespec::try_from(end.saturating_duration_since(Instant::now())).ok());
+        retry_on_intr(|| poll(&mut sources, left.as_ref()))?;
+        Ok([&sources[errands..first_lane], &sources[first_lane..]]
+            .map(|part| part.iter().map(PollFd::revents).collect()))
     }
 
     fn start_broker(&mut self, kernel: Pid) -> io::Result<()> {
@@ -190,6 +227,11 @@ impl Supervisor {
         }
         Ok(())
     }
+}
+
+fn start_helper(helper: Option<Helper>) -> io::Result<()> {
+    // SAFETY: The launcher has no other thread: one would take signals that are the application's.
+    helper.map_or(Ok(()), |helper| unsafe { helper.start() })
 }
 
 fn notice(signal: i32, code: i32) -> Option<Notice> {

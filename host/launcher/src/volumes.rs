@@ -30,6 +30,8 @@ pub struct VolumeRequest {
     pub volumes: Vec<Volume>,
     /// The one that makes the rest of the tree writable.
     pub layer: Option<PathBuf>,
+    /// The name of the layer's key on the key server.
+    pub layer_secret: Option<String>,
     /// Their keys.
     pub keys: Vec<PerVolume<KeySource>>,
     /// Whom their keys are sealed to, where the volumes themselves do not say.
@@ -94,6 +96,17 @@ pub enum Mismatch {
     /// A private enclave was given a key to seal.
     #[error("{} is sealed, and only a debug enclave seals a key that the host knows; leave the key out", .0.display())]
     Import(PathBuf),
+    /// A volume's key has another source besides the key server.
+    #[error("the key of {} comes from the key server; leave out the flag that gives or seals it", .0.display())]
+    Released(PathBuf),
+    /// The file of a volume that the enclave may make cannot be made.
+    #[error("cannot make {}: {source}; check its folder", file.display())]
+    Create {
+        /// The file.
+        file: PathBuf,
+        /// The fault.
+        source: io::Error,
+    },
     /// The file of a sealed key cannot be used.
     #[error("cannot open {}: {source}; it holds the volume's sealed key", file.display())]
     SealFile {
@@ -145,6 +158,7 @@ impl VolumeRequest {
             read_only: false,
             root: None,
             seal: None,
+            secret: self.layer_secret.clone(),
         });
         let mut all: Vec<_> = self.volumes.iter().cloned().chain(layer).collect();
         let choice = Choice { view, count: all.len(), layer: self.layer.as_ref().map(|_| self.volumes.len()) };
@@ -170,6 +184,9 @@ impl VolumeRequest {
                 return Err(Mismatch::Repeated(volume.file).into());
             }
             let (key, sealed) = (keys.remove(&index), volume.seal.map(|_| sealed_key_file(&volume)).transpose()?);
+            if volume.secret.is_some() && !volume.read_only && !volume.file.exists() {
+                create_empty(&volume.file).map_err(|source| Mismatch::Create { file: volume.file.clone(), source })?;
+            }
             let file = lock(&volume.file, !volume.read_only)?;
             let volume = Volume { root: volume.root.or(expected_root), ..volume };
             opened.push(Opened { volume, file, key, sealed, final_root: None });
@@ -203,6 +220,12 @@ fn is_same_file(first: &Path, second: &Path) -> bool {
 
 fn seal_path(volume: &Volume) -> PathBuf {
     volume.file.with_added_extension("seal")
+}
+
+/// Makes the file in which the enclave will make a volume. Otherwise a crash could lose it after the server has its root.
+fn create_empty(file: &Path) -> io::Result<()> {
+    File::options().append(true).create(true).mode(0o600).open(file)?;
+    File::open(file.canonicalize()?.with_file_name("."))?.sync_all()
 }
 
 /// Opens the file of a volume's sealed key. For a writer, that and the volume are made, empty, where they are missing.
@@ -299,6 +322,13 @@ impl Choice<'_> {
         let (mut chosen, general) = self.or_general("--key-file or --key-fd", keys)?;
         let all_are_sealed = volumes.iter().all(|volume| volume.seal.is_some());
         for (index, volume) in volumes.iter().enumerate() {
+            if volume.secret.is_some() {
+                let is_only_use = general.is_some() && volumes.iter().all(|volume| volume.secret.is_some());
+                if chosen.contains_key(&index) || volume.seal.is_some() || is_only_use {
+                    return Err(Mismatch::Released(volume.file.clone()));
+                }
+                continue;
+            }
             let general = general.filter(|_| volume.seal.is_none() || all_are_sealed);
             match chosen.get(&index).copied().or(general) {
                 Some(key) => drop(chosen.insert(index, key)),
@@ -322,7 +352,7 @@ struct Opened {
     volume: Volume,
     /// The kernel shares its lock, which so lasts until the last process that could write has gone.
     file: File,
-    /// Only a volume whose key is sealed may lack one.
+    /// Only a volume whose key is sealed or released may lack one.
     key: Option<PipeReader>,
     sealed: Option<File>,
     /// Where the kernel writes the final root, and where the user wants it.
@@ -338,7 +368,8 @@ impl Volumes {
                 (Some((file, seal)), import) => {
                     boot::KeySource::Sealed { file: give(file)?, holder: seal.into(), import }
                 }
-                (None, pipe) => boot::KeySource::Pipe(pipe.ok_or(io::ErrorKind::NotFound)?),
+                (None, Some(pipe)) => boot::KeySource::Pipe(pipe),
+                (None, None) => boot::KeySource::Released(volume.secret.clone().ok_or(io::ErrorKind::NotFound)?),
             };
             Ok(boot::Volume {
                 file: give(file)?,

@@ -52,6 +52,11 @@ impl LinuxHost {
         sleeper(thread).thread.store(rustix::thread::gettid().as_raw_pid().unsigned_abs(), SeqCst);
     }
 
+    /// Linux's number for a thread that is running.
+    pub fn number_of(thread: ThreadId) -> Option<u32> {
+        sleeper(thread).ids().map(|(_, thread)| thread)
+    }
+
     /// Says that `thread` is about to end.
     pub fn detach(thread: ThreadId) {
         sleeper(thread).thread.store(0, SeqCst);

@@ -58,7 +58,9 @@ impl Sockets for LinuxHost {
 
     fn accept(&self, listener: Handle) -> Reply<(Handle, SocketAddr)> {
         let accepted = net::acceptfrom_with(descriptor(listener), FLAGS).map_err(errno);
-        Untrusted::new(accepted.and_then(|(fd, peer)| typed(peer).map(|peer| (into_handle(fd), peer))))
+        // A caller on the debug socket, which is a Unix one, has no such address.
+        let nowhere = SocketAddr::from(([0; 4], 0));
+        Untrusted::new(accepted.map(|(fd, peer)| (into_handle(fd), typed(peer).unwrap_or(nowhere))))
     }
 
     fn send(&self, socket: Handle, bytes: &[u8], manner: Manner, to: Option<(SocketAddr, Envelope)>) -> Reply<usize> {

@@ -21,10 +21,13 @@ pub mod walk;
 
 pub use canonical::{PRIVATE, check_mount};
 pub use error::{Error, Position};
-pub use model::{Code, Enclave, Environment, Files, Layer, Library, Limits, Manifest, Network, Seal, VERSION, Volume};
+pub use model::{
+    AttestedTls, Code, Enclave, Environment, Files, KeyServer, Layer, Library, Limits, Manifest, Network, Seal,
+    StopSignal, VERSION, Volume,
+};
 pub use network::{Destination, Host, Listen, parse_listen};
 pub use read::MAX_SIZE;
 pub use schema::json_schema;
 pub use tree::{Access, Node, Tree};
 pub use user::{UnknownName, User};
-pub use values::{Mount, Root, Signer, parse_hostname, parse_memory};
+pub use values::{Mount, Root, ServerIdentity, Signer, parse_hostname, parse_memory, parse_tls_name};

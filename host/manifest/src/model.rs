@@ -8,7 +8,7 @@ use cloister_boot::volume::SealedTo;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Destination, Listen, Mount, Root, Signer, network, values};
+use crate::{Destination, Listen, Mount, Root, ServerIdentity, Signer, network, values};
 
 /// The newest version of the format, and the one that is written.
 pub const VERSION: u32 = 1;
@@ -53,6 +53,8 @@ pub struct Manifest {
     #[serde(default, skip_serializing_if = "is_default")]
     #[schemars(range(max = u32::MAX))]
     pub security_version: u32,
+    /// The signal that the program gets when Cloister is sent SIGTERM.
+    pub stop_signal: Option<StopSignal>,
     /// The program's variables.
     #[serde(default, skip_serializing_if = "is_default")]
     pub environment: Environment,
@@ -76,6 +78,11 @@ pub struct Manifest {
     /// The enclave that runs it on SGX, once it is signed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub enclave: Enclave,
+    /// The key server that gives the enclave its secrets, once it has attested.
+    pub key_server: Option<KeyServer>,
+    /// A key and a certificate that the enclave makes, with its evidence in the certificate.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub attested_tls: AttestedTls,
     /// Files that are trusted by their publisher's signature.
     #[serde(default, rename = "library", skip_serializing_if = "is_default")]
     pub libraries: Vec<Library>,
@@ -94,6 +101,7 @@ impl Default for Manifest {
             groups: Vec::new(),
             hostname: None,
             security_version: 0,
+            stop_signal: None,
             environment: Environment::default(),
             files: Files::default(),
             network: Network::default(),
@@ -102,6 +110,8 @@ impl Default for Manifest {
             volumes: Vec::new(),
             layer: None,
             enclave: Enclave::default(),
+            key_server: None,
+            attested_tls: AttestedTls::default(),
             libraries: Vec::new(),
         }
     }
@@ -224,6 +234,9 @@ pub struct Volume {
     pub root: Option<Root>,
     /// Whom the enclave seals its key to. Then no one gives a key, and the first run makes the volume.
     pub seal: Option<Seal>,
+    /// The name of its key on the key server, which then keeps its latest root too.
+    #[serde(default, deserialize_with = "values::some_name")]
+    pub secret: Option<String>,
 }
 
 /// `[layer]`.
@@ -235,6 +248,9 @@ pub struct Layer {
     pub file: PathBuf,
     /// Whom the enclave seals its key to. Then no one gives a key, and the first run makes the volume.
     pub seal: Option<Seal>,
+    /// The name of its key on the key server, which then keeps its latest root too.
+    #[serde(default, deserialize_with = "values::some_name")]
+    pub secret: Option<String>,
 }
 
 /// Who can unseal a key: "enclave" or "signer".
@@ -273,6 +289,61 @@ pub struct Enclave {
     #[serde(deserialize_with = "values::enclave_size")]
     #[schemars(with = "String")]
     pub size: Option<u64>,
+}
+
+/// `[key-server]`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct KeyServer {
+    /// The server's public key, as `cloister keyserver init` prints it. The enclave takes secrets from no other.
+    #[serde(deserialize_with = "values::one")]
+    #[schemars(with = "String")]
+    pub identity: ServerIdentity,
+    /// The application's name on the server.
+    #[serde(deserialize_with = "values::name")]
+    pub application: String,
+    /// The secrets that become files in /dev/secrets.
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "values::names")]
+    pub files: Vec<String>,
+    /// Variables, each with the name of the secret that is its value.
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "values::secret_variables")]
+    pub variables: BTreeMap<String, String>,
+}
+
+/// `[attested-tls]`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct AttestedTls {
+    /// The host names and addresses in /dev/tls/certificate.pem, whose key is /dev/tls/key.pem.
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "values::tls_names")]
+    pub names: Vec<String>,
+}
+
+/// A signal that asks a program to stop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "UPPERCASE")]
+#[expect(missing_docs, reason = "comments would make the schema a list of choices")]
+pub enum StopSignal {
+    SigHup = 1,
+    SigInt = 2,
+    SigQuit = 3,
+    SigUsr1 = 10,
+    SigUsr2 = 12,
+    SigTerm = 15,
+    SigWinch = 28,
+}
+
+impl StopSignal {
+    /// Reads a number, or a name with or without `SIG`.
+    pub fn parse(text: &str) -> Result<Self, &'static str> {
+        let all =
+            [Self::SigHup, Self::SigInt, Self::SigQuit, Self::SigUsr1, Self::SigUsr2, Self::SigTerm, Self::SigWinch];
+        let is_it = |signal: &Self| {
+            let name = format!("{signal:?}");
+            text.parse() == Ok(*signal as u8) || [&name, &name[3..]].iter().any(|name| name.eq_ignore_ascii_case(text))
+        };
+        all.into_iter().find(is_it).ok_or("give SIGTERM, SIGINT, SIGQUIT, SIGHUP, SIGUSR1, SIGUSR2 or SIGWINCH")
+    }
 }
 
 /// A library that its publisher signed.

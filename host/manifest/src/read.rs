@@ -1,9 +1,11 @@
 //! From text to a [`Manifest`], and back.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use cloister_release::MAX_SECRETS;
 use serde::Deserialize;
 use toml::de::{DeTable, Deserializer};
 
@@ -120,6 +122,7 @@ fn from_toml(text: &str) -> Result<Manifest, Fault> {
         return Err(Fault::new(groups.span().start, "`groups` needs `user`; add that, or remove it"));
     }
     check_volumes(table.get_ref(), &manifest)?;
+    check_secrets(table.get_ref(), &manifest)?;
     Ok(manifest)
 }
 
@@ -131,6 +134,31 @@ fn check_volumes(table: &DeTable<'_>, manifest: &Manifest) -> Result<(), Fault> 
         let message = "`root` needs `read-only = true`; for a volume that changes, use --expect-root";
         Err(Fault::new(root.span().start, message))
     })
+}
+
+/// A volume's key has one source, and its root one name on the key server.
+fn check_secrets(table: &DeTable<'_>, manifest: &Manifest) -> Result<(), Fault> {
+    let volumes = table.get("volume").and_then(|list| list.get_ref().as_array()).into_iter().flatten();
+    let mut seen = BTreeSet::new();
+    for volume in volumes.chain(table.get("layer")) {
+        let Some(secret) = volume.get_ref().get("secret") else { continue };
+        let message = if manifest.key_server.is_none() {
+            "`secret` needs [key-server]; add that, with its `identity` and `application`"
+        } else if volume.get_ref().get("seal").is_some() {
+            "a key is either sealed or the key server's; remove `seal` or `secret`"
+        } else if !seen.insert(secret.get_ref().as_str()) {
+            "another volume has this `secret`; give each its own, since the server keeps one root for each"
+        } else {
+            continue;
+        };
+        return Err(Fault::new(secret.span().start, message));
+    }
+    match table.get("key-server").zip(manifest.key_server.as_ref()) {
+        Some((written, server)) if seen.len() + server.files.len() + server.variables.len() > MAX_SECRETS => {
+            Err(Fault::new(written.span().start, format!("an application may have {MAX_SECRETS} secrets at most")))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn check_version(table: &DeTable<'_>) -> Result<(), Fault> {

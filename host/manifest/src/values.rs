@@ -160,6 +160,39 @@ impl Serialize for Root {
     }
 }
 
+/// A key server's public key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ServerIdentity(pub [u8; 32]);
+
+impl fmt::Display for ServerIdentity {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "x25519:{}", hex::encode(self.0))
+    }
+}
+
+impl FromText for ServerIdentity {
+    fn from_text(text: &str) -> Result<Self, &'static str> {
+        let key = text.strip_prefix("x25519:").and_then(|digits| hex::FromHex::from_hex(digits).ok());
+        key.map(Self).ok_or("an identity is x25519: and 64 hexadecimal digits, as `cloister keyserver init` prints it")
+    }
+}
+
+impl Serialize for ServerIdentity {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+/// Reads a name for a certificate.
+pub fn parse_tls_name(name: &str) -> Result<String, &'static str> {
+    let is_label = |label: &str| {
+        !label.is_empty() && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    };
+    let is_dns_name = name.len() <= 253 && name.strip_prefix("*.").unwrap_or(name).split('.').all(is_label);
+    let is_valid = is_dns_name || name.parse::<std::net::IpAddr>().is_ok();
+    is_valid.then(|| name.into()).ok_or("give a DNS name in ASCII, or an address, with no port")
+}
+
 /// Reads the name of a machine.
 pub fn parse_hostname(name: &str) -> Result<String, &'static str> {
     (1..=64).contains(&name.len()).then(|| name.into()).ok_or("a host name has from 1 to 64 bytes")
@@ -198,6 +231,23 @@ impl FromText for VariableName {
     fn from_text(name: &str) -> Result<Self, &'static str> {
         let is_valid = !name.is_empty() && !name.contains('=');
         is_valid.then(|| Self(name.into())).ok_or("a variable's name is not empty and has no =; values go in `set`")
+    }
+}
+
+/// Of an application or a secret.
+struct Name(String);
+
+impl FromText for Name {
+    fn from_text(name: &str) -> Result<Self, &'static str> {
+        cloister_release::check_name(name).map(|()| Self(name.into()))
+    }
+}
+
+struct TlsName(String);
+
+impl FromText for TlsName {
+    fn from_text(name: &str) -> Result<Self, &'static str> {
+        parse_tls_name(name).map(Self)
     }
 }
 
@@ -261,6 +311,27 @@ pub(crate) fn variables<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<S
 
 pub(crate) fn variable_names<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
     Ok(list(from)?.into_iter().map(|VariableName(name)| name).collect())
+}
+
+pub(crate) fn name<'de, D: Deserializer<'de>>(from: D) -> Result<String, D::Error> {
+    one(from).map(|Name(name)| name)
+}
+
+pub(crate) fn some_name<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+    name(from).map(Some)
+}
+
+pub(crate) fn names<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
+    Ok(list(from)?.into_iter().map(|Name(name)| name).collect())
+}
+
+pub(crate) fn tls_names<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
+    Ok(list(from)?.into_iter().map(|TlsName(name)| name).collect())
+}
+
+pub(crate) fn secret_variables<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeMap<String, String>, D::Error> {
+    let variables = BTreeMap::<Parsed<VariableName>, Parsed<Name>>::deserialize(from)?;
+    Ok(variables.into_iter().map(|(Parsed(variable), Parsed(name))| (variable.0, name.0)).collect())
 }
 
 pub(crate) mod memory {

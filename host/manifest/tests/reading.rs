@@ -4,7 +4,7 @@
 
 use std::path::{Path, PathBuf};
 
-use cloister_manifest::{Error, MAX_SIZE, Manifest, Mount, Root, Signer, Volume};
+use cloister_manifest::{Error, MAX_SIZE, Manifest, Mount, Root, Signer, StopSignal, Volume};
 
 const VERSION_1: &str = include_str!("samples/version-1.toml");
 const VOLUMES: &str = include_str!("samples/volumes.toml");
@@ -52,14 +52,45 @@ fn version_1_keeps_its_meaning() {
 #[test]
 fn volumes_keep_their_meaning() {
     let manifest = parse(VOLUMES).unwrap();
-    let data =
-        Volume { file: "/srv/app/data.vol".into(), folder: "/data".into(), read_only: false, root: None, seal: None };
+    let data = Volume {
+        file: "/srv/app/data.vol".into(),
+        folder: "/data".into(),
+        read_only: false,
+        root: None,
+        seal: None,
+        secret: None,
+    };
     let (file, folder) = ("/srv/mes modèles.vol".into(), "/srv/app/models".into());
     assert_eq!(
         manifest.volumes,
-        [data, Volume { file, folder, read_only: true, root: Some(Root([2; 32])), seal: None }]
+        [data, Volume { file, folder, read_only: true, root: Some(Root([2; 32])), seal: None, secret: None }]
     );
     assert_eq!(manifest.layer.unwrap().file, Path::new("/srv/app/../changes.vol"));
+}
+
+#[test]
+fn secrets_keep_their_meaning_and_each_has_one_source() {
+    let text = include_str!("samples/attested.toml");
+    let manifest = parse(text).unwrap();
+    assert_eq!(parse(&manifest.to_toml().unwrap()).unwrap(), manifest);
+    assert_eq!((manifest.stop_signal, manifest.attested_tls.names.len()), (Some(StopSignal::SigInt), 3));
+    let server = manifest.key_server.unwrap();
+    assert_eq!((server.identity.0, &*server.application), ([3; 32], "db"));
+    assert_eq!((&*server.files[0], &*server.variables["PGPASSWORD"]), ("licence", "password"));
+    assert_eq!(manifest.volumes[0].secret.as_deref(), Some("data"));
+
+    for (right, wrong, words) in [
+        ("x25519:03", "x25519:", "6:12: an identity is"),
+        ("licence", "../licence", "8:10: a name has"),
+        ("\"licence\"", &"'a',".repeat(62), "64 secrets at most"),
+        ("\"db.example\"", "\"db:5432\"", "give a DNS name"),
+        ("\"changes\"", "\"data\"", "another volume has this `secret`"),
+        ("[layer]", "[layer]\nseal = 'signer'", "either sealed or the key server's"),
+    ] {
+        let message = parse(&text.replace(right, wrong)).unwrap_err().to_string();
+        assert!(message.contains(words), "{message}");
+    }
+    refuses(&[("layer = { file = 'a', secret = 'a' }", "3:32: `secret` needs [key-server]")]);
 }
 
 #[test]

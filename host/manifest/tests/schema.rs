@@ -56,6 +56,7 @@ fn the_schema_and_the_reader_agree() {
 
     let volumes = include_str!("samples/volumes.toml");
     cases.push((volumes.into(), true));
+    cases.push((include_str!("samples/attested.toml").into(), true));
     for (right, wrong) in
         [("read-only = true", "read-only = false"), ("read-only = true", ""), ("[layer]", "[[layer]]")]
     {

@@ -22,7 +22,7 @@ pub use device::Model;
 pub use native::in_place::InPlace;
 pub use native::link::Ending;
 pub use native::roaming;
-pub use processor::{Exception, State};
+pub use processor::{Exception, State, is_report_for};
 pub use settings::{Costs, Counters, Settings, Stepping, Tally};
 
 /// The size of a page.

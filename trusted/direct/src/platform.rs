@@ -62,6 +62,10 @@ impl Platform for Direct {
         LinuxHost.unpark(thread);
     }
 
+    fn host_thread(&self, thread: ThreadId) -> Option<u32> {
+        LinuxHost::number_of(thread)
+    }
+
     fn new_object(&self) -> Result<Arc<dyn MemoryObject>, Errno> {
         Ok(Arc::new(Memfd::new()?))
     }

@@ -4,6 +4,7 @@ use cloister_abi::FileKind;
 use cloister_boot::{Boot, STATUS_CANNOT_START, STATUS_FAILED, STATUS_NOT_FOUND};
 use cloister_platform::{Platform, SpaceKind, ThreadBody, ThreadId};
 
+use crate::attestation::{Secrets, merge_variables};
 use crate::exec::{ExecError, Program, Target};
 use crate::fs::{self, Follow, FsContext, Path};
 use crate::log::shown;
@@ -38,32 +39,51 @@ impl Kernel {
         first: cloister_boot::Program,
         body: impl FnOnce(Task) + Send + 'static,
     ) -> Result<()> {
+        self.start(&first, FsContext::new(&self.vfs, first.umask), body)
+    }
+
+    /// Starts a process that has no parent to take after, as `program` says.
+    pub(crate) fn start(
+        &'static self,
+        program: &cloister_boot::Program,
+        fs: FsContext,
+        body: impl FnOnce(Task) + Send + 'static,
+    ) -> Result<()> {
         // Only a task can find the program and learn its kind. If that is the other, `execve` leaves this space empty.
         let kind = if self.domains_only { SpaceKind::Domain } else { SpaceKind::Ordinary };
-        let runner = self.platform.reserve_thread_for(kind)?;
-        let credentials = Arc::new(Credentials::new(first.uid, first.gid, first.groups));
-        let thread =
-            Thread::new((FIRST_PID, FIRST_PID), runner, SignalSet::default(), credentials, Settings::default());
-        let actions = Arc::new(Mutex::new(Actions::ignoring(SignalSet(first.ignored_signals))));
-        let process =
-            Process::new(self, thread.clone(), self.threads.take(1)?, Arc::new(Limits::new(first.limits)), actions);
-        self.processes.insert(self, process.clone());
+        let (place, runner) = (self.threads.take(1)?, self.platform.reserve_thread_for(kind)?);
+        let credentials = Arc::new(Credentials::new(program.uid, program.gid, program.groups.clone()));
+        let actions = Arc::new(Mutex::new(Actions::ignoring(SignalSet(program.ignored_signals))));
+        let process = self.processes.insert(self, |id| {
+            let thread = Thread::new((id, id), runner, SignalSet::default(), credentials, Settings::default());
+            Process::new(self, thread, place, Arc::new(Limits::new(program.limits)), actions)
+        })?;
         process.enforce_cpu_limit(self);
-        let start =
-            Start::blank(self, (process, thread), Arc::default(), Arc::new(FsContext::new(&self.vfs, first.umask)));
+        let start = Start::blank(self, (process.clone(), process.leader()), Arc::default(), Arc::new(fs));
         let founder = |space| -> ThreadBody {
             let memory = Memory::new(self, space, start.process.limits.clone(), false).enter();
             start.publish(&memory);
             Box::new(move |cpu| body(Task::new(start, cpu, memory)))
         };
-        self.found(kind, runner, Box::new(founder))
+        self.found(kind, runner, Box::new(founder)).inspect_err(|_| {
+            if process.id != FIRST_PID {
+                self.platform.release_thread(runner);
+                process.leader().publish(None);
+                self.remove_thread(&process, &process.leader(), STATUS_FAILED);
+            }
+        })
     }
 }
 
 /// Gives the first process its files, and finds its program. A failure comes with the exit status and the reason.
 fn prepare(task: &Task, boot: &Boot) -> Result<Box<Program>, (u8, String)> {
-    let first = &boot.program;
-    fs::build_tree(task, boot).map_err(|reason| (STATUS_FAILED, reason))?;
+    let failed = |reason| (STATUS_FAILED, reason);
+    let Secrets { keys, files, variables } = Secrets::obtain(task.kernel, boot).map_err(failed)?;
+    let environment = merge_variables(&boot.program.environment, &variables);
+    let first = cloister_boot::Program { environment, ..boot.program.clone() };
+    task.kernel.vfs.volumes.open(task.kernel, boot, &keys).map_err(failed)?;
+    fs::build_tree(task, boot).map_err(failed)?;
+    files.iter().try_for_each(|(path, contents)| fs::add_secret(task, path, contents)).map_err(failed)?;
     fs::enter_folder(task, &first.folder).map_err(|error| {
         (
             STATUS_FAILED,
@@ -75,8 +95,17 @@ fn prepare(task: &Task, boot: &Boot) -> Result<Box<Program>, (u8, String)> {
     })?;
     stream::open_stdio(task, boot)
         .map_err(|error| (STATUS_FAILED, format!("cannot use the standard streams: {error}; check `ulimit -n`")))?;
+    if let Some(listener) = boot.debug {
+        let listening = crate::debug::listen(task, listener, first.clone());
+        listening
+            .map_err(|error| failed(format!("no thread can start for --debug-socket ({error}); check `ulimit -u`")))?;
+    }
+    find(task, &first, boot.layer.is_some())
+}
 
-    let is_name = boot.layer.is_some() && !first.path.contains(&b'/');
+/// Opens a program. With `may_search`, a name is looked for on `PATH`. A failure comes with the exit status and the reason.
+pub fn find(task: &Task, first: &cloister_boot::Program, may_search: bool) -> Result<Box<Program>, (u8, String)> {
+    let is_name = may_search && !first.path.contains(&b'/');
     let not_found = || {
         (STATUS_NOT_FOUND, format!("{}: not found on PATH; give its path, or set --env PATH=...", shown(&first.path)))
     };

@@ -8,6 +8,8 @@ use cloister_hostcall::streams::Position;
 use cloister_platform::sync::Once;
 use cloister_platform::{Platform, ThreadId};
 
+use crate::attestation::Courier;
+use crate::debug::Clients;
 use crate::domain::CodeCache;
 use crate::fs::{NextReport, Vfs};
 use crate::futex::FutexTable;
@@ -41,6 +43,8 @@ pub struct Kernel {
     pub(crate) names: Mutex<[Vec<u8>; 2]>,
     /// What was written to /dev/attestation.
     pub(crate) next_report: Mutex<NextReport>,
+    pub(crate) courier: Option<Courier>,
+    pub(crate) clients: Clients,
     pub(crate) processes: ProcessTable,
     /// The waiters on futexes in shared memory.
     pub(crate) futexes: FutexTable,
@@ -74,6 +78,7 @@ impl Kernel {
     /// A kernel with no process. It is never freed. `service` is the thread that will call [`Kernel::serve`].
     pub(crate) fn new(platform: &'static dyn Platform, boot: &Boot, service: ThreadId) -> Result<&'static Self> {
         let lasting = [boot.control, boot.log].into_iter().chain(boot.machine.cpuinfo);
+        let lasting = lasting.chain(boot.attestation.courier).chain(boot.debug);
         let host = Host::new(platform.host()).with_aliases(boot.aliases).with_lasting(lasting);
         let log = Log::new(host, boot.log, platform.reserve_thread()?);
         let [memory_option, threads_option] =
@@ -90,6 +95,8 @@ impl Kernel {
             boot_id: Once::new(),
             names: Mutex::new([boot.machine.hostname.clone(), b"(none)".to_vec()]),
             next_report: Mutex::default(),
+            courier: Courier::new(platform, host, boot.attestation.courier)?,
+            clients: Clients::default(),
             processes: ProcessTable::default(),
             futexes: FutexTable::default(),
             ipc: Ipc::default(),

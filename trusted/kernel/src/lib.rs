@@ -11,7 +11,9 @@
 extern crate alloc;
 
 mod aio;
+mod attestation;
 mod boot;
+mod debug;
 mod device;
 mod domain;
 mod exec;
@@ -23,6 +25,7 @@ mod host;
 mod ipc;
 mod journal;
 mod kernel;
+mod line;
 mod log;
 mod memory;
 mod policy;

@@ -12,11 +12,12 @@ use crate::signal::{SigInfo, Signal};
 
 /// What the host may send a private application. Others, such as SIGFPE or SIGALRM, would tell it that something has
 /// happened inside it, and its handlers would act on that.
-const OPERATORS_SIGNALS: [u32; 11] = [
+const OPERATORS_SIGNALS: [u32; 12] = [
     linux::SIGHUP,
     linux::SIGINT,
     linux::SIGQUIT,
     linux::SIGTERM,
+    linux::SIGKILL,
     linux::SIGUSR1,
     linux::SIGUSR2,
     linux::SIGWINCH,

@@ -71,6 +71,11 @@ pub trait Platform: Sync {
         self.host().usage(account)
     }
 
+    /// The host's number for a thread, where a debugger of the host's can follow it.
+    fn host_thread(&self, _thread: ThreadId) -> Option<u32> {
+        None
+    }
+
     /// Makes an empty memory object.
     fn new_object(&self) -> Result<Arc<dyn MemoryObject>, Errno>;
 

@@ -3,6 +3,7 @@
 use cloister_abi::Timespec;
 
 use crate::cipher::{Cipher, Salt, Seal, Tag};
+use crate::header::Root;
 use crate::prelude::*;
 
 /// The unit of encryption and of space, in bytes.
@@ -41,6 +42,14 @@ pub trait Machine: Send + Sync {
 
     /// The time to stamp on files.
     fn now(&self) -> Timespec;
+
+    /// Whether whoever keeps the volume's latest root accepts `root`, which is durable and directly follows `parent`.
+    ///
+    /// It is asked as the volume opens, and after each commit, which fails otherwise. So the volume is never more than one
+    /// state ahead of the last that was accepted.
+    fn witness(&self, _root: Root, _parent: Root) -> bool {
+        true
+    }
 }
 
 /// Names one writing of one block. No older, newer or other block passes for it.

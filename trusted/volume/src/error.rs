@@ -25,6 +25,9 @@ pub enum Error {
     /// The volume has this root, and another was expected.
     #[error("its root is {0}, which is not the one expected")]
     WrongRoot(Root),
+    /// Whoever keeps the latest root did not accept the volume's state.
+    #[error("the key server did not accept its state")]
+    Unwitnessed,
     /// Something that was needed failed authentication, or makes no sense.
     #[error("a block is damaged")]
     Damaged,
@@ -38,7 +41,7 @@ pub enum Error {
     #[error("the disk failed with {0}")]
     Disk(Errno),
     /// A commit failed in a way that leaves the disk's state unknown. Opening the volume again finds it out.
-    #[error("it takes no more changes, since the disk failed during a commit")]
+    #[error("it takes no more changes, since the disk or the key server failed during a commit")]
     Stopped,
     /// Any file system would refuse, with this error.
     #[error("{0}")]
@@ -54,6 +57,7 @@ impl Error {
             Self::Newer(_) => "use a newer Cloister",
             Self::WrongKey => "check --key-file or --key-fd",
             Self::WrongRoot(_) => "it may be an older copy, or have changed since you noted its root",
+            Self::Unwitnessed => "`cloister keyserver audit` says more",
             Self::Damaged => "`cloister volume check` names the files that are touched",
             Self::DamagedLog => "`cloister volume get --salvage` reads the state before them",
             Self::Full => "make room on it, or delete files from the volume",
@@ -76,7 +80,7 @@ impl From<Error> for Errno {
             Error::NotAVolume | Error::Newer(_) => Self::EINVAL,
             Error::WrongKey => Self::EKEYREJECTED,
             Error::WrongRoot(_) => Self::ESTALE,
-            Error::Damaged | Error::DamagedLog | Error::Disk(_) | Error::Stopped => Self::EIO,
+            Error::Damaged | Error::DamagedLog | Error::Disk(_) | Error::Stopped | Error::Unwitnessed => Self::EIO,
             Error::Full => Self::ENOSPC,
             Error::Refused(errno) => errno,
         }

@@ -63,19 +63,20 @@ impl Checkpoint {
         ADDRESSES.into_iter().chain(self.log())
     }
 
-    /// Writes the first or the second header.
-    pub fn write(&self, device: &Device, copy: usize) -> Result<()> {
+    /// Writes the first or the second header. `parent` is the root of the state before.
+    pub fn write(&self, device: &Device, copy: usize, parent: Root) -> Result<()> {
         let cipher = &device.cipher;
         let key_check = cipher.derive("key check", &[]);
         let label = Label { magic: MAGIC, version: VERSION.into(), volume: cipher.volume, key_check };
         let mut block = [0; BLOCK_SIZE];
         let (start, envelope) = block.split_at_mut(size_of::<Label>());
         start.copy_from_slice(label.as_bytes());
-        cipher.wrap(label.as_bytes(), self.as_bytes(), envelope)?;
+        cipher.wrap(label.as_bytes(), &[self.as_bytes(), &parent.0].concat(), envelope)?;
         device.write_raw(ADDRESSES[copy], &block)
     }
 
-    pub fn read(device: &Device, copy: usize) -> Result<Self> {
+    /// A header's checkpoint, and the root of the state before it.
+    pub fn read(device: &Device, copy: usize) -> Result<(Self, Root)> {
         let mut block = [0; BLOCK_SIZE];
         device.read_raw(ADDRESSES[copy], &mut block)?;
         let (label, envelope) = block.split_at_mut(size_of::<Label>());
@@ -85,19 +86,31 @@ impl Checkpoint {
         if version > VERSION {
             return Err(Error::Newer(version.get()));
         }
-        let (checkpoint, _) = Self::read_from_prefix(message).map_err(|_| Error::Damaged)?;
-        sound(checkpoint.log_blocks <= MAX_LOG_BLOCKS).map(|()| checkpoint)
+        let (checkpoint, rest) = Self::read_from_prefix(message).map_err(|_| Error::Damaged)?;
+        let parent = Root(*rest.first_chunk().ok_or(Error::Damaged)?);
+        sound(checkpoint.log_blocks <= MAX_LOG_BLOCKS).map(|()| (checkpoint, parent))
     }
 
-    /// The latest checkpoint, and which header has it.
-    pub fn latest(device: &Device) -> Result<(Self, usize)> {
-        match [Self::read(device, 0), Self::read(device, 1)] {
-            [Err(newer @ Error::Newer(_)), _] | [_, Err(newer @ Error::Newer(_))] => Err(newer),
-            [Ok(first), Ok(second)] if second.generation > first.generation => Ok((second, 1)),
-            [Ok(first), _] => Ok((first, 0)),
-            [Err(_), second] => Ok((second?, 1)),
-        }
+    /// The latest checkpoint.
+    pub fn latest(device: &Device) -> Result<Latest> {
+        let ((checkpoint, parent), header) = match [Self::read(device, 0), Self::read(device, 1)] {
+            [Err(newer @ Error::Newer(_)), _] | [_, Err(newer @ Error::Newer(_))] => return Err(newer),
+            [Ok(first), Ok(second)] if second.0.generation > first.0.generation => (second, 1),
+            [Ok(first), _] => (first, 0),
+            [Err(_), second] => (second?, 1),
+        };
+        Ok(Latest { checkpoint, parent, header })
     }
+}
+
+/// The checkpoint that a volume starts from.
+#[derive(Clone, Copy)]
+pub struct Latest {
+    pub checkpoint: Checkpoint,
+    /// The root of the state before it.
+    pub parent: Root,
+    /// A header that holds it.
+    pub header: usize,
 }
 
 /// The identity of the volume on a disk, if `key` is its key.

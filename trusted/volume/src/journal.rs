@@ -6,7 +6,7 @@
 
 use crate::cipher::new_salt;
 use crate::device::{Device, Machine};
-use crate::header::{Checkpoint, Root};
+use crate::header::{Checkpoint, Latest, Root};
 use crate::log::Log;
 use crate::prelude::*;
 use crate::store::Store;
@@ -22,6 +22,8 @@ pub struct Journal {
     sure_header: usize,
     /// The last durable state.
     pub root: Root,
+    /// The one before it.
+    parent: Root,
     /// The store's sequence number in that state.
     durable: u64,
     /// With none, the next commit is a checkpoint.
@@ -29,12 +31,22 @@ pub struct Journal {
 }
 
 impl Journal {
-    pub fn new(device: Arc<Device>, machine: Arc<dyn Machine>, checkpoint: Checkpoint, sure_header: usize) -> Self {
-        Self { root: checkpoint.root(&device.cipher), device, machine, checkpoint, sure_header, durable: 0, log: None }
+    pub fn new(device: Arc<Device>, machine: Arc<dyn Machine>, Latest { checkpoint, parent, header }: Latest) -> Self {
+        let root = checkpoint.root(&device.cipher);
+        Self { root, parent, device, machine, checkpoint, sure_header: header, durable: 0, log: None }
     }
 
-    fn advance_root(&mut self, record: &[u8]) {
-        self.root = Root(self.device.cipher.derive("commit", &[&self.root.0, record]));
+    fn root_after(&self, record: &[u8]) -> Root {
+        Root(self.device.cipher.derive("commit", &[&self.root.0, record]))
+    }
+
+    /// Has the state that was found accepted.
+    pub fn introduce(&self) -> Result<()> {
+        self.witness(self.root, self.parent)
+    }
+
+    fn witness(&self, root: Root, parent: Root) -> Result<()> {
+        self.machine.witness(root, parent).then_some(()).ok_or(Error::Unwitnessed)
     }
 
     /// Gives `store` the commits in the log. It writes nothing. With `DamagedLog`, it gave those before the damage.
@@ -51,7 +63,7 @@ impl Journal {
             let changes = entry::decode(&record)?;
             if goes_on || self.contents_arrived(store, &changes)? {
                 store.absorb(changes);
-                self.advance_root(&record);
+                (self.parent, self.root) = (self.root, self.root_after(&record));
             }
         }
         if goes_on { Err(Error::DamagedLog) } else { Ok(()) }
@@ -87,8 +99,7 @@ impl Journal {
         if !log.has_room(&record) || log.append(&self.device, &record).is_err() {
             return self.make_checkpoint(store, true);
         }
-        self.advance_after(store, self.device.flush(), sequence)?;
-        self.advance_root(&record);
+        self.advance_after(store, self.device.flush(), sequence, self.root_after(&record))?;
         self.log = Some(log);
         Ok(())
     }
@@ -101,8 +112,8 @@ impl Journal {
         let generation = self.checkpoint.generation.get().saturating_add(1).into();
         let salt = new_salt(&*self.machine);
         let checkpoint = Checkpoint { generation, salt, top, logging: logging.into(), ..self.checkpoint };
-        self.advance_after(store, self.publish(&checkpoint), sequence)?;
-        (self.checkpoint, self.root) = (checkpoint, checkpoint.root(&self.device.cipher));
+        self.advance_after(store, self.publish(&checkpoint), sequence, checkpoint.root(&self.device.cipher))?;
+        self.checkpoint = checkpoint;
         self.log = logging.then(|| Log::new(self.root, checkpoint.log()));
         Ok(())
     }
@@ -110,19 +121,20 @@ impl Journal {
     /// Replaces the headers, so that at every moment one is whole and all that it points to is durable.
     fn publish(&self, checkpoint: &Checkpoint) -> Result<()> {
         self.device.flush()?;
-        checkpoint.write(&self.device, 1 - self.sure_header)?;
+        checkpoint.write(&self.device, 1 - self.sure_header, self.root)?;
         self.device.flush()?;
-        checkpoint.write(&self.device, self.sure_header)?;
+        checkpoint.write(&self.device, self.sure_header, self.root)?;
         // With a log, the next commit flushes this copy.
         if checkpoint.logging == 0 { self.device.flush() } else { Ok(()) }
     }
 
     /// Records how a commit ended. A host may drop what a failed flush could not write, so nothing may build on it.
-    fn advance_after(&mut self, store: &Mutex<Store>, outcome: Result<()>, sequence: u64) -> Result<()> {
+    fn advance_after(&mut self, store: &Mutex<Store>, outcome: Result<()>, sequence: u64, root: Root) -> Result<()> {
+        let outcome = outcome.and_then(|()| self.witness(root, self.root));
         let mut store = store.lock();
         outcome.inspect_err(|_| store.refusal = Some(Error::Stopped))?;
         store.release_retired();
-        self.durable = sequence;
+        (self.durable, self.parent, self.root) = (sequence, self.root, root);
         Ok(())
     }
 }

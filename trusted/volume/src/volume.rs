@@ -6,7 +6,7 @@ use zerocopy::FromZeros;
 use crate::cipher::{Cipher, Key, new_salt};
 use crate::device::{Device, Disk, Machine};
 use crate::files::{self, New};
-use crate::header::{self, Checkpoint, Root};
+use crate::header::{self, Checkpoint, Latest, Root};
 use crate::journal::Journal;
 use crate::prelude::*;
 use crate::store::records::{Kind, Totals, VOLUME};
@@ -84,7 +84,8 @@ impl Volume {
         };
         // The first write to a block costs a host more than later ones, which commits should not pay.
         device.write_raw(0, &vec![0; index(checkpoint.log().end * BLOCK)])?;
-        let volume = Self::assemble(device, machine, (checkpoint, 0), options);
+        let volume =
+            Self::assemble(device, machine, Latest { checkpoint, parent: Root::default(), header: 0 }, options);
         volume.store.lock().tree.top = None;
         volume.store.lock().start_writing(checkpoint.fixed_blocks())?;
         volume.change(Growth::Grows, |transaction| files::make_top_folder(transaction, top))?;
@@ -114,19 +115,22 @@ impl Volume {
             // A writer that was killed may have left its last commit in the host's cache. The blocks that it freed must
             // not be written over until it is durable.
             volume.device.flush()?;
-            volume.store.lock().start_writing(latest.0.fixed_blocks())?;
+        }
+        volume.journal.lock().introduce()?;
+        if access == Access::Write {
+            volume.store.lock().start_writing(latest.checkpoint.fixed_blocks())?;
             volume.remove_leftovers();
         }
         Ok(volume)
     }
 
-    fn assemble(device: Device, machine: Arc<dyn Machine>, latest: (Checkpoint, usize), options: Options) -> Self {
+    fn assemble(device: Device, machine: Arc<dyn Machine>, latest: Latest, options: Options) -> Self {
         let (device, half) = (Arc::new(device), options.memory / 2);
         // In memory a node takes about twice its block.
-        let tree = Tree::new(Some(latest.0.top), half / (2 * BLOCK_SIZE));
+        let tree = Tree::new(Some(latest.checkpoint.top), half / (2 * BLOCK_SIZE));
         Self {
             files: [const { Mutex::new(()) }; FILE_LOCKS],
-            journal: Mutex::new(Journal::new(device.clone(), machine.clone(), latest.0, latest.1)),
+            journal: Mutex::new(Journal::new(device.clone(), machine.clone(), latest)),
             store: Mutex::new(Store::new(device.clone(), tree)),
             change_memory: half,
             device,

@@ -86,6 +86,11 @@ pub fn run(options: &Options) -> Result<()> {
             summary.push(format!("{name}: {}", suites::verifier::fuzz(&cloister, &options.platform)?));
             continue;
         }
+        if let Suite::Deployment = suite {
+            suites::deployment::run(&cloister)?;
+            summary.push(format!("{name}: no test failed"));
+            continue;
+        }
         let lists = Lists::of(suite)?;
         let mut jobs =
             suite.jobs(options, &folder, &cloister, &lists).with_context(|| format!("cannot prepare {name}"))?;

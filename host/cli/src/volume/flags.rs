@@ -41,6 +41,7 @@ impl From<VolumeFlags> for VolumeRequest {
         Self {
             volumes: [flags.volume, flags.ro_volume].concat(),
             layer: flags.layer,
+            layer_secret: None,
             keys: [flags.key_file, flags.key_fd].concat(),
             seals: flags.seal,
             expected_roots: flags.expect_root,
@@ -51,7 +52,9 @@ impl From<VolumeFlags> for VolumeRequest {
 
 fn volume(read_only: bool) -> impl TypedValueParser<Value = Volume> {
     OsStringValueParser::new().try_map(move |text| match Mount::parse(&text) {
-        Ok(Mount { host, guest: Some(folder) }) => Ok(Volume { file: host, folder, read_only, root: None, seal: None }),
+        Ok(Mount { host, guest: Some(folder) }) => {
+            Ok(Volume { file: host, folder, read_only, root: None, seal: None, secret: None })
+        }
         _ => Err("give the volume's file and then its folder, which starts with /, as in data.vol:/data"),
     })
 }

@@ -153,8 +153,15 @@ fn add_volume(manifest: &mut Manifest, host: &Path, guest: &Path, seal: Option<S
     };
     let note = format!("the encrypted mount at {guest:?} is now the volume {file:?}, which {rest}");
     match guest.parent() {
-        Some(_) => manifest.volumes.push(Volume { file, folder: guest.into(), read_only: false, root: None, seal }),
-        None => manifest.layer = Some(Layer { file, seal }),
+        Some(_) => manifest.volumes.push(Volume {
+            file,
+            folder: guest.into(),
+            read_only: false,
+            root: None,
+            seal,
+            secret: None,
+        }),
+        None => manifest.layer = Some(Layer { file, seal, secret: None }),
     }
     note
 }

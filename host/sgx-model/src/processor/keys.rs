@@ -62,14 +62,18 @@ pub fn detect_features() {
     core::hint::black_box(mac(&Key::default(), &Sha256::digest([])));
 }
 
-impl<E: Epc> Processor<E> {
-    fn derive(&self, dependencies: &Dependencies) -> Key {
-        let hash: [u8; 32] =
-            Sha256::new().chain_update(self.secret).chain_update(dependencies.as_bytes()).finalize().into();
-        let [key, _]: [Key; 2] = zerocopy::transmute!(hash);
-        key
-    }
+fn derive(secret: &[u8; 32], dependencies: &Dependencies) -> Key {
+    let hash: [u8; 32] = Sha256::new().chain_update(secret).chain_update(dependencies.as_bytes()).finalize().into();
+    let [key, _]: [Key; 2] = zerocopy::transmute!(hash);
+    key
+}
 
+/// Whether the machine with this secret made `report` for `target`. The model's quoting enclave is no enclave, and asks this.
+pub fn is_report_for(secret: &[u8; 32], target: &TargetInfo, report: &Report) -> bool {
+    mac(&derive(secret, &Dependencies::of_report_key(target, report.key_id)), report.body.as_bytes()) == report.mac
+}
+
+impl<E: Epc> Processor<E> {
     fn check_operand(
         &self,
         tables: &impl PageTables,
@@ -98,7 +102,7 @@ impl<E: Epc> Processor<E> {
         let body = ReportBody { report_data: self.load(data), ..self.identity };
         // A real processor draws it at each reset.
         let key_id = Sha256::digest(self.secret).into();
-        let key = self.derive(&Dependencies::of_report_key(&target, key_id));
+        let key = derive(&self.secret, &Dependencies::of_report_key(&target, key_id));
         self.epc.write(out, Report { body, key_id, mac: mac(&key, body.as_bytes()) }.as_bytes());
         Ok(())
     }
@@ -111,7 +115,7 @@ impl<E: Epc> Processor<E> {
         require(is_zero(&request.reserved1) && is_zero(&request.reserved2) && KeyPolicy::all().contains(policy))?;
         let needs_kss = !(KeyPolicy::MRENCLAVE | KeyPolicy::MRSIGNER).contains(policy) || request.config_svn != 0;
         require(self.has(AttributeFlags::KSS) || !needs_kss)?;
-        let key = self.derive(&self.dependencies(&request)?);
+        let key = derive(&self.secret, &self.dependencies(&request)?);
         self.epc.write(out, &key);
         Ok(())
     }

@@ -22,6 +22,7 @@ pub use cloister_sgx_abi::Exception;
 use cloister_sgx_abi::{
     AttributeFlags, Attributes, ENCLU, ErrorCode, Leaf, MiscSelect, PageFault, PageFlags, PageType, ReportBody, SecInfo,
 };
+pub use keys::is_report_for;
 use sha2::Sha256;
 use zerocopy::{FromBytes, IntoBytes};
 

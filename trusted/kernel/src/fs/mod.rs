@@ -54,7 +54,7 @@ pub use node::{At, Caching, FileId, FileSystem, Found, Hold, Jump, Listed, Move,
 pub use open::{How, open, open_executable};
 pub use permission::{Access, Ownership};
 pub use tmp::open_memory_file;
-pub use tree::build_tree;
+pub use tree::{add_secret, build_tree};
 pub use walk::{Follow, Path, Resolve, Target};
 
 use crate::file::OpenFile;

@@ -27,9 +27,8 @@ impl Part {
     }
 }
 
-/// Mounts or makes each entry, and puts `task` at the top of the result.
+/// Once the volumes are open, mounts or makes each entry, and puts `task` at the top of the result.
 pub fn build_tree(task: &Task, boot: &Boot) -> Result<(), String> {
-    task.kernel.vfs.volumes.open(task.kernel, boot)?;
     let signed: Vec<_> = boot.signed.iter().map(|file| Signed::new(task.kernel, file)).collect();
     let mut above_layer = boot.layer.map(|_| layer::Postponed::default());
     for entry in &boot.tree {
@@ -46,6 +45,17 @@ pub fn build_tree(task: &Task, boot: &Boot) -> Result<(), String> {
         enter(task);
     }
     Ok(())
+}
+
+/// Puts a file that only the first process's user may read at `path`, which must lie in memory.
+pub fn add_secret(task: &Task, path: &str, contents: &[u8]) -> Result<(), String> {
+    let who = task.credentials().clone();
+    let new = New {
+        ownership: Ownership { uid: who.user.fs, gid: who.group.fs, mode: 0o600 },
+        ..New::plain(FileKind::Regular, 0)
+    };
+    let added = reach(task, path.as_bytes(), new).and_then(|file| tmp::fill(task, &file.entry, contents));
+    added.map_err(|error| format!("cannot make {path}: {error}; see that the manifest puts nothing else there"))
 }
 
 fn enter(task: &Task) {
@@ -99,7 +109,7 @@ pub(super) fn add(task: &Task, entry: &cloister_boot::Entry, part: Option<Part>)
     // Otherwise a host could replace a folder on the way with one of its own, and the path would miss the mount. In a
     // layer a program could, for every later run.
     let is_guarded = matches!(entry.content, Content::Trusted { .. } | Content::Volume { .. })
-        || (matches!(entry.content, Content::Memory) && task.kernel.is_private)
+        || (matches!(entry.content, Content::Memory | Content::Devices) && task.kernel.is_private)
         || point.clone().uncovered().mount.is_layer();
     let above = |here: &Location| here.above(&task.kernel.vfs.root).map(|(folder, _)| folder);
     let folders = core::iter::successors(above(&point), above);

@@ -134,6 +134,7 @@ impl Kernel {
             self.journal.close(self.host, status.for_shell());
             return self.end(status.for_shell());
         }
+        self.tell_client(process.id, status.for_shell());
         process.timers.exit(self);
         if process.session() == process.id {
             self.terminals.session_ended(self, process.id);

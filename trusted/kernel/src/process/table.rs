@@ -122,15 +122,17 @@ pub struct ProcessTable {
 }
 
 impl ProcessTable {
-    /// Adds the first process, and the stand-in for its parent.
-    pub fn insert(&self, kernel: &Kernel, process: Arc<Process>) {
-        let init = stand_in_for_init(kernel, process.limits.duplicate());
+    /// Adds the process that `make` makes of a new number, as a child of the stand-in for init. That comes with the first.
+    pub fn insert(&self, kernel: &Kernel, make: impl FnOnce(Pid) -> Arc<Process>) -> Result<Arc<Process>> {
         let mut tree = self.tree.lock();
-        tree.init = Some(init);
-        // Like a job of the user's shell, it leads its group and not its session.
-        process.session.store(INIT_PID, Relaxed);
-        tree.last_id = process.id;
-        tree.insert(process, (INIT_PID, INIT_PID), Some(Signal::CHLD));
+        let process = make(tree.next_id()?);
+        if tree.init.is_none() {
+            tree.init = Some(stand_in_for_init(kernel, process.limits.duplicate()));
+            // Like a job of the user's shell, it leads its group and not its session.
+            process.session.store(INIT_PID, Relaxed);
+        }
+        tree.insert(process.clone(), (INIT_PID, INIT_PID), Some(Signal::CHLD));
+        Ok(process)
     }
 
     /// The process with this number.

@@ -96,6 +96,7 @@ impl Application {
         let kernel = Kernel::new(self.mock, &boot, self.service).unwrap();
         let program = boot.program.clone();
         let first = move |task: Task| {
+            task.kernel.vfs.volumes.open(task.kernel, &boot, &BTreeMap::new()).unwrap();
             crate::fs::build_tree(&task, &boot).unwrap();
             body(&task);
             kernel.host.exit(0);
@@ -153,6 +154,8 @@ impl Application {
             aliases: Default::default(),
             code: None,
             trace: false,
+            attestation: Default::default(),
+            debug: None,
             broker: Default::default(),
             patching: cloister_boot::Patching::WhenHot,
             safeguards: Safeguards { is_private: false, domains_only: self.domains_only },

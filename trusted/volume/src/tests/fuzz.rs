@@ -76,7 +76,7 @@ fn spoil(disk: &Arc<Simulated>, random: &mut Rng) {
             log.append(device, &spoiled_record(&volume, random)).unwrap();
         }
     }
-    (0..2).for_each(|copy| Checkpoint::write(&checkpoint, device, copy).unwrap());
+    (0..2).for_each(|copy| Checkpoint::write(&checkpoint, device, copy, Default::default()).unwrap());
 }
 
 /// Calls everything on every file, and returns whether anything was found to be damaged.

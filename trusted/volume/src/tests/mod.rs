@@ -10,6 +10,7 @@ mod model;
 mod operations;
 mod tampering;
 mod threads;
+mod witness;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI64, AtomicU32, AtomicU64};

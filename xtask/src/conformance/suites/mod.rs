@@ -1,6 +1,7 @@
 //! The outside suites. Each lists its jobs, and reads from a job's ending which cases passed.
 
 mod cpython;
+pub mod deployment;
 mod go;
 mod ltp;
 mod pjdfstest;
@@ -29,6 +30,7 @@ pub enum Suite {
     Pjdfstest,
     StressNg,
     Verifier,
+    Deployment,
     Ports,
     Go,
     Semaphores,
@@ -44,6 +46,7 @@ impl Suite {
             Self::StressNg => "stress-ng",
             Self::Ports => "ports",
             Self::Verifier => "verifier",
+            Self::Deployment => "deployment",
             Self::Go => "go",
             Self::Semaphores => "semaphores",
             Self::Posix => "posix",
@@ -56,6 +59,7 @@ impl Suite {
         match self {
             Self::StressNg => &[STRESS_NG],
             Self::Semaphores => &[("gcc", "gcc"), STRESS_NG, CPYTHON],
+            Self::Deployment => deployment::PACKAGES,
             Self::Ports => crate::ports::PACKAGES,
             Self::Go => &[("golang-go", "go"), ("gcc", "gcc")],
             Self::Verifier => &[("gcc", "gcc"), ("make", "make")],
@@ -71,8 +75,8 @@ impl Suite {
                 Some("Debian packages only its source; build it and give --posix")
             }
             Self::Ltp if options.ltp.is_none() => Some("Debian does not package it; install it and give --ltp"),
-            Self::Verifier if options.linux_only => Some("it has no part on Linux"),
-            Self::Verifier if !options.only.is_empty() => Some("it has no jobs to choose from"),
+            Self::Verifier | Self::Deployment if options.linux_only => Some("it has no part on Linux"),
+            Self::Verifier | Self::Deployment if !options.only.is_empty() => Some("it has no jobs to choose from"),
             _ => None,
         }
     }
@@ -83,7 +87,7 @@ impl Suite {
             Self::Pjdfstest => pjdfstest::jobs(folder),
             Self::StressNg => stress_ng::jobs(),
             Self::Ports => ports::jobs(options, cloister, lists),
-            Self::Verifier => Ok(Vec::new()),
+            Self::Verifier | Self::Deployment => Ok(Vec::new()),
             Self::Go => go::jobs(folder),
             Self::Semaphores => semaphores::jobs(folder, lists),
             Self::Posix => posix::jobs(options.posix.as_deref().context("--posix is missing")?),
@@ -103,7 +107,7 @@ impl Suite {
             Self::Semaphores => semaphores::passes(job, ending),
             // Both have other statuses for a case that they skip.
             Self::Posix | Self::Ltp => itself(true),
-            Self::Verifier => Passes::default(),
+            Self::Verifier | Self::Deployment => Passes::default(),
             Self::Cpython => inside(cpython::passes(&ending.report)),
         }
     }

@@ -1,15 +1,18 @@
 //! /dev/attestation, with the files that programs written for Gramine expect.
 
 use cloister_platform::{Identity, ReportData, SealedTo, Target};
+use cloister_release::{LABEL, Quoter};
 
 use super::Content::{Bytes, Folder, Text};
 use super::Row;
+use crate::log::shown;
 use crate::prelude::*;
 
 pub const ROWS: &[Row] = &[
-    ("attestation_type", Text(|_, _| Ok(b"none".into()))),
+    ("attestation_type", Text(|_, _| Ok(b"dcap".into()))),
     ("keys", Folder(KEYS)),
     ("my_target_info", Text(|task, _| Ok(identity(task)?.target().into()))),
+    ("quote", Text(|task, _| quote(task))),
     ("report", Text(|task, _| report(task))),
     (
         "target_info",
@@ -50,9 +53,21 @@ fn identity(task: &Task) -> Result<&'static dyn Identity> {
 
 /// With no target, the report is for the application itself.
 fn report(task: &Task) -> Result<Vec<u8>> {
-    let (identity, next) = (identity(task)?, task.kernel.next_report.lock());
-    let target = if next.target == [0; _] { identity.target() } else { next.target };
-    identity.report(&target, &next.data).map(Vec::from).ok_or(Errno::EPERM)
+    let (identity, target) = (identity(task)?, task.kernel.next_report.lock().target);
+    let target = if target == [0; _] { identity.target() } else { target };
+    identity.report(&target, &data(task)?).map(Vec::from).ok_or(Errno::EPERM)
+}
+
+fn quote(task: &Task) -> Result<Vec<u8>> {
+    task.kernel.courier().or(Err(Errno::ENODEV))?.quote(&data(task)?).map_err(|reason| {
+        task.kernel.log(format_args!("cannot get a quote: {}", shown(reason.as_bytes())));
+        Errno::EIO
+    })
+}
+
+/// A program that attests to what others give it must not be their way to the application's secrets.
+fn data(task: &Task) -> Result<ReportData> {
+    Some(task.kernel.next_report.lock().data).filter(|data| !data.starts_with(&LABEL)).ok_or(Errno::EPERM)
 }
 
 /// A volume's label has a random name, so this key opens none.

@@ -53,6 +53,12 @@ pub fn with_text(task: &Task, text: &[u8]) -> Result<(Arc<dyn FileSystem>, Found
     Ok((Arc::new(system), top.found()))
 }
 
+/// Writes `text` to a new file. It fails unless that is in memory.
+pub fn fill(task: &Task, file: &Entry, text: &[u8]) -> Result<()> {
+    let written = TmpNode::of(file)?.state.lock().data()?.write(task, 0, &mut crate::file::Source::kernel(text))?;
+    require(written == text.len(), Errno::ENOSPC)
+}
+
 impl FileSystem for &'static Tmp {
     fn name(&self) -> &'static str {
         NAME

@@ -1,4 +1,4 @@
-//! What the engine needs from the world: a host file, random bytes and the time.
+//! What the engine needs from the world: a host file, random bytes, the time and a witness.
 
 use core::ops::Range;
 
@@ -6,14 +6,16 @@ use cloister_abi::Timespec;
 use cloister_hostcall::Handle;
 use cloister_hostcall::files::{Change, Flush};
 use cloister_hostcall::system::Clock;
-use cloister_volume::{Disk, Machine};
+use cloister_volume::{Disk, Machine, Root};
 
+use crate::attestation::Notary;
 use crate::prelude::*;
 
 /// A volume's file on the host. Only ciphertext passes through here.
 pub struct HostDisk {
     pub kernel: &'static Kernel,
     pub file: Handle,
+    pub notary: Option<Arc<Notary>>,
 }
 
 impl Disk for HostDisk {
@@ -43,5 +45,9 @@ impl Machine for HostDisk {
 
     fn now(&self) -> Timespec {
         self.kernel.host.now(Clock::RealtimeCoarse).into()
+    }
+
+    fn witness(&self, root: Root, parent: Root) -> bool {
+        self.notary.as_ref().is_none_or(|notary| notary.record(root, parent))
     }
 }

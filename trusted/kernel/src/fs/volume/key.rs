@@ -1,32 +1,92 @@
 //! Getting a volume's key, and the engine that it opens.
 
 use cloister_abi::FileKind;
-use cloister_boot::volume::{KEY_SIZE, KeySource};
+use cloister_boot::volume::{KEY_SIZE, KeySource, SealedTo};
 use cloister_boot::{Boot, Content};
 use cloister_hostcall::Handle;
 use cloister_hostcall::files::{Change, Flush};
 use cloister_hostcall::streams::Position;
+use cloister_release::{Secret, Witness};
 use cloister_volume::{Access, Error, Key, New, Options, Root, Volume};
 use zeroize::Zeroizing;
 
 use super::disk::HostDisk;
 use super::sealed::{KeyBytes, Sealed, Sealer};
+use crate::attestation::Notary;
 use crate::prelude::*;
 
-/// Opens the volume with this index. A failure comes with its reason.
-pub fn open_engine(kernel: &'static Kernel, boot: &Boot, index: usize) -> Result<Volume, String> {
-    let origin = &boot.volumes[index];
-    let disk = Arc::new(HostDisk { kernel, file: origin.file });
-    let options = Options { expected_root: origin.expected_root.map(Root), ..Options::default() };
-    let access = if origin.writable { Access::Write } else { Access::Read };
-    let open = |key: &KeyBytes| {
-        Volume::open(disk.clone(), disk.clone(), Key::new(key), access, options).map_err(Error::explain)
-    };
+/// An open volume, and what tells the key server of it, if that gave its key.
+pub type Opened = (Volume, Option<Arc<Notary>>);
 
-    let (file, holder, import) = match origin.key {
-        KeySource::Pipe(pipe) => return open(&receive(kernel, pipe)?),
-        KeySource::Sealed { file, holder, import } => (kernel.host.own(file), holder, import),
-    };
+/// Opens the volume with this index. `released` has the key server's keys. A failure comes with its reason.
+pub fn open_engine(
+    kernel: &'static Kernel,
+    boot: &Boot,
+    index: usize,
+    released: &BTreeMap<String, Secret>,
+) -> Result<Opened, String> {
+    let opener = Opener { kernel, boot, origin: &boot.volumes[index] };
+    match &opener.origin.key {
+        &KeySource::Pipe(pipe) => opener.open(&receive(kernel, pipe)?, None),
+        &KeySource::Sealed { file, holder, import } => open_sealed(opener, index, (file, holder, import)),
+        KeySource::Released(name) => {
+            let (server, secret) =
+                boot.attestation.key_server.as_ref().zip(released.get(name)).ok_or("it has no key server")?;
+            let key = Zeroizing::new(secret.value[..].try_into().or(Err("the key server's key is malformed"))?);
+            if opener.is_empty()? && !secret.is_unused {
+                return Err("it is missing or empty, and the key server has a root for it; restore it".into());
+            } else if opener.is_empty()? {
+                opener.create(&key)?;
+            }
+            let notary = Notary::new(kernel, Witness::new(&server.application, name, &secret.value), opener.origin);
+            opener.open(&key, Some(Arc::new(notary)))
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Opener<'a> {
+    kernel: &'static Kernel,
+    boot: &'a Boot,
+    origin: &'a cloister_boot::volume::Volume,
+}
+
+impl Opener<'_> {
+    /// Whether it is for this run to make.
+    fn is_empty(self) -> Result<bool, String> {
+        Ok(self.origin.writable && self.kernel.host.stat(self.origin.file.into()).map_err(unreadable)?.size == 0)
+    }
+
+    fn create(self, key: &KeyBytes) -> Result<(), String> {
+        let (disk, program) =
+            (Arc::new(HostDisk { kernel: self.kernel, file: self.origin.file, notary: None }), &self.boot.program);
+        let top = New { uid: program.uid, gid: program.gid, ..New::plain(FileKind::Directory, 0o755) };
+        Volume::create(disk.clone(), disk, Key::new(key), top, Options::default()).map(drop).map_err(Error::explain)
+    }
+
+    fn open(self, key: &KeyBytes, notary: Option<Arc<Notary>>) -> Result<Opened, String> {
+        let disk = Arc::new(HostDisk { kernel: self.kernel, file: self.origin.file, notary: notary.clone() });
+        let options = Options { expected_root: self.origin.expected_root.map(Root), ..Options::default() };
+        let access = if self.origin.writable { Access::Write } else { Access::Read };
+        match Volume::open(disk.clone(), disk, Key::new(key), access, options) {
+            Ok(engine) => Ok((engine, notary)),
+            Err(Error::Unwitnessed) => Err(notary.and_then(|notary| notary.objection()).unwrap_or_default()),
+            Err(error) => Err(error.explain()),
+        }
+    }
+}
+
+fn unreadable(error: Errno) -> String {
+    format!("it or its .seal file cannot be read ({error}); check the disk")
+}
+
+fn open_sealed(
+    opener: Opener<'_>,
+    index: usize,
+    (file, holder, import): (Handle, SealedTo, Option<Handle>),
+) -> Result<Opened, String> {
+    let Opener { kernel, boot, .. } = opener;
+    let file = kernel.host.own(file);
     let is_its =
         |entry: &&cloister_boot::Entry| matches!(entry.content, Content::Volume { index: its } if its == index);
     let place = boot.tree.iter().find(is_its).map_or(&b"/"[..], |entry| &entry.path);
@@ -34,13 +94,12 @@ pub fn open_engine(kernel: &'static Kernel, boot: &Boot, index: usize) -> Result
         Sealer { identity: kernel.platform.identity().ok_or("only an enclave can seal its key")?, holder, place };
     if let Some(pipe) = import {
         let key = receive(kernel, pipe)?;
-        return open(&key).and_then(|engine| store(kernel, file.get(), sealer, &key).map(|()| engine));
+        return opener.open(&key, None).and_then(|engine| store(kernel, file.get(), sealer, &key).map(|()| engine));
     }
 
-    let unreadable = |error| format!("it or its .seal file cannot be read ({error}); check the disk");
     let mut bytes = [0; size_of::<Sealed>() + 1];
     let length = kernel.host.read_all(file.get(), 0, &mut bytes).map_err(unreadable)?;
-    let is_new = origin.writable && kernel.host.stat(origin.file.into()).map_err(unreadable)?.size == 0;
+    let is_new = opener.is_empty()?;
     let key = match (length, is_new) {
         (0, false) => return Err("it has no sealed key; restore its .seal file, or give --key-file once".into()),
         (0, true) => {
@@ -51,10 +110,9 @@ pub fn open_engine(kernel: &'static Kernel, boot: &Boot, index: usize) -> Result
         _ => sealer.unseal(&bytes[..length])?,
     };
     if is_new {
-        let top = New { uid: boot.program.uid, gid: boot.program.gid, ..New::plain(FileKind::Directory, 0o755) };
-        Volume::create(disk.clone(), disk.clone(), Key::new(&key), top, Options::default()).map_err(Error::explain)?;
+        opener.create(&key)?;
     }
-    open(&key)
+    opener.open(&key, None)
 }
 
 fn receive(kernel: &Kernel, pipe: Handle) -> Result<KeyBytes, String> {

@@ -1,9 +1,10 @@
 //! Opening the volumes as the application starts, and closing them as it ends.
 
 use cloister_boot::{Boot, STATUS_FAILED};
+use cloister_release::Secret;
 use cloister_volume::{Error, TOP_FOLDER, Volume};
 
-use super::key::open_engine;
+use super::key::{Opened, open_engine};
 use super::node::VolumeNode;
 use super::{Cache, System, Workers};
 use crate::fs::{FileSystem, Found};
@@ -19,9 +20,15 @@ pub struct Volumes(Mutex<Vec<&'static System>>);
 
 impl Volumes {
     /// Opens them all. A failure comes with its reason.
-    pub fn open(&self, kernel: &'static Kernel, boot: &Boot) -> Result<(), String> {
+    pub fn open(
+        &self,
+        kernel: &'static Kernel,
+        boot: &Boot,
+        released: &BTreeMap<String, Secret>,
+    ) -> Result<(), String> {
         boot.volumes.iter().enumerate().try_for_each(|(index, origin)| {
-            let system = open_engine(kernel, boot, index).and_then(|engine| System::new(kernel, origin, engine));
+            let system =
+                open_engine(kernel, boot, index, released).and_then(|engine| System::new(kernel, origin, engine));
             let system = system.inspect(|&system| self.0.lock().push(system));
             let started = system.and_then(|system| system.start_workers().map_err(no_thread));
             started.map_err(|reason| format!("cannot open {}: {reason}", shown(&origin.name)))
@@ -62,13 +69,14 @@ impl System {
     fn new(
         kernel: &'static Kernel,
         origin: &cloister_boot::volume::Volume,
-        engine: Volume,
+        (engine, notary): Opened,
     ) -> Result<&'static Self, String> {
         Ok(Box::leak(Box::new(Self {
             kernel,
             origin: origin.clone(),
             device: kernel.vfs.new_device(),
             engine: Mutex::new(Some(Arc::new(engine))),
+            notary,
             cache: Cache::new(kernel.machine.memory),
             spares: Default::default(),
             workers: Workers::new(kernel).map_err(no_thread)?,
@@ -89,6 +97,7 @@ impl System {
             host.park(self.closer, Some(CLOSING_PAUSE), &mut []);
         };
         let root = engine.close().map_err(Error::explain)?;
+        self.notary.iter().for_each(|notary| notary.leave());
         let told = self.origin.final_root.map_or(Ok(()), |file| host.write_all(file, 0, &root.0));
         settled.map_err(|error| format!("some contents could not be written ({error}); check the disk"))?;
         told.map_err(|error| format!("its root, {root}, could not be handed over ({error})"))

@@ -32,6 +32,7 @@ pub use lifetime::Volumes;
 use workers::Workers;
 
 use super::{At, Caching, FileSystem};
+use crate::attestation::Notary;
 use crate::log::shown;
 use crate::prelude::*;
 use crate::stream::Fifo;
@@ -49,6 +50,7 @@ struct System {
     device: DeviceId,
     /// Each use takes a reference, so that the last one wipes the keys. There is none once the volume is closed.
     engine: Mutex<Option<Arc<Volume>>>,
+    notary: Option<Arc<Notary>>,
     cache: Cache,
     spares: buffers::Spares,
     workers: Workers,

@@ -119,6 +119,7 @@ impl System {
             let step = if period == PERIODS_PER_SEARCH { Contents::settle } else { Contents::write_back };
             let _ = self.cache.each_dirty(|contents| step(contents));
             self.commit();
+            self.notary.iter().for_each(|notary| notary.renew());
         }
     }
 

@@ -1,0 +1,74 @@
+//! Attestation, the key server, images and operation. Most tests are the scripts in `tests/deployment`. Those in its folder
+//! `long` run only with `--include-ignored`.
+
+mod replicas;
+
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::Duration;
+use std::{env, fs};
+
+use anyhow::{Result, ensure};
+use cloister_tests::compile::files_in;
+use cloister_tests::configuration::User;
+use cloister_tests::product;
+use cloister_tests::run::Run;
+use cloister_tests::scratch::Scratch;
+use cloister_tests::suite::{self, Skip};
+
+const TESTS: &str = env!("CARGO_MANIFEST_DIR");
+/// It is only there to end a hang.
+const TIME_LIMIT: Duration = Duration::from_secs(900);
+
+/// The scripts that need programs which not every machine has.
+const NEEDS: [(&str, &[&str], &str); 2] = [
+    ("kubernetes", &["etcd", "kube-apiserver", "kubectl"], "it needs etcd, kube-apiserver and kubectl on PATH"),
+    ("tutorial-postgresql", &["psql", "/usr/lib/postgresql"], "it needs Debian's package postgresql"),
+];
+
+fn main() -> Result<ExitCode> {
+    let mut tests = vec![suite::test("replicas", replicas::a_thousand_releases_survive_a_kill)];
+    for (folder, is_long) in [("deployment", false), ("deployment/long", true)] {
+        for script in files_in(&Path::new(TESTS).join(folder), "sh")? {
+            let name = script.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+            if name == "images" && User::unprivileged() != User::Current {
+                let script = script.clone();
+                tests.push(suite::test("images as a user", move || run(&script, "images", User::Ordinary)));
+            }
+            tests
+                .push(suite::test(name.clone(), move || run(&script, &name, User::Current)).with_ignored_flag(is_long));
+        }
+    }
+    Ok(suite::run(tests))
+}
+
+fn run(script: &Path, name: &str, user: User) -> Result<()> {
+    let (scratch, folders) =
+        (Scratch::new()?, Vec::from_iter(env::split_paths(&env::var_os("PATH").unwrap_or_default())));
+    for (_, programs, reason) in NEEDS.iter().filter(|(script, ..)| *script == name) {
+        ensure!(
+            programs.iter().all(|program| folders.iter().any(|folder| folder.join(program).exists())),
+            Skip(reason)
+        );
+    }
+    let may_contain =
+        || Ok::<_, anyhow::Error>(user.command(&scratch, "unshare")?.args(["--mount", "true"]).run()?.status.success());
+    ensure!(name != "pack" || may_contain()?, Skip("it needs root, and a mount namespace"));
+
+    // The debugging information is most of a debug build, and would only make each image slow to pack.
+    let binary = scratch.bin().join("cloister");
+    User::Current
+        .command(&scratch, "objcopy")?
+        .arg("--strip-debug")
+        .arg(product::binary()?)
+        .arg(&binary)
+        .run()?
+        .success()?;
+    let parts =
+        [&Path::new(TESTS).join("volumes/prelude.bash"), &Path::new(TESTS).join("deployment/prelude.bash"), script];
+    let text = parts.into_iter().map(fs::read_to_string).collect::<Result<String, _>>()?;
+    let path = env::join_paths([scratch.bin(), "/usr/bin".into(), "/usr/sbin".into()].into_iter().chain(folders))?;
+    let mut command = user.command(&scratch, "bash")?;
+    command.args(["-c", &(text + "echo done")]).env("CLOISTER", binary).env("PATH", path);
+    command.env("PROJECT", Path::new(TESTS).join("..")).run_within(TIME_LIMIT)?.success()?.prints("done\n").map(drop)
+}

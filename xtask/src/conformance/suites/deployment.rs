@@ -1,0 +1,23 @@
+//! The tutorials, and Kubernetes's API server. They are tests of our own, so they have no jobs to compare with Linux.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::execute;
+use crate::packages::Package;
+
+pub const PACKAGES: &[Package] = &[
+    ("curl", "curl"),
+    ("openssl", "openssl"),
+    ("postgresql", "/usr/lib/postgresql"),
+    ("python3-numpy", "/usr/lib/python3/dist-packages/numpy"),
+];
+
+/// Runs the tests that take too long for every change. Each reports itself, and says why if it is skipped.
+pub fn run(cloister: &Path) -> Result<()> {
+    let mut test = Command::new(env!("CARGO"));
+    test.args(["test", "--package", "cloister-tests", "--test", "deployment", "--", "--ignored", "--test-threads=1"]);
+    execute(test.env("CLOISTER_BIN", cloister))
+}
