@@ -66,7 +66,7 @@ read -r _ <&4
 fails 125 'the volume was rolled back' app true
 cp first.vol data.vol
 same "$(app '/usr/bin/cat /data/file; echo three > /data/file')" two
-if save lost; then false; fi
+if (save lost); then false; fi
 ends 125 "$held"
 grep -q 'another copy has moved on' first.log
 

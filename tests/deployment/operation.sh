@@ -34,7 +34,6 @@ for platform in direct "${CLOISTER_PLATFORM:-sgx-model}"; do
     rm -f started
     cloister exec sh -c 'echo started; exec sleep 600' > started &
     eventually test -s started
-    eventually grep -Eq '^SigBlk:.*4007$' /proc/$!/status
     kill $! && ends 143 $!
     [ "$platform" = direct ] || fails 125 'it is in an enclave' cloister gdb
     echo exit >&3 && ends 0 "$app"

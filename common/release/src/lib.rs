@@ -60,14 +60,23 @@ pub enum Reply {
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Failure {
     /// No answer came.
-    #[error("{}", .0.escape_debug())]
+    #[error("{}", printable(.0))]
     Unreachable(String),
     /// The answer was no.
-    #[error("the key server refused: {}", .0.escape_debug())]
+    #[error("the key server refused: {}", printable(.0))]
     Refused(String),
     /// The answer is not the key server's.
     #[error("the answer is not from the manifest's key server; check --key-server and `key-server.identity`")]
     Impostor,
+}
+
+/// A stranger's `words`, with escapes for whatever could steer a terminal or start a line.
+pub fn printable(words: &str) -> String {
+    let mut text = String::new();
+    for letter in words.chars() {
+        if matches!(letter, ' '..='~') { text.push(letter) } else { text.extend(letter.escape_debug()) }
+    }
+    text
 }
 
 /// The way from an enclave to its key server.

@@ -85,3 +85,9 @@ fn names_are_plain() {
     assert!(["db", "DB_PASSWORD", "tls.key-2"].into_iter().all(|name| check_name(name).is_ok()));
     assert!(["", "..", "-x", "a/b", "a b", "é", &"x".repeat(65)].into_iter().all(|name| check_name(name).is_err()));
 }
+
+#[test]
+fn a_refusal_stays_one_plain_line() {
+    let refusal = Failure::Refused("the café's\n\x1b[2J".into());
+    assert_eq!(refusal.to_string(), r"the key server refused: the café's\n\u{1b}[2J");
+}

@@ -65,7 +65,8 @@ impl Layout {
         if path.is_dir() {
             return Ok(Self::Folder(path.into()));
         }
-        let (mut archive, mut members) = (tar::Archive::new(open_regular(path)?.0), BTreeMap::new());
+        let (file, _) = open_regular(path).or_else(|error| fault(format!("{error}; {ADVICE}")))?;
+        let (mut archive, mut members) = (tar::Archive::new(file), BTreeMap::new());
         // A layout's names are short, so the extensions for long ones are passed over unread.
         for entry in archive.entries_with_seek()?.raw(true).take(MAX_MEMBERS) {
             let entry = entry.or_else(|_| fault(format!("it is not a tar archive; {ADVICE}")))?;

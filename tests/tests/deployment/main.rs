@@ -21,8 +21,9 @@ const TESTS: &str = env!("CARGO_MANIFEST_DIR");
 const TIME_LIMIT: Duration = Duration::from_secs(900);
 
 /// The scripts that need programs which not every machine has.
-const NEEDS: [(&str, &[&str], &str); 2] = [
+const NEEDS: [(&str, &[&str], &str); 3] = [
     ("kubernetes", &["etcd", "kube-apiserver", "kubectl"], "it needs etcd, kube-apiserver and kubectl on PATH"),
+    ("replicas-with-enclaves", &["/usr/lib/postgresql"], "it needs Debian's package postgresql"),
     ("tutorial-postgresql", &["psql", "/usr/lib/postgresql"], "it needs Debian's package postgresql"),
 ];
 

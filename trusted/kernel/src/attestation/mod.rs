@@ -12,12 +12,11 @@ use cloister_boot::Boot;
 use cloister_boot::attestation::KeyServer;
 use cloister_boot::volume::KeySource;
 use cloister_certificate::{Key, evidence, pem};
-use cloister_release::{Kind, Order, Quoter, Secret};
+use cloister_release::{Kind, Order, Quoter, Secret, printable};
 pub use courier::Courier;
 pub use notary::Notary;
 use zeroize::Zeroizing;
 
-use crate::log::shown;
 use crate::prelude::*;
 
 /// What an application starts with that the host has never seen.
@@ -40,7 +39,7 @@ impl Secrets {
         }
         if !boot.attestation.tls_names.is_empty() {
             let made = secrets.certify(kernel, &boot.attestation.tls_names);
-            made.map_err(|reason| format!("cannot make the certificate: {}", shown(reason.as_bytes())))?;
+            made.map_err(|reason| format!("cannot make the certificate: {}", printable(&reason)))?;
         }
         Ok(secrets)
     }

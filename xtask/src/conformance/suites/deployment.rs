@@ -1,4 +1,4 @@
-//! The tutorials, and Kubernetes's API server. They are tests of our own, so they have no jobs to compare with Linux.
+//! The tutorials, replicas of a key server, and Kubernetes. They are our own tests, with no jobs to compare with Linux.
 
 use std::path::Path;
 use std::process::Command;

@@ -1,11 +1,10 @@
 //! /dev/attestation, with the files that programs written for Gramine expect.
 
 use cloister_platform::{Identity, ReportData, SealedTo, Target};
-use cloister_release::{LABEL, Quoter};
+use cloister_release::{LABEL, Quoter, printable};
 
 use super::Content::{Bytes, Folder, Text};
 use super::Row;
-use crate::log::shown;
 use crate::prelude::*;
 
 pub const ROWS: &[Row] = &[
@@ -60,7 +59,7 @@ fn report(task: &Task) -> Result<Vec<u8>> {
 
 fn quote(task: &Task) -> Result<Vec<u8>> {
     task.kernel.courier().or(Err(Errno::ENODEV))?.quote(&data(task)?).map_err(|reason| {
-        task.kernel.log(format_args!("cannot get a quote: {}", shown(reason.as_bytes())));
+        task.kernel.log(format_args!("cannot get a quote: {}", printable(&reason)));
         Errno::EIO
     })
 }
