@@ -3,7 +3,7 @@
 
 start_key_server
 mkdir out
-sign_shell app 'name = "My App"' 'network.listen = ["0.0.0.0:8000"]' 'files.writable = ["out:/out"]' \
+sign_shell app 'name = "My App"' 'network.listen = ["0.0.0.0:8000"]' 'files.writable = ["out:/out"]' 'files.read-only = ["/etc/hosts"]' \
     '[key-server]' "identity = '$(cat identity)'" 'application = "app"' 'variables = { TOKEN = "token" }' \
     '[[volume]]' 'file = "data.vol"' 'folder = "/data"' 'secret = "data"'
 cloister attest policy app.signed --allow-model > policy.toml

@@ -12,8 +12,10 @@ use cloister_signer::{Comparison, Signed};
 use super::{AUTHORITY, COMMAND, LIBRARIES, Order, SIGNED, STATE};
 use crate::fault;
 
-/// What every container runtime supplies.
-const OF_THE_RUNTIME: [&str; 6] = ["/dev", "/etc/hostname", "/etc/hosts", "/etc/resolv.conf", "/proc", "/sys"];
+/// What every container has.
+const MOUNTED: [&str; 3] = ["/dev", "/proc", "/sys"];
+/// What an engine covers with its own. A bare runtime does not, and the application cannot start if they are missing.
+const OF_THE_ENGINE: [&str; 3] = ["/etc/hostname", "/etc/hosts", "/etc/resolv.conf"];
 
 /// The first is the same for every application, so a registry and a node keep one copy.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -134,8 +136,11 @@ impl Contents {
 
     /// Nothing says that such a file may be published, unless it is a setting which any user of the host may read.
     fn add_unchecked(&mut self, Mount { host, .. }: &Mount) -> io::Result<()> {
-        if OF_THE_RUNTIME.iter().any(|path| host.starts_with(path)) {
+        if MOUNTED.iter().any(|path| host.starts_with(path)) {
             return Ok(());
+        }
+        if OF_THE_ENGINE.iter().any(|path| host == *path) {
+            return self.put(host, Item::Empty);
         }
         if host.starts_with("/etc") && host.metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o004 != 0) {
             return self.put(host, Item::File(host.clone()));
