@@ -11,11 +11,28 @@ use super::shorthand::*;
 const IPC_RMID: u32 = 0;
 const IPC_SET: u32 = 1;
 const IPC_STAT: u32 = 2;
+const IPC_INFO: u32 = 3;
+const MSG_STAT: u32 = 11;
+const MSG_INFO: u32 = 12;
+const MSG_STAT_ANY: u32 = 13;
+const SHM_STAT: u32 = 13;
+const SHM_INFO: u32 = 14;
+const SHM_STAT_ANY: u32 = 15;
+const SEM_STAT: u32 = 18;
+const SEM_INFO: u32 = 19;
+const SEM_STAT_ANY: u32 = 20;
 const GETPID: u32 = 11;
 const GETVAL: u32 = 12;
 const GETNCNT: u32 = 14;
 const GETZCNT: u32 = 15;
 const SETVAL: u32 = 16;
+
+// From `linux/sockios.h`, likewise.
+pub const SIOCGIFCONF: u32 = 0x8912;
+/// The other commands from `SIOCGIFNAME` to `SIOCSIFTXQLEN`, each of which takes an `ifreq` that has no pointer.
+const INTERFACE_COMMANDS: core::ops::RangeInclusive<u32> = 0x8910..=0x8943;
+const SOCKET_SETS_OWNER: core::ops::RangeInclusive<u32> = 0x8901..=0x8902;
+const SOCKET_GETS_NUMBER: core::ops::RangeInclusive<u32> = 0x8903..=0x8905;
 
 pub const IOCTL_ARGUMENT: Argument = Depends(|values| match low(values[1]) {
     FIOCLEX | FIONCLEX | TIOCNOTTY | TIOCEXCL | TIOCNXCL => Unused,
@@ -30,6 +47,19 @@ pub const IOCTL_ARGUMENT: Argument = Depends(|values| match low(values[1]) {
     TIOCSWINSZ => one::<winsize>(In),
     FIONREAD | TIOCOUTQ | TIOCGPGRP | TIOCGSID | TIOCGPTN | TIOCGPTLCK | TIOCGPKT | TIOCGETD => ints(Out, 1),
     FIONBIO | FIOASYNC | TIOCSPGRP | TIOCSPTLCK | TIOCPKT | TIOCSETD => ints(In, 1),
+    TCGETA => one::<termio>(Out),
+    TCSETA | TCSETAW | TCSETAF => one::<termio>(In),
+    TIOCGLCKTRMIOS => one::<termios>(Out),
+    TIOCSLCKTRMIOS => one::<termios>(In),
+    // Their numbers say that they take a `long`.
+    FS_IOC_GETFLAGS | FS_IOC_GETVERSION => ints(Out, 1),
+    FS_IOC_SETFLAGS | FS_IOC_SETVERSION => ints(In, 1),
+    BLKGETSIZE64 => one::<u64>(Out),
+    RNDGETENTCNT => ints(Out, 1),
+    SIOCGIFCONF => linked::<[usize; 2]>(In),
+    command if INTERFACE_COMMANDS.contains(&command) => one::<layout::Ifreq>(InOut),
+    command if SOCKET_SETS_OWNER.contains(&command) => ints(In, 1),
+    command if SOCKET_GETS_NUMBER.contains(&command) => ints(Out, 1),
     _ => Opaque,
 });
 
@@ -106,8 +136,10 @@ pub const CLONE_CHILD_WORD: Argument =
 pub const CLONE_TLS: Argument = Depends(|values| given(values[0], CLONE_SETTLS, Address));
 pub const MREMAP_TARGET: Argument = Depends(|values| given(values[3], MREMAP_FIXED | MREMAP_DONTUNMAP, Address));
 
-pub const EPOLL_EVENT: Argument =
-    Depends(|values| if low(values[1]) == EPOLL_CTL_DEL { Unused } else { one::<epoll_event>(In) });
+/// `T` is `epoll_event`, which differs among architectures.
+pub const fn epoll_event_argument<T>() -> Argument {
+    Depends(|values| if low(values[1]) == EPOLL_CTL_DEL { Unused } else { one::<T>(In) })
+}
 
 /// Versions 2 and 3 take two sets and version 1 takes one, but the version is behind another pointer.
 pub const CAPABILITY_SETS: Argument = Opaque;
@@ -131,14 +163,26 @@ fn ipc<T>(command: usize) -> Argument {
     }
 }
 
-pub const SHMCTL_ARGUMENT: Argument = Depends(|values| ipc::<layout::ShmidDs>(values[1]));
-pub const MSGCTL_ARGUMENT: Argument = Depends(|values| ipc::<layout::MsqidDs>(values[1]));
+pub const SHMCTL_ARGUMENT: Argument = Depends(|values| match low(values[1]) {
+    IPC_INFO => one::<layout::Shminfo>(Out),
+    SHM_INFO => one::<layout::ShmUsage>(Out),
+    SHM_STAT | SHM_STAT_ANY => one::<layout::ShmidDs>(Out),
+    _ => ipc::<layout::ShmidDs>(values[1]),
+});
+
+pub const MSGCTL_ARGUMENT: Argument = Depends(|values| match low(values[1]) {
+    IPC_INFO | MSG_INFO => one::<layout::Msginfo>(Out),
+    MSG_STAT | MSG_STAT_ANY => one::<layout::MsqidDs>(Out),
+    _ => ipc::<layout::MsqidDs>(values[1]),
+});
 
 /// `T` is `semid_ds`, which differs among architectures.
 pub const fn semctl_argument<T>() -> Argument {
     Depends(|values| match low(values[2]) {
         GETPID | GETVAL | GETNCNT | GETZCNT => Unused,
         SETVAL => I32,
+        IPC_INFO | SEM_INFO => one::<layout::Seminfo>(Out),
+        SEM_STAT | SEM_STAT_ANY => one::<T>(Out),
         _ => ipc::<T>(values[2]),
     })
 }

@@ -2,7 +2,9 @@
 //!
 //! The types suit any 64-bit architecture. Each architecture has its own table.
 
+pub mod aarch64;
 mod commands;
+mod links;
 pub(crate) mod names;
 mod shorthand;
 #[cfg(test)]
@@ -10,6 +12,9 @@ mod tests;
 #[cfg(target_arch = "x86_64")]
 mod x86_64;
 
+#[cfg(target_arch = "aarch64")]
+use aarch64::TABLE;
+pub use links::Follower;
 pub use names::Names;
 #[cfg(target_arch = "x86_64")]
 use x86_64::TABLE;
@@ -165,12 +170,12 @@ pub enum Content {
     Time,
     /// Other structures, with no pointer that the call follows.
     Plain,
-    /// Structures with pointers that the call follows. The length does not cover what they point to.
+    /// Structures with pointers that the call follows. The length leaves out what they point to: see [`Signature::follow`].
     Linked,
 }
 
 /// The half of a register that an `int` argument takes.
 #[expect(clippy::cast_possible_truncation, reason = "Linux ignores the other half")]
-pub(crate) const fn low(register: usize) -> u32 {
+pub const fn low(register: usize) -> u32 {
     register as u32
 }

@@ -64,6 +64,7 @@ pub const OPEN: Names = Names {
     },
 };
 /// For the calls that make a descriptor. Their own names for these flags have the same values.
+#[cfg(target_arch = "x86_64")]
 pub const NEW_FD: Names = Names::flags(named!(general: O_NONBLOCK O_DIRECT O_CLOEXEC));
 pub const AT: Names =
     Names::flags(named!(general: AT_SYMLINK_NOFOLLOW AT_SYMLINK_FOLLOW AT_NO_AUTOMOUNT AT_EMPTY_PATH AT_RECURSIVE));

@@ -76,29 +76,46 @@ pub const FD_SET: Argument = Memory(InOut, Bits { count: 0, spare: 0 }, Plain);
 
 /// Structures that `linux-raw-sys` lacks, by their size on 64-bit architectures.
 pub mod layout {
+    pub type Ifreq = [u64; 5];
     pub type IoEvent = [u64; 4];
     pub type IoUringParams = [u64; 15];
     pub type MqAttr = [u64; 8];
+    pub type Msginfo = [u32; 8];
     pub type MsqidDs = [u64; 15];
     pub type Sembuf = [u16; 3];
+    pub type Seminfo = [u32; 10];
+    pub type ShmUsage = [u64; 6];
     pub type ShmidDs = [u64; 14];
+    pub type Shminfo = [u64; 9];
     pub type Timex = [u64; 26];
     pub type Tms = [u64; 4];
+    #[cfg(target_arch = "x86_64")]
     pub type Ustat = [u64; 4];
+    #[cfg(target_arch = "x86_64")]
     pub type Utimbuf = [u64; 2];
 }
 
 /// Makes a table from rows such as `__NR_dup(Fd) -> Descriptor;`. The result is a `Number` unless the row says.
+///
+/// After `for "ARCHITECTURE":` each row starts with its number, which is checked when building for that architecture.
 macro_rules! table {
     (@returns) => { $crate::syscalls::Returns::Number };
     (@returns $kind:ident) => { $crate::syscalls::Returns::$kind };
-    ($($constant:ident($($argument:expr),*) $(-> $returns:ident)?;)*) => {
-        &[$($crate::syscalls::Signature {
-            number: linux_raw_sys::general::$constant as usize,
+    (@row $number:expr, $constant:ident($($argument:expr),*) $($returns:ident)?) => {
+        $crate::syscalls::Signature {
+            number: $number,
             name: stringify!($constant).split_at("__NR_".len()).1,
             arguments: &[$($argument),*],
             returns: table!(@returns $($returns)?),
-        }),*]
+        }
+    };
+    (for $architecture:literal: $($number:literal $constant:ident($($argument:expr),*) $(-> $returns:ident)?;)*) => {{
+        #[cfg(target_arch = $architecture)]
+        const _: () = { $(assert!(linux_raw_sys::general::$constant == $number);)* };
+        &[$(table!(@row $number, $constant($($argument),*) $($returns)?)),*]
+    }};
+    ($($constant:ident($($argument:expr),*) $(-> $returns:ident)?;)*) => {
+        &[$(table!(@row linux_raw_sys::general::$constant as usize, $constant($($argument),*) $($returns)?)),*]
     };
 }
 pub(super) use table;

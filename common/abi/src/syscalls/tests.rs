@@ -69,3 +69,52 @@ fn sizes_are_the_kernels_and_not_the_c_librarys() {
         assert!(matches!(kind(number, index, [0; 6]), Memory(_, Fixed(len), _) if len == size), "{number}");
     }
 }
+
+#[test]
+fn arm64_differs_from_x86_64_only_where_linux_does() {
+    let arm64 = super::aarch64::TABLE;
+    assert!(arm64.is_sorted_by(|a, b| a.number < b.number));
+    let shape = |call: &super::Signature, values| {
+        let kinds = call.resolve(&values).map(|kind| if matches!(kind, Flags(_)) { U32 } else { kind });
+        alloc::format!("{:?} {:?}", kinds.collect::<Vec<_>>(), call.returns)
+    };
+    let differs = |call: &&super::Signature| {
+        let other = all().find(|other| other.name == call.name).unwrap();
+        [1, 2, CLONE_SETTLS as usize].into_iter().any(|value| shape(call, [value; 6]) != shape(other, [value; 6]))
+    };
+    let names: Vec<_> = arm64.iter().filter(differs).map(|call| call.name).collect();
+    assert_eq!(names, ["epoll_ctl", "epoll_pwait", "newfstatat", "fstat", "semctl", "clone", "epoll_pwait2"]);
+}
+
+/// Memory in which each word holds a tenth of its own address.
+struct Tenths(Vec<(usize, usize, Direction)>);
+
+impl super::Follower for Tenths {
+    type Error = ();
+
+    fn read<const N: usize>(&mut self, address: usize) -> Result<[u8; N], ()> {
+        (address / 10).to_le_bytes().first_chunk().copied().filter(|_| address != 0).ok_or(())
+    }
+
+    fn touches(&mut self, start: usize, size: usize, direction: Direction) {
+        self.0.push((start, size, direction));
+    }
+
+    fn updates(&mut self, address: usize, _: core::ops::RangeInclusive<u32>) {
+        self.touches(address, 4, Out);
+    }
+}
+
+#[test]
+fn pointers_and_sizes_in_memory_are_followed() {
+    let follow = |number: u32, values| {
+        let mut memory = Tenths(Vec::new());
+        lookup(number as usize).unwrap().follow(&values, &mut memory).map(|()| memory.0)
+    };
+    assert_eq!(follow(__NR_pselect6, [0, 0, 0, 0, 0, 800]).unwrap(), [(80, 8, In)]);
+    assert_eq!(follow(__NR_ioctl, [3, 0x8912, 802, 0, 0, 0]).unwrap(), [(802, 4, Out), (81, 80, Out)]);
+    assert_eq!(follow(__NR_futex_waitv, [802, 2, 0, 0, 0, 0]).unwrap(), [(81, 4, In), (83, 4, In)]);
+    assert_eq!(follow(__NR_futex, [40, FUTEX_WAKE_OP as usize, 0, 0, 80, 0]).unwrap(), [(80, 4, InOut)]);
+    assert_eq!(follow(__NR_futex, [40, FUTEX_WAKE as usize, 0, 0, 80, 0]).unwrap(), []);
+    assert_eq!(follow(__NR_capget, [0; 6]), Err(()));
+}

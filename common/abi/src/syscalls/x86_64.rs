@@ -191,7 +191,7 @@ pub static TABLE: &[Signature] = table! {
     __NR_sync();
     __NR_acct(Path);
     __NR_settimeofday(one::<timeval>(In), one::<timezone>(In));
-    __NR_mount(Path, Path, Text, X64, Opaque);
+    __NR_mount(Path, Path, Text, X64, Text);
     __NR_umount2(Path, X32);
     __NR_swapon(Path, X32);
     __NR_swapoff(Path);
@@ -259,7 +259,7 @@ pub static TABLE: &[Signature] = table! {
     __NR_clock_nanosleep(Flags(&CLOCK), X32, time(In), time(Out));
     __NR_exit_group(I32) -> Never;
     __NR_epoll_wait(Fd, filled::<epoll_event>(2), I32, I32);
-    __NR_epoll_ctl(Fd, Flags(&EPOLL_CTL), Fd, EPOLL_EVENT);
+    __NR_epoll_ctl(Fd, Flags(&EPOLL_CTL), Fd, epoll_event_argument::<epoll_event>());
     __NR_tgkill(I32, I32, Signal);
     __NR_utimes(Path, one::<[timeval; 2]>(In));
     __NR_vserver();
