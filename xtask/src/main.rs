@@ -5,6 +5,7 @@
 mod bench;
 mod conformance;
 mod examples;
+mod guardian;
 mod hardware;
 mod packages;
 mod ports;

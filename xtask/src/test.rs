@@ -2,14 +2,14 @@
 
 use std::env;
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use walkdir::WalkDir;
 
 use crate::packages::{self, Package};
-use crate::{command, execute};
+use crate::{command, execute, guardian};
 
 /// A check of the files in a language other than Rust. It is needed only if there are any.
 struct Linter {
@@ -67,6 +67,8 @@ const RUST_LINTS: [(&str, &str); 4] = [
     ),
 ];
 
+const TESTS: &str = "cargo test --locked --workspace --no-fail-fast";
+
 /// Runs every check, even after one has failed, and names those that did.
 pub fn run() -> Result<()> {
     let sources = sources()?;
@@ -83,28 +85,42 @@ pub fn run() -> Result<()> {
             checks.push((linter.package.0, check));
         }
     }
-    let mut tests = command("cargo test --locked --workspace --no-fail-fast");
-    // That builds the command too. The tests' own build would have other features, and so compile it all again.
-    let built = env::current_exe()?.with_file_name("cloister");
-    tests.env("CLOISTER_BIN", env::var_os("CLOISTER_BIN").unwrap_or(built.into()));
-    checks.push(("tests", tests));
     packages::install(packages)?;
+    let tools = guardian::Tools::install()?;
+    checks.push(("clippy on the Guardian's monitor", tools.clippy()));
+    checks.push(("building the tests", command(&format!("{TESTS} --no-run"))));
 
     let mut failed = Vec::new();
     for (name, mut check) in checks {
-        eprintln!("== {name}");
-        let start = Instant::now();
-        match execute(&mut check) {
-            Ok(()) => eprintln!("passed in {:.1?}", start.elapsed()),
-            Err(error) => {
-                eprintln!("{error:#}");
-                failed.push(name);
-            }
-        }
+        failed.extend(failure(name, || execute(&mut check)));
     }
+    failed.extend(failure("tests", || run_tests(&tools)));
     ensure!(failed.is_empty(), "these checks failed: {}", failed.join(", "));
     eprintln!("== Every check passed");
     Ok(())
+}
+
+/// Runs a check, and gives its name if it fails.
+fn failure(name: &str, check: impl FnOnce() -> Result<()>) -> Option<&str> {
+    eprintln!("== {name}");
+    let start = Instant::now();
+    let error = check().inspect(|()| eprintln!("passed in {:.1?}", start.elapsed())).err()?;
+    eprintln!("{error:#}");
+    Some(name)
+}
+
+fn run_tests(tools: &guardian::Tools) -> Result<()> {
+    // It was built with the tests. Their own build would have other features, and so compile it all again.
+    let built = env::current_exe()?.with_file_name("cloister");
+    let cloister = env::var_os("CLOISTER_BIN").unwrap_or(built.clone().into());
+    let cache = env::var_os("CLOISTER_CACHE").unwrap_or(built.with_file_name("../tmp/toolchain").into());
+    // The Guardian's guest is built in the time that the earlier tests leave idle. Its own tests report any failure.
+    let mut builder = command("nice");
+    builder.arg(&cloister).args(["guardian", "build"]).env("CLOISTER_CACHE", cache);
+    let mut builder = tools.lend_to(&mut builder).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+    let result = execute(tools.lend_to(command(TESTS).env("CLOISTER_BIN", cloister)));
+    builder.wait()?;
+    result
 }
 
 /// Every file in the workspace that is not a build's or Git's.

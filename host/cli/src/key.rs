@@ -28,6 +28,9 @@ pub struct Kind {
     /// Write a key for `cloister volume` to KEY
     #[arg(long, value_name = "KEY")]
     volume: Option<PathBuf>,
+    /// Write a private key for `cloister guardian` to KEY, and its public half to KEY.pub
+    #[arg(long, value_name = "KEY")]
+    guardian: Option<PathBuf>,
 }
 
 /// Makes the key.
@@ -43,6 +46,10 @@ pub fn run(Action::New(kind): Action) -> Result<(), Box<dyn Error>> {
             "wrote {}, which is secret; keep a copy, since nothing else opens its volumes",
             path.display()
         ));
+    }
+    if let Some(path) = kind.guardian {
+        let public = cloister_guardian_adapter::keys::create(&path)?;
+        say(format_args!("wrote {}, which is secret, and {}", path.display(), public.display()));
     }
     Ok(())
 }

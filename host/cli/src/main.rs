@@ -7,6 +7,7 @@ mod cc;
 mod debug;
 mod doctor;
 mod edl;
+mod guardian;
 mod image;
 mod init;
 mod inspect;
@@ -68,6 +69,8 @@ enum Command {
     Edl(edl::Options),
     #[command(subcommand)]
     Sem(sem::Action),
+    #[command(subcommand)]
+    Guardian(guardian::Action),
     Doctor(doctor::Options),
 }
 
@@ -95,6 +98,7 @@ fn main() -> ExitCode {
         Ok(Command::Verify(options)) => verify::run(&options).unwrap_or_else(fail),
         Ok(Command::Edl(options)) => edl::run(options).map_or_else(fail, |()| 0),
         Ok(Command::Sem(action)) => sem::run(action).unwrap_or_else(fail),
+        Ok(Command::Guardian(action)) => guardian::run(action).unwrap_or_else(fail),
         Ok(Command::Doctor(options)) => {
             doctor::run(&options).unwrap_or_else(|error| fail(format_args!("cannot write the report: {error}")))
         }

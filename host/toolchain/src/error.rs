@@ -49,6 +49,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 
 /// Adds a file's name to an error about it.
 pub trait About<T> {
+    /// Names the file.
     fn about(self, path: impl AsRef<Path>) -> Result<T>;
 }
 

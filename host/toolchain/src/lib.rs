@@ -20,6 +20,6 @@ pub mod tool;
 
 pub use cache::{Cache, Draft, Key};
 pub use driver::{Driver, Language};
-pub use error::Error;
+pub use error::{About, Error};
 pub use gcc::Gcc;
 pub use sources::Package;

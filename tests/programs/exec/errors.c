@@ -69,7 +69,6 @@ CASE(arguments_may_fill_a_quarter_of_the_stack) {
     FAILS(exec_with_copies(string, 21), E2BIG);
 }
 
-// not under the Guardian: it allows 32,767 arguments, since each takes a capability
 CASE(the_pointers_to_arguments_count_too) {
     MUST(setrlimit(RLIMIT_STACK, &(struct rlimit){8 << 20, 8 << 20}));
     EXITS(SPAWN(MUST(exec_with_copies("", 200003))), 3);
@@ -106,6 +105,7 @@ static char *interpreter_path(void) { return (char *)&image + interpreter()->p_o
 
 #define DAMAGED(change) (load_image(), change, exec_image())
 
+// not under the Guardian: it damages a copy of its own file, which is the adapted one
 CASE(damaged_headers) {
     EXITS(SPAWN(load_image(); MUST(exec_image())), 1);
     FAILS(DAMAGED(image_length = 0), ENOEXEC);
@@ -119,6 +119,7 @@ CASE(damaged_headers) {
     FAILS(DAMAGED(image.header.e_phoff = 1L << 40), ENOEXEC);
 }
 
+// not under the Guardian: the adapted file names no interpreter
 ORDINARY_CASE(damaged_interpreters, "a domain's own interpreter is ignored") {
     FAILS(DAMAGED(interpreter()->p_filesz = 1), ENOEXEC);
     FAILS(DAMAGED(interpreter()->p_filesz = PATH_MAX + 1), ENOEXEC);

@@ -4,6 +4,7 @@ mod confinement;
 mod domains;
 mod embedding;
 mod enclave;
+mod guardian;
 mod report;
 mod rows;
 mod scale;
@@ -52,6 +53,9 @@ pub struct Options {
     /// Measure semaphore calls and three servers with the semaphore enclave on the model, beside glibc
     #[arg(long, conflicts_with_all = ["scaling", "volumes", "enclave", "domains", "embedding", "confinement", "json"])]
     semaphores: bool,
+    /// Count the instructions and traps of each operation under the Guardian, in QEMU
+    #[arg(long, exclusive = true)]
+    guardian: bool,
     /// Print JSON instead of a table
     #[arg(long)]
     json: bool,
@@ -80,6 +84,9 @@ pub fn run(options: &Options) -> Result<()> {
     }
     if options.semaphores {
         return semaphores::run(options);
+    }
+    if options.guardian {
+        return guardian::run();
     }
     if options.scaling {
         return scale::run(options);

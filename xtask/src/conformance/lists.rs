@@ -76,8 +76,7 @@ mod tests {
 
     #[test]
     fn the_committed_lists_are_valid() -> Result<()> {
-        let mut compared =
-            Suite::value_variants().iter().filter(|suite| !matches!(suite, Suite::Verifier | Suite::Deployment));
+        let mut compared = Suite::value_variants().iter().filter(|suite| suite.has_jobs());
         compared.try_for_each(|&suite| Lists::of(suite).map(drop))
     }
 

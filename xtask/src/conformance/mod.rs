@@ -13,7 +13,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use glob::Pattern;
 
-use crate::{packages, product};
+use crate::{guardian, packages, product};
 use lists::Lists;
 use runner::Runner;
 use suites::Suite;
@@ -48,6 +48,9 @@ pub struct Options {
     /// Where LTP is installed
     #[arg(long, value_name = "DIR")]
     ltp: Option<PathBuf>,
+    /// Where a build of LTP for arm64 is installed, for the Guardian
+    #[arg(long, value_name = "DIR")]
+    ltp_arm64: Option<PathBuf>,
     /// Where the Open POSIX suite's interface tests are built
     #[arg(long, value_name = "DIR")]
     posix: Option<PathBuf>,
@@ -86,8 +89,11 @@ pub fn run(options: &Options) -> Result<()> {
             summary.push(format!("{name}: {}", suites::verifier::fuzz(&cloister, &options.platform)?));
             continue;
         }
-        if let Suite::Deployment = suite {
-            suites::deployment::run(&cloister)?;
+        if !suite.has_jobs() {
+            match suite {
+                Suite::Guardian => guardian::run_all_tests(&cloister, options.ltp_arm64.as_deref())?,
+                _ => suites::deployment::run(&cloister)?,
+            }
             summary.push(format!("{name}: no test failed"));
             continue;
         }

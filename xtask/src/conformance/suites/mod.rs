@@ -31,6 +31,7 @@ pub enum Suite {
     StressNg,
     Verifier,
     Deployment,
+    Guardian,
     Ports,
     Go,
     Semaphores,
@@ -47,12 +48,18 @@ impl Suite {
             Self::Ports => "ports",
             Self::Verifier => "verifier",
             Self::Deployment => "deployment",
+            Self::Guardian => "guardian",
             Self::Go => "go",
             Self::Semaphores => "semaphores",
             Self::Posix => "posix",
             Self::Ltp => "ltp",
             Self::Cpython => "cpython",
         }
+    }
+
+    /// Whether it is compared with Linux, job by job. The others are tests of our own.
+    pub fn has_jobs(self) -> bool {
+        !matches!(self, Self::Verifier | Self::Deployment | Self::Guardian)
     }
 
     pub fn packages(self) -> &'static [Package] {
@@ -63,7 +70,7 @@ impl Suite {
             Self::Ports => crate::ports::PACKAGES,
             Self::Go => &[("golang-go", "go"), ("gcc", "gcc")],
             Self::Verifier => &[("gcc", "gcc"), ("make", "make")],
-            Self::Pjdfstest | Self::Posix | Self::Ltp => &[],
+            Self::Pjdfstest | Self::Posix | Self::Ltp | Self::Guardian => &[],
             Self::Cpython => &[CPYTHON],
         }
     }
@@ -75,8 +82,8 @@ impl Suite {
                 Some("Debian packages only its source; build it and give --posix")
             }
             Self::Ltp if options.ltp.is_none() => Some("Debian does not package it; install it and give --ltp"),
-            Self::Verifier | Self::Deployment if options.linux_only => Some("it has no part on Linux"),
-            Self::Verifier | Self::Deployment if !options.only.is_empty() => Some("it has no jobs to choose from"),
+            _ if !self.has_jobs() && options.linux_only => Some("it has no part on Linux"),
+            _ if !self.has_jobs() && !options.only.is_empty() => Some("it has no jobs to choose from"),
             _ => None,
         }
     }
@@ -87,7 +94,7 @@ impl Suite {
             Self::Pjdfstest => pjdfstest::jobs(folder),
             Self::StressNg => stress_ng::jobs(),
             Self::Ports => ports::jobs(options, cloister, lists),
-            Self::Verifier | Self::Deployment => Ok(Vec::new()),
+            Self::Verifier | Self::Deployment | Self::Guardian => Ok(Vec::new()),
             Self::Go => go::jobs(folder),
             Self::Semaphores => semaphores::jobs(folder, lists),
             Self::Posix => posix::jobs(options.posix.as_deref().context("--posix is missing")?),
@@ -107,7 +114,7 @@ impl Suite {
             Self::Semaphores => semaphores::passes(job, ending),
             // Both have other statuses for a case that they skip.
             Self::Posix | Self::Ltp => itself(true),
-            Self::Verifier | Self::Deployment => Passes::default(),
+            Self::Verifier | Self::Deployment | Self::Guardian => Passes::default(),
             Self::Cpython => inside(cpython::passes(&ending.report)),
         }
     }
