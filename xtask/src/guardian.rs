@@ -10,13 +10,14 @@ use crate::packages::{self, Package};
 use crate::{command, execute};
 
 const TARGET: &str = "aarch64-unknown-none-softfloat";
-const PACKAGES: [Package; 9] = [
+const PACKAGES: [Package; 10] = [
     ("bc", "bc"),
     ("bison", "bison"),
     ("flex", "flex"),
     ("gcc-aarch64-linux-gnu", "aarch64-linux-gnu-gcc"),
     ("libc6-dev-arm64-cross", "/usr/aarch64-linux-gnu/lib/libc.a"),
     ("linux-source-6.1", "/usr/src/linux-source-6.1.tar.xz"),
+    ("make", "make"),
     ("patch", "patch"),
     ("qemu-system-arm", "qemu-system-aarch64"),
     ("xz-utils", "xz"),

@@ -20,18 +20,8 @@ const HEADERS: &str = "arch/arm64/include/asm";
 /// Half of the source, which this configuration does not use.
 const UNUSED: [&str; 5] = ["*/drivers/gpu/drm/*.[ch]", "*/drivers/net/*/*.[ch]", "*/sound/*.[ch]", "*.rst", "*.dts*"];
 /// What is kept: the image, and what building a module needs.
-const KEPT: [&str; 10] = [
-    IMAGE,
-    OURS,
-    ".config",
-    "Makefile",
-    "Module.symvers",
-    "arch/arm64/Makefile",
-    "arch/arm64/include",
-    "arch/arm64/kernel/asm-offsets.s",
-    "include",
-    "scripts",
-];
+const KEPT: [&str; 8] =
+    [IMAGE, ".config", "Makefile", "Module.symvers", "arch/arm64/Makefile", "arch/arm64/include", "include", "scripts"];
 
 pub fn build(cache: &Cache, progress: &dyn Fn(&str)) -> Result<PathBuf, Error> {
     let key = sources::key(LINUX, include_str!("linux.rs")).with_program(COMPILER)?.with_program(TARBALL)?;

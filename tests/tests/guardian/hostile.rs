@@ -69,7 +69,7 @@ fn migration_needs_no_encryption() -> Result<()> {
     ensure!(count(Unprotected, "copied")? == 0);
     let (copied, encrypted) = (count(Protected, "copied")?, count(Protected, "encrypted")?);
     // A frame that a page has left is encrypted only if Linux reuses it before the process next writes the page.
-    ensure!(copied == 1000 && encrypted < copied, "{copied} pages were copied, and {encrypted} encrypted");
+    ensure!(copied == 1000 && encrypted < 200, "{copied} pages were copied, and {encrypted} encrypted");
     Ok(())
 }
 
@@ -87,8 +87,14 @@ fn finding(victim: Victim, name: &str) -> Result<&'static str> {
 fn prepare() -> Result<Lab> {
     let lab = Lab::new()?;
     lab.command("cp").arg("-r").arg(lab::source("module")).arg(".").run()?.success()?;
+    let mut linux = lab::linux()?.to_owned();
+    // Linux's makefiles cannot work under such a path.
+    if linux.to_string_lossy().contains([' ', ':']) {
+        lab.command("cp").arg("-a").arg(&linux).arg("linux").run()?.success()?;
+        linux = lab.path("linux");
+    }
     let mut make = lab.command("make");
-    make.arg("-C").arg(lab::linux()?).args(["ARCH=arm64", "CROSS_COMPILE=aarch64-linux-gnu-", "KCFLAGS=-Werror"]);
+    make.arg("-C").arg(linux).args(["ARCH=arm64", "CROSS_COMPILE=aarch64-linux-gnu-", "KCFLAGS=-Werror"]);
     make.arg(format!("M={}", lab.path("module").display())).run()?.success()?;
     fs::rename(lab.path("module/hostile.ko"), lab.path("root/hostile.ko"))?;
     lab.compile(&lab::source("attacker.c"), "attacker", &["-static"])?;

@@ -22,6 +22,7 @@ const BATCH: usize = 30;
 const GUESTS: usize = 4;
 /// `ltp.sh` gives a case two minutes, so after this the guest has hung.
 const CASE_LIMIT: Duration = Duration::from_secs(200);
+const KILLED: &str = "status 137\n";
 const PASSED: &str = "status 0\n";
 
 /// A line of `runtest/syscalls`.
@@ -54,7 +55,7 @@ pub fn test() -> Result<()> {
         cases.retain(|case| only.split_whitespace().any(|name| name == case.name));
     }
     let total = cases.len();
-    suite.run_all(&Vec::from_iter(cases.iter().copied().filter(|case| !suite.log(case.name).exists())))?;
+    suite.run_all(&Vec::from_iter(cases.iter().copied().filter(|case| !suite.has_ended(case.name))))?;
     cases.retain(|case| suite.passed(case.name));
     ensure!(!cases.is_empty(), "no case passes unprotected");
 
@@ -76,6 +77,11 @@ impl Suite {
 
     fn passed(&self, name: &str) -> bool {
         fs::read_to_string(self.log(name)).is_ok_and(|log| log.starts_with(PASSED))
+    }
+
+    /// Whether it has run, and ended by itself.
+    fn has_ended(&self, name: &str) -> bool {
+        fs::read_to_string(self.log(name)).is_ok_and(|log| log.starts_with("status ") && !log.starts_with(KILLED))
     }
 
     fn run_all(&self, cases: &[Case<'_>]) -> Result<()> {

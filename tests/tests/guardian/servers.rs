@@ -32,6 +32,8 @@ pub fn test() -> Result<()> {
         adapt.run()?.success()?;
     }
 
+    // Building it takes minutes, in which a port could be taken.
+    lab::linux()?;
     let listeners = [(); 5].map(|()| TcpListener::bind((Ipv4Addr::LOCALHOST, 0)));
     let ports = listeners.into_iter().map(|it| Ok(it?.local_addr()?.port())).collect::<Result<Vec<_>>>()?;
     let options: String = ports.iter().map(|port| format!(" --listen {port}")).collect();

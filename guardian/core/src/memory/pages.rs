@@ -224,6 +224,11 @@ impl<M: Machine> Guardian<M> {
             self.dismiss_users(from);
         }
         let version = self.private.get(&from).and_then(|private| private.version.clone());
+        // A page that moves to and fro finds its old frame as it left it.
+        if self.private.get(&to).is_some_and(|private| private.version == version) {
+            self.counts.copied += 1;
+            return Ok(());
+        }
         self.take(to, Role::Private)?;
         let mut page = [0; PAGE];
         self.machine.read(from, &mut page);

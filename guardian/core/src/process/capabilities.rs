@@ -4,6 +4,7 @@ use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::ops::{Range, RangeInclusive};
 
+use cloister_abi::linux::general::{FUTEX_OWNER_DIED, FUTEX_WAITERS};
 use cloister_abi::syscalls::Direction;
 use cloister_guardian_format::{PAGE, Rights};
 use rangemap::RangeSet;
@@ -29,6 +30,8 @@ pub struct Grants {
     pub has_raised: bool,
     /// An array of `epoll_event`s, whose data must be the process's own.
     pub events: Range<usize>,
+    /// How many of those, from the first on, Linux has written.
+    pub written_events: usize,
     /// Bytes that Linux may read, which are in the Guardian and not in the process.
     note: Vec<u8>,
 }
@@ -79,12 +82,15 @@ impl Grants {
             let (old, new) = (value(old)?, value(new).filter(|new| values.contains(new))?);
             self.has_raised |= new > old;
         }
+        let mut written = self.written_events;
         let skipped = address.saturating_sub(self.events.start) / EVENT;
         let events = self.events.start.saturating_add(skipped * EVENT)..self.events.end.min(end);
         for data in events.step_by(EVENT).map(|event| event + WORD).filter(|&data| data < end) {
-            let data = usize::from_le_bytes(*new.get(data.checked_sub(address)?..)?.first_chunk()?);
-            objects.knows_event(data).then_some(())?;
+            let value = usize::from_le_bytes(*new.get(data.checked_sub(address)?..)?.first_chunk()?);
+            objects.knows_event(value).then_some(())?;
+            written += usize::from(data == self.events.start + written * EVENT + WORD);
         }
+        self.written_events = written;
         Some(())
     }
 }
@@ -140,6 +146,10 @@ impl<M: Machine> Guardian<M> {
         // This must not be a way round the checks on writes.
         let is_plain = thread.grants.bounded.is_empty() && thread.grants.events.is_empty();
         if !address.is_multiple_of(INT) || !covers(Rights::READ) || !covers(Rights::WRITE) || !is_plain {
+            return Err(Miss::Forbidden);
+        }
+        // Whoever takes a dead thread's lock must learn of the death.
+        if !thread.life.can_run() && new != old & FUTEX_WAITERS | FUTEX_OWNER_DIED {
             return Err(Miss::Forbidden);
         }
         let word = self.user_byte(thread.root, address, Rights::WRITE)?;

@@ -104,7 +104,8 @@ impl<M: Machine> Guardian<M> {
             (Progress::Cloned { name, .. }, None) => threads.remove(&name).is_some_and(|child| child.life == Life::New),
             (Progress::Cloned { name, is_vfork: true }, Some(_)) => {
                 let mut running = self.cores.iter().flat_map(|core| &core.running);
-                !threads.contains_key(&name) && running.all(|running| running.thread.name != name)
+                !threads.contains_key(&name)
+                    && running.all(|running| (running.view.root, running.thread.name) != (root, name))
             }
             (Progress::Forked | Progress::Cloned { .. }, _) => true,
         };
@@ -127,6 +128,7 @@ impl Thread {
         let signals = self.signals.for_child(low(flags), flags & CLEAR_HANDLERS != 0);
         let mut child = Box::new(Self { root, name, signals, registers: self.registers.clone(), ..Self::default() });
         (child.parent, child.registers.general[0]) = (self.name, 0);
+        child.may_end_alone = has(CLONE_VM) && !has(CLONE_THREAD);
         if stack != 0 {
             child.registers.sp = stack;
         }

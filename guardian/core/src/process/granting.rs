@@ -11,7 +11,7 @@ use cloister_guardian_format::PAGE;
 
 use super::capabilities::{Grants, INT, WORD};
 use super::objects::EVENT;
-use super::syscall::{Call, Early};
+use super::syscall::{Call, Early, Sequel};
 use super::{Life, Thread};
 use crate::memory::Miss;
 use crate::{Guardian, Machine, Refused};
@@ -54,7 +54,8 @@ impl<M: Machine> Guardian<M> {
             }
             "epoll_ctl" if low(second) != EPOLL_CTL_DEL => {
                 if let Some(data) = unless_bad_pointer(granter.word(fourth, 1).map_err(Early::Miss))? {
-                    self.space(thread.root)?.objects.note_watch(first, third, data);
+                    self.space(thread.root)?.objects.begin_watch(data);
+                    call.sequel = Sequel::Watch(data);
                 }
             }
             "epoll_pwait" | "epoll_pwait2" => {
@@ -70,7 +71,10 @@ impl<M: Machine> Guardian<M> {
         if thread.life == Life::Retired {
             return Err(Miss::Forbidden);
         }
-        (thread.life, thread.call, thread.grants) = (Life::Stopped, None, Grants::default());
+        if let Some(Call { sequel: Sequel::Map(change), .. }) = thread.call.take() {
+            self.thaw(thread.root, &change)?;
+        }
+        (thread.life, thread.grants) = (Life::Stopped, Grants::default());
         let mut grants = Grants::default();
         match (Granter { guardian: self, root: thread.root, grants: &mut grants }).robust_list(thread.robust_list) {
             Ok(()) | Err(Miss::Forbidden) => (thread.life, thread.grants) = (Life::Retired, grants),
@@ -147,8 +151,10 @@ impl<M: Machine> Granter<'_, M> {
             Length::Message => return self.message(pointer, direction).map(Some),
             Length::Messages(index) => {
                 for message in (0..count(index)?.min(MAX_VECTOR)).map(|it| pointer.wrapping_add(it * MESSAGES_STRIDE)) {
-                    self.touches(message.wrapping_add(MESSAGE_SIZE), INT, Direction::Out);
-                    unless_bad_pointer(self.message(message, direction))?;
+                    let room = unless_bad_pointer(self.message(message, direction))?;
+                    let room =
+                        room.filter(|_| low(call.arguments[3]) & MSG_TRUNC == 0).and_then(|it| it.try_into().ok());
+                    self.updates(message.wrapping_add(MESSAGE_SIZE), 0..=room.unwrap_or(u32::MAX));
                 }
                 return Ok(Some(count(index)?));
             }

@@ -1,8 +1,8 @@
 //! The calls that change a process's regions. Linux chooses addresses, and the Guardian checks each.
 //!
 //! What a call takes away goes before Linux sees the call, and what it adds comes with the result. So the regions are
-//! never more than Linux's, and another thread's honest result cannot collide with them. Only the first stack is ahead of
-//! Linux's, by the room that it has to grow.
+//! never more than Linux's, and another thread's honest result cannot collide with them. There are two exceptions: the
+//! room that the first stack has to grow, and what Linux drops in a `MAP_FIXED` that then fails.
 
 use alloc::vec::Vec;
 use core::ops::Range;
@@ -76,7 +76,7 @@ impl<M: Machine> Guardian<M> {
             "mmap" => {
                 let is_taken = pages(start - start % PAGE, size).is_some_and(|range| space.regions.overlaps(&range));
                 match low(fourth) & (MAP_FIXED | MAP_FIXED_NOREPLACE) {
-                    0 if is_taken => call.arguments[0] = 0,
+                    0 if is_taken || start < LOWEST => call.arguments[0] = 0,
                     0 | MAP_FIXED => (),
                     _ if is_taken && start.is_multiple_of(PAGE) => return Err(Errno::EEXIST.into()),
                     _ => (),
@@ -201,12 +201,17 @@ impl<M: Machine> Guardian<M> {
         })
     }
 
-    /// Gives the result for the thread.
-    pub(super) fn settle_change(&mut self, root: usize, change: Change, outcome: Outcome) -> Result<usize, Refused> {
+    pub(super) fn thaw(&mut self, root: usize, change: &Change) -> Result<(), Refused> {
         let (range, frozen) = (change.frozen(), &mut self.space(root)?.frozen);
         if let Some(index) = frozen.iter().position(|other| Some(other) == range.as_ref()) {
             frozen.swap_remove(index);
         }
+        Ok(())
+    }
+
+    /// Gives the result for the thread.
+    pub(super) fn settle_change(&mut self, root: usize, change: Change, outcome: Outcome) -> Result<usize, Refused> {
+        self.thaw(root, &change)?;
         self.apply(root, change, outcome)
             .map_err(|Refused| self.stop(root, "Linux returned an address that overlaps others, or was not asked for"))
     }

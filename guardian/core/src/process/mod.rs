@@ -32,7 +32,7 @@ pub use switch::{Exception, Handover, Outcome, View};
 use syscall::Call;
 
 /// What no process may use of the heap. It covers a note for every frame, and the ending of a process.
-const RESERVE: usize = 32 << 20;
+const RESERVE: usize = 48 << 20;
 
 /// An adapted program whose envelope has been opened.
 pub struct Image {
@@ -124,6 +124,8 @@ pub struct Thread {
     /// The name of the thread that made it.
     parent: usize,
     life: Life,
+    /// Whether others may honestly outlive it: it has called `exit`, or is a process that shares their memory.
+    may_end_alone: bool,
     signals: Signals,
 }
 
@@ -155,7 +157,7 @@ impl<M: Machine> Guardian<M> {
     pub(crate) fn end_thread(&mut self, root: usize, name: usize, clears_id: bool) -> Result<(), Miss> {
         let thread = self.space(root)?.threads.get(&name).ok_or(Refused)?;
         let (id_address, parent) = (thread.id_address, thread.parent);
-        if clears_id && id_address != 0 {
+        if clears_id && thread.may_end_alone && id_address != 0 {
             self.write_user(root, id_address, &[0; size_of::<u32>()])?;
         }
         let threads = &mut self.space(root)?.threads;

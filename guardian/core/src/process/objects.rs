@@ -4,10 +4,10 @@ use alloc::collections::BTreeMap;
 
 use cloister_abi::syscalls::low;
 
+use super::regions::LOWEST;
+
 /// The size of an `epoll_event`. Its second word is its data.
 pub const EVENT: usize = 16;
-/// Data below this is a descriptor or an index, and may have come from another process.
-const SMALL: usize = 1 << 16;
 
 #[derive(Clone, Default)]
 pub struct Objects {
@@ -17,7 +17,7 @@ pub struct Objects {
     segments: BTreeMap<u32, usize>,
     /// The data of each descriptor in each epoll set, and what it was before: an event may be on its way.
     watches: BTreeMap<(u32, u32), [usize; 2]>,
-    /// How often each value is among those.
+    /// How often each value is among those, or in an `epoll_ctl` that has not ended.
     data: BTreeMap<usize, usize>,
 }
 
@@ -44,19 +44,23 @@ impl Objects {
         self.segments.get(&low(id)).copied().unwrap_or(0)
     }
 
-    pub fn note_watch(&mut self, set: usize, descriptor: usize, data: usize) {
-        let values = self.watches.entry((low(set), low(descriptor))).or_default();
-        if values[0] != data {
-            let [_, dropped] = core::mem::replace(values, [data, values[0]]);
-            *self.data.entry(data).or_default() += 1;
-            if let Some(count @ 2..) = self.data.remove(&dropped) {
-                self.data.insert(dropped, count - 1);
-            }
+    pub fn begin_watch(&mut self, data: usize) {
+        *self.data.entry(data).or_default() += 1;
+    }
+
+    /// Ends an `epoll_ctl`, given its set and descriptor if it succeeded.
+    pub fn end_watch(&mut self, data: usize, watched: Option<(usize, usize)>) {
+        let values = watched.map(|(set, descriptor)| self.watches.entry((low(set), low(descriptor))).or_default());
+        let changed = values.filter(|values| values[0] != data);
+        let dropped = changed.map_or(data, |values| core::mem::replace(values, [data, values[0]])[1]);
+        if let Some(count @ 2..) = self.data.remove(&dropped) {
+            self.data.insert(dropped, count - 1);
         }
     }
 
-    /// Programs keep pointers in their events' data, and call through them.
+    /// Programs keep pointers in their events' data, and call through them. A value that points to nothing is a
+    /// descriptor or an index, and may have come from another process.
     pub fn knows_event(&self, data: usize) -> bool {
-        data < SMALL || self.data.contains_key(&data)
+        data < LOWEST || self.data.contains_key(&data)
     }
 }

@@ -8,8 +8,8 @@ use cloister_guardian_format::{PAGE, Rights, USER_END};
 use super::Space;
 use crate::{Guardian, Machine, Refused};
 
-/// No region starts below this, so a null pointer always faults.
-pub const LOWEST: usize = PAGE;
+/// No region starts below this, so a null pointer or a small number always faults.
+pub const LOWEST: usize = 1 << 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Region {

@@ -45,6 +45,8 @@ pub enum Sequel {
     Clone(clone::Progress),
     /// It blocks these signals while it waits, in place of the thread's.
     Wait(usize),
+    /// It gives an epoll set this data.
+    Watch(usize),
 }
 
 /// Why a call does not reach Linux.
@@ -131,6 +133,7 @@ impl<M: Machine> Guardian<M> {
         match signature.name {
             name if NOT_OFFERED.contains(&name) => return Err(Errno::ENOSYS.into()),
             "getrandom" => return Err(Early::Answer(self.getrandom(thread.root, call.arguments)?)),
+            "exit" => thread.may_end_alone = true,
             "set_tid_address" => thread.id_address = first,
             "set_robust_list" if second == size_of::<robust_list_head>() => thread.robust_list = first,
             "clone" | "clone3" => self.prepare_clone(thread.root, &mut call)?,
@@ -169,12 +172,12 @@ impl<M: Machine> Guardian<M> {
     /// Ends the thread's call, if it is in one. A result that cannot be true stops the process.
     pub(crate) fn settle(&mut self, thread: &mut Thread, mut outcome: Outcome) -> Result<(), Refused> {
         thread.life = thread.life.can_run().then_some(Life::Started).ok_or(Refused)?;
-        let has_raised = core::mem::take(&mut thread.grants).has_raised;
+        let grants = core::mem::take(&mut thread.grants);
         let Some(call) = thread.call.take() else { return Ok(()) };
-        if let Some(lie) = call.lie(outcome, has_raised) {
+        if let Some(lie) = call.lie(outcome, &grants) {
             return Err(self.stop(thread.root, lie));
         }
-        let ([first, second, ..], objects) = (call.arguments, &mut self.space(thread.root)?.objects);
+        let ([first, second, third, ..], objects) = (call.arguments, &mut self.space(thread.root)?.objects);
         match (call.sequel, call.signature.name, outcome.result()) {
             (Sequel::Ignore, ..) => return Ok(()),
             (Sequel::Decided(result), ..) => outcome = Outcome { x0: result, pc: Handover::PC, x8: 0 },
@@ -183,6 +186,7 @@ impl<M: Machine> Guardian<M> {
             (Sequel::Wait(mask), ..) if outcome.is_again() || outcome.is(Errno::EINTR) => {
                 thread.signals.interrupt_wait(mask)
             }
+            (Sequel::Watch(data), _, result) => objects.end_watch(data, result.and(Some((first, third)))),
             (Sequel::Return, "semget", Some(id)) => objects.note_semaphores(id, low(first), low(second) as usize),
             (Sequel::Return, "shmget", Some(id)) => objects.note_segment(id, second),
             (Sequel::Return | Sequel::Wait(_), ..) => (),
@@ -199,15 +203,17 @@ impl<M: Machine> Guardian<M> {
 
 impl Call {
     /// What no honest Linux would say of it.
-    fn lie(&self, outcome: Outcome, has_raised: bool) -> Option<&'static str> {
+    fn lie(&self, outcome: Outcome, grants: &Grants) -> Option<&'static str> {
         let wants_room = [Errno::ERANGE, Errno::EOVERFLOW, Errno::E2BIG].into_iter().any(|error| outcome.is(error));
         let ends_thread = self.signature.returns == Returns::Never && !matches!(self.sequel, Sequel::Ignore);
         match outcome.result() {
             result if ends_thread && (result.is_some() || self.signature.name.starts_with("exit")) => {
                 Some("a call returned that should have ended its thread")
             }
-            Some(result) if result > self.most => Some("a call's result was too large"),
-            None if has_raised && !wants_room => Some("a call that failed made one of its sizes larger"),
+            Some(result) if result > self.most || !grants.events.is_empty() && result > grants.written_events => {
+                Some("a call's result was too large")
+            }
+            None if grants.has_raised && !wants_room => Some("a call that failed made one of its sizes larger"),
             _ => None,
         }
     }

@@ -13,6 +13,7 @@ use crate::Handover;
 use crate::calls::Call;
 
 const FREE: usize = 0x3000_0000;
+const EXIT: usize = 93;
 const THREAD: u32 = CLONE_VM | CLONE_SIGHAND | CLONE_THREAD;
 
 impl Linux {
@@ -110,9 +111,12 @@ fn a_size_cannot_be_raised_for_a_repeat_of_the_call() {
 #[test]
 fn an_events_data_is_what_the_process_gave() {
     let linux = Linux::holding(&[1, FREE]).asked("epoll_ctl", &[3, EPOLL_CTL_ADD as usize, 4, DATA]);
-    let mut linux = linux.asked("epoll_pwait", &[3, DATA + 64, 2, 0, 0, 0]);
+    let wait = |linux: Linux| linux.asked("epoll_pwait", &[3, DATA + 64, 2, 0, 0, 0]);
+    let mut linux = wait(linux);
     assert!(linux.writes(DATA + 64, [1, FREE, 1, 9].as_bytes()) && linux.writes(DATA + 88, FREE.as_bytes()));
     assert!(!linux.writes(DATA + 64, [1, FREE, 1, DATA].as_bytes()) && !linux.writes(DATA + 76, &[1]));
+    assert_eq!(linux.returns(2), Some(2));
+    assert_eq!(wait(linux).returns(1), None);
 }
 
 #[test]
@@ -139,15 +143,23 @@ fn a_parent_waits_for_its_vfork() {
     assert_eq!([true, false].map(resumes), [Some(7), None]);
 }
 
-#[test]
-fn a_threads_id_is_cleared_only_as_it_ends() {
+fn id_after_the_end(has_exited: bool) -> u32 {
     let flags = THREAD | CLONE_PARENT_SETTID | CLONE_CHILD_CLEARTID;
     let mut linux = Linux::holding(&[0]).asked("clone", &[flags as usize, 0, DATA, 0, DATA]);
     let child = linux.clones();
     assert!(linux.writes(DATA, 7_u32.as_bytes()) && !linux.writes(DATA, 0_u32.as_bytes()));
+    if has_exited {
+        linux.call(Call::Resume, &[linux.root, child]).unwrap();
+        linux.system_call(EXIT, &[0]).unwrap();
+    }
     linux.call(Call::EndThread, &[linux.root, child, 1]).unwrap();
-    assert!(!linux.writes(DATA, 7_u32.as_bytes()));
-    assert_eq!(linux.guardian.user_value(linux.root, DATA), Ok(0_u32));
+    assert!(!linux.writes(DATA, 9_u32.as_bytes()));
+    linux.guardian.user_value(linux.root, DATA).unwrap()
+}
+
+#[test]
+fn a_threads_id_is_cleared_only_when_it_has_exited() {
+    assert_eq!([true, false].map(id_after_the_end), [0, 7]);
 }
 
 #[test]
@@ -155,10 +167,12 @@ fn a_robust_lock_is_released_once_and_only_when_its_thread_is_over() {
     let (entry, lock) = (DATA + 24, DATA + 32);
     let mut linux = Linux::holding(&[entry, lock - entry, 0, DATA, 7]).asked("set_robust_list", &[DATA, 24]);
     let thread = [linux.root, linux.name];
-    let release = |linux: &mut Linux| linux.call(Call::Exchange, &[thread[0], thread[1], lock, 7, 7]).is_ok();
-    assert!(!release(&mut linux));
+    let change =
+        |linux: &mut Linux, old, new| linux.call(Call::Exchange, &[thread[0], thread[1], lock, old, new]).is_ok();
+    let died = FUTEX_OWNER_DIED as usize;
+    assert!(!change(&mut linux, 7, died));
     linux.call(Call::Retire, &thread).unwrap();
-    assert!(release(&mut linux) && !release(&mut linux));
+    assert!(!change(&mut linux, 7, 0) && change(&mut linux, 7, died) && !change(&mut linux, died, died));
     assert!(linux.call(Call::Retire, &thread).is_err() && linux.resume(0).is_none());
 }
 
