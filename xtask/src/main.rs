@@ -4,9 +4,11 @@
 
 mod bench;
 mod conformance;
+mod deb;
 mod examples;
 mod guardian;
 mod hardware;
+mod licences;
 mod packages;
 mod ports;
 mod sdk;
@@ -30,6 +32,8 @@ enum Task {
     HardwareCheck(hardware::Options),
     /// Build the headers, libraries and program for embedding an enclave, in target/sdk
     Sdk,
+    /// Build a Debian package, in target/
+    Deb,
 }
 
 fn main() -> ExitCode {
@@ -42,6 +46,7 @@ fn perform(task: Task) -> Result<()> {
     std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/..")).context("cannot enter the workspace")?;
     match task {
         Task::Sdk => sdk::build().map(|folder| println!("{}", folder.display())),
+        Task::Deb => deb::build().map(|package| println!("{}", package.display())),
         Task::Test => test::run(),
         Task::Bench(options) => bench::run(&options),
         Task::Conformance(options) => conformance::run(&options),

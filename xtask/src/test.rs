@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 use walkdir::WalkDir;
 
 use crate::packages::{self, Package};
-use crate::{command, execute, guardian};
+use crate::{command, execute, guardian, licences};
 
 /// A check of the files in a language other than Rust. It is needed only if there are any.
 struct Linter {
@@ -90,7 +90,7 @@ pub fn run() -> Result<()> {
     checks.push(("clippy on the Guardian's monitor", tools.clippy()));
     checks.push(("building the tests", command(&format!("{TESTS} --no-run"))));
 
-    let mut failed = Vec::new();
+    let mut failed = Vec::from_iter(failure("licences", licences::check));
     for (name, mut check) in checks {
         failed.extend(failure(name, || execute(&mut check)));
     }

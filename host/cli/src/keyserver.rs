@@ -40,6 +40,7 @@ pub enum Action {
         name: Vec<String>,
     },
     /// Print the identity that a manifest knows a server by
+    #[command(after_help = "Example:\n  cloister keyserver identity keys")]
     Identity {
         /// The server's folder
         folder: PathBuf,
@@ -48,6 +49,7 @@ pub enum Action {
     #[command(after_help = EXAMPLE)]
     Serve(Serve),
     /// Make an application, or replace its policy
+    #[command(after_help = "Example:\n  cloister keyserver policy db policy.toml")]
     Policy {
         application: String,
         /// The policy, as `cloister attest policy` prints it
@@ -56,6 +58,7 @@ pub enum Action {
         server: Remote,
     },
     /// Add or replace a secret, for a file or a variable
+    #[command(after_help = "Example:\n  cloister keyserver secret db password password.txt")]
     Secret {
         application: String,
         name: String,
@@ -66,6 +69,7 @@ pub enum Action {
         server: Remote,
     },
     /// Add a volume's key
+    #[command(after_help = "Example:\n  cloister keyserver volume db data --key-file data.key")]
     Volume {
         application: String,
         name: String,
@@ -79,6 +83,7 @@ pub enum Action {
         server: Remote,
     },
     /// Take a root as a volume's latest, as after restoring a backup on purpose
+    #[command(after_help = "Example:\n  cloister keyserver root db data ROOT")]
     Root {
         application: String,
         name: String,
@@ -88,6 +93,7 @@ pub enum Action {
         server: Remote,
     },
     /// Remove a secret or a volume's key, or an application that has neither
+    #[command(after_help = "Example:\n  cloister keyserver remove db password")]
     Remove {
         application: String,
         name: Option<String>,
@@ -98,8 +104,10 @@ pub enum Action {
         server: Remote,
     },
     /// Print the applications as JSON, without the values of their secrets
+    #[command(after_help = "Example:\n  cloister keyserver show")]
     Show(Remote),
     /// Print the audit log, one JSON object a line
+    #[command(after_help = "Example:\n  cloister keyserver audit --after 100")]
     Audit {
         /// Start after the entry with this id
         #[arg(long, value_name = "ID", default_value_t = 0)]

@@ -8,6 +8,7 @@ mod debug;
 mod doctor;
 mod edl;
 mod guardian;
+mod help;
 mod image;
 mod init;
 mod inspect;
@@ -62,9 +63,10 @@ enum Command {
     Gdb(debug::gdb::Options),
     Verify(verify::Options),
     /// Compile and link C for a domain. It takes GCC's arguments.
+    #[command(after_help = "Example:\n  cloister cc -O2 server.c -o server")]
     Cc,
     /// The same for C++.
-    #[command(name = "c++")]
+    #[command(name = "c++", after_help = "Example:\n  cloister c++ -O2 server.cc -o server")]
     Cxx,
     Edl(edl::Options),
     #[command(subcommand)]
@@ -72,6 +74,8 @@ enum Command {
     #[command(subcommand)]
     Guardian(guardian::Action),
     Doctor(doctor::Options),
+    Completions(help::Completions),
+    ManPages(help::ManPages),
 }
 
 fn main() -> ExitCode {
@@ -102,6 +106,8 @@ fn main() -> ExitCode {
         Ok(Command::Doctor(options)) => {
             doctor::run(&options).unwrap_or_else(|error| fail(format_args!("cannot write the report: {error}")))
         }
+        Ok(Command::Completions(options)) => help::completions(&options).map_or_else(fail, |()| 0),
+        Ok(Command::ManPages(options)) => help::man_pages(&options).map_or_else(fail, |()| 0),
         // Clap's own status, 2, could be taken for the program's.
         Err(usage) if usage.print().is_err() || usage.use_stderr() => STATUS_FAILED,
         Err(_) => 0,

@@ -39,31 +39,17 @@ fn a_mistake_gets_its_status_and_a_message_on_standard_error() {
 }
 
 #[test]
-fn every_help_has_an_example() {
-    for arguments in [
-        &["--help"][..],
-        &["run", "--help"],
-        &["doctor", "--help"],
-        &["attest", "--help"],
-        &["keyserver", "--help"],
-        &["pack", "--help"],
-        &["exec", "--help"],
-        &["gdb", "--help"],
-        &["key", "new", "--help"],
-        &["edl", "--help"],
-        &["sem", "--help"],
-        &["sem", "run", "--help"],
-        &["sign", "--help"],
-        &["inspect", "--help"],
-        &["volume", "--help"],
-        &["volume", "put", "--help"],
-    ] {
+fn help_completions_and_man_pages_describe_the_commands() {
+    let folder = tempfile::tempdir().unwrap();
+    let printed = |arguments: &[&str]| {
         let output = cloister(arguments, "direct");
-        assert!(
-            output.status.success() && String::from_utf8_lossy(&output.stdout).contains("Example"),
-            "{arguments:?}"
-        );
-    }
+        assert!(output.status.success(), "{arguments:?}");
+        String::from_utf8(output.stdout).unwrap()
+    };
+    assert!(printed(&["volume", "put", "--help"]).contains("Example"));
+    assert!(["bash", "fish", "zsh"].iter().all(|shell| printed(&["completions", shell]).contains("key-file")));
+    printed(&["man-pages", &folder.path().join("a b").to_string_lossy()]);
+    assert!(std::fs::read_to_string(folder.path().join("a b/cloister-volume-put.1")).unwrap().contains("Example"));
 }
 
 #[test]

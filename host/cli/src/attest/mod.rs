@@ -66,6 +66,7 @@ pub enum Action {
         source: CollateralFlags,
     },
     /// Print the root certificate of sgx-model's quotes, for another verifier's tests
+    #[command(after_help = "Example:\n  cloister attest model-root > root.pem")]
     ModelRoot,
 }
 
