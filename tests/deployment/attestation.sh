@@ -31,6 +31,31 @@ sed -i 's/allow-debug = false/allow-debug = true/' signer.toml policy.toml
 fails 0 'a debug enclave on sgx-model' cloister attest verify debug.quote --policy signer.toml
 fails 1 'its measurement is' cloister attest verify debug.quote --policy policy.toml
 
+# Anyone can sign a debug enclave's measurement again. With the flag it runs, and without it, it must not.
+sign_again() {
+    /usr/bin/python3 - "$1" << 'END' > again.signed
+import subprocess, sys
+sign = lambda message: subprocess.check_output(["openssl", "dgst", "-sha256", "-sign", "publisher"], input=bytes(message))
+file = bytearray(open("debug.signed", "rb").read())
+end, sigstruct = 24 + int.from_bytes(file[20:24], "little"), file.index(bytes.fromhex("06000000e1000000"))
+sign_enclave = lambda: sign(file[sigstruct:][:128] + file[sigstruct:][900:1028])
+signature = file.index(sign_enclave())
+file[sigstruct + 928], file[sigstruct + 1026] = int(sys.argv[1]), 9  # The attributes, and the version.
+file[signature:signature + 384], file[end:end + 384] = sign_enclave(), sign(file[:end])
+sys.stdout.buffer.write(file)
+END
+}
+sign_again 6
+fails 0 ran cloister run --manifest again.signed --debug-socket app.sock -- 'echo ran'
+sign_again 4
+fails 125 'lacks the debug flag' cloister run --manifest again.signed --debug-socket app.sock -- 'echo ran'
+
+# What a client has a program quote could be the hash of its own key's claims. With attested TLS, that form is refused.
+hash=$(printf %032d 0)
+quote debug.signed "$hash" > /dev/null
+fails 1 'not permitted' quote app.signed "$hash"
+quote app.signed "$hash!" > /dev/null
+
 # No program gets the kind of quote that releases secrets.
 fails 1 'not permitted' quote app.signed 'Cloister key release, version 1\0'
 

@@ -67,7 +67,7 @@ impl Attested {
     }
 
     pub(crate) fn is_covered_by(&self, report_data: &[u8; 64]) -> bool {
-        report_data.starts_with(&Sha256::digest(&self.claims))
+        report_data[..32] == Sha256::digest(&self.claims)[..] && report_data[32..] == [0; 32]
     }
 }
 

@@ -19,8 +19,7 @@ pub fn provider() -> Arc<CryptoProvider> {
 /// of the certificate.
 pub struct Unjudged {
     connection: ClientConnection,
-    /// The server's.
-    pub certificate: CertificateDer<'static>,
+    certificate: CertificateDer<'static>,
 }
 
 impl Unjudged {

@@ -94,7 +94,7 @@ impl Kernel {
             machine: boot.machine.clone(),
             boot_id: Once::new(),
             names: Mutex::new([boot.machine.hostname.clone(), b"(none)".to_vec()]),
-            next_report: Mutex::default(),
+            next_report: Mutex::new(NextReport::new(!boot.attestation.tls_names.is_empty())),
             courier: Courier::new(platform, host, boot.attestation.courier)?,
             clients: Clients::default(),
             processes: ProcessTable::default(),

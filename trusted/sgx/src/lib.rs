@@ -22,12 +22,12 @@ mod thread;
 
 use alloc::vec;
 
-use cloister_enclave::{Application, Event, Outside, fail};
+use cloister_enclave::{Application, Event, Outside, fail, report};
 use cloister_enclave_abi::role;
 use cloister_hostcall::Untrusted;
 use cloister_kernel::Kernel;
 use cloister_measured::MAX_BOOT;
-use cloister_sgx_abi::GprSgx;
+use cloister_sgx_abi::{AttributeFlags, GprSgx};
 
 use crate::platform::Sgx;
 
@@ -62,6 +62,10 @@ fn run_kernel(address: usize, length: usize) -> ! {
     let boot = cloister_measured::admit(cloister_enclave::measured(), &bytes)
         .unwrap_or_else(|refusal| fail(format_args!("{refusal}")));
     drop(bytes);
+    // The attributes are not measured, and anyone can sign the same measurement with others.
+    if !boot.safeguards.is_private && !report::identity().attributes.flags.contains(AttributeFlags::DEBUG) {
+        fail(format_args!("the application is open to its host, but its enclave lacks the debug flag; sign it again"));
+    }
     memory::set_capacity(boot.machine.memory);
     arena::LOG.call_once(|| boot.log);
 

@@ -45,21 +45,26 @@ pub fn run(options: &Options) -> Result<u8, Box<dyn Error>> {
     let (judge, server) = (Judge::new(&options.check)?, &options.server);
     let (mut socket, unjudged) = shake_hands(server, options.starttls)
         .map_err(|error| format!("cannot connect to {server}: {error}; check the address"))?;
-    let (verdict, certificate) =
-        (judge.certificate(&unjudged.certificate)?, cloister_certificate::pem("CERTIFICATE", &unjudged.certificate));
-    if let Ok((mut connection, ())) = unjudged.admit(|_| verdict.objection.as_ref().map_or(Ok(()), Err)) {
-        if let Some(path) = &options.save_certificate {
-            fs::write(path, certificate)
-                .map_err(|error| format!("cannot write {}: {error}; check --save-certificate", path.display()))?;
+    let admitted = unjudged.admit(|certificate| match judge.certificate(certificate) {
+        Ok(verdict) if verdict.objection.is_none() => {
+            Ok((verdict, cloister_certificate::pem("CERTIFICATE", certificate)))
         }
-        if options.talk {
-            talk(&mut connection, &mut socket)
-                .map_err(|error| format!("the connection to {server} failed: {error}"))?;
-            return Ok(0);
-        }
-        connection.send_close_notify();
-        let _ = connection.write_tls(&mut socket);
+        other => Err(other.map(Box::new)),
+    });
+    let (mut connection, (verdict, certificate)) = match admitted {
+        Ok(admitted) => admitted,
+        Err(verdict) => return judge.announce(server, &*verdict?),
+    };
+    if let Some(path) = &options.save_certificate {
+        fs::write(path, certificate)
+            .map_err(|error| format!("cannot write {}: {error}; check --save-certificate", path.display()))?;
     }
+    if options.talk {
+        talk(&mut connection, &mut socket).map_err(|error| format!("the connection to {server} failed: {error}"))?;
+        return Ok(0);
+    }
+    connection.send_close_notify();
+    let _ = connection.write_tls(&mut socket);
     judge.announce(server, &verdict)
 }
 

@@ -38,11 +38,13 @@ const KEYS: &[Row] = &[
 pub struct NextReport {
     target: Target,
     data: ReportData,
+    /// Whether clients know the application by an attested certificate.
+    has_certificate: bool,
 }
 
-impl Default for NextReport {
-    fn default() -> Self {
-        Self { target: [0; _], data: [0; _] }
+impl NextReport {
+    pub fn new(has_certificate: bool) -> Self {
+        Self { target: [0; _], data: [0; _], has_certificate }
     }
 }
 
@@ -64,9 +66,12 @@ fn quote(task: &Task) -> Result<Vec<u8>> {
     })
 }
 
-/// A program that attests to what others give it must not be their way to the application's secrets.
+/// A program that attests to what others give it must not be their way to the application's secrets, or to a certificate.
 fn data(task: &Task) -> Result<ReportData> {
-    Some(task.kernel.next_report.lock().data).filter(|data| !data.starts_with(&LABEL)).ok_or(Errno::EPERM)
+    let NextReport { data, has_certificate, .. } = *task.kernel.next_report.lock();
+    // A certificate's is a SHA-256 and then zeros. Nobody can find a SHA-256 whose second half is zeros too.
+    let could_certify = data[32..] == [0; 32] && data[16..32] != [0; 16];
+    if data.starts_with(&LABEL) || (has_certificate && could_certify) { Err(Errno::EPERM) } else { Ok(data) }
 }
 
 /// A volume's label has a random name, so this key opens none.
