@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
 pub use dcap_qvl::QuoteCollateralV3 as Collateral;
@@ -16,6 +16,10 @@ use crate::https::{Answer, Client, Url};
 
 /// How long an answer serves. A revocation takes this long to be noticed.
 const KEPT: Duration = Duration::from_secs(3600);
+/// How long a failure serves.
+const FAILURE_KEPT: Duration = Duration::from_secs(10);
+/// How many threads may wait for the service. A quote names its kind of machine before anything in it is checked.
+pub(crate) const MAX_WAITING: usize = 64;
 /// Intel's own service does not give its root's revocation list. The root's certificate names this place.
 const INTEL_SERVICE: &str = "https://api.trustedservices.intel.com";
 const INTEL_ROOT_LIST: &str = "https://certificates.trustedservices.intel.com/IntelSGXRootCA.der";
@@ -46,11 +50,14 @@ impl Source {
 /// A kind of machine, and the authority that certifies it.
 type Kind = (String, &'static str);
 
+/// What the service said of a kind, and when. It is empty while one thread asks and others wait for that.
+type Lookup = OnceLock<(Instant, Result<Collateral, String>)>;
+
 /// Version 4 of Intel's interface for provisioning certification.
 pub struct Service {
     client: Client,
     url: Url,
-    cache: Mutex<HashMap<Kind, (Instant, Collateral)>>,
+    cache: Mutex<HashMap<Kind, Arc<Lookup>>>,
 }
 
 /// A statement and its signature, which is over the very bytes that were sent.
@@ -70,14 +77,25 @@ impl Service {
         self.get_kind((hex::encode_upper(quote_fmspc(quote).map_err(uncertified)?), authority))
     }
 
-    fn get_kind(&self, kind: Kind) -> Result<Collateral, String> {
-        let cache = || self.cache.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, collateral)) = cache().get(&kind).filter(|(time, _)| time.elapsed() < KEPT) {
-            return Ok(collateral.clone());
+    pub(crate) fn get_kind(&self, kind: Kind) -> Result<Collateral, String> {
+        let mut cache = self.cache.lock().unwrap_or_else(PoisonError::into_inner);
+        cache.retain(|_, lookup| {
+            lookup.get().is_none_or(|(time, found)| time.elapsed() < if found.is_ok() { KEPT } else { FAILURE_KEPT })
+        });
+        if let Some((_, found)) = cache.get(&kind).and_then(|lookup| lookup.get()) {
+            return found.clone();
         }
-        let collateral = self.fetch(&kind)?;
-        cache().insert(kind, (Instant::now(), collateral.clone()));
-        Ok(collateral)
+        let unanswered = cache.values().filter(|lookup| lookup.get().is_none());
+        if unanswered.map(|lookup| Arc::strong_count(lookup) - 1).sum::<usize>() >= MAX_WAITING {
+            return Err("too many requests are waiting for the PCCS; check --pccs".into());
+        }
+        let lookup = Arc::clone(cache.entry(kind.clone()).or_default());
+        drop(cache);
+        let (_, found) = lookup.get_or_init(|| {
+            let found = self.fetch(&kind);
+            (Instant::now(), found)
+        });
+        found.clone()
     }
 
     fn fetch(&self, (machine, authority): &Kind) -> Result<Collateral, String> {

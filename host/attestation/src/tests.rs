@@ -113,12 +113,13 @@ fn a_changed_quote_is_refused_and_none_causes_a_panic() {
 
 /// A file in the verification crate's own package, which Cargo has fetched. Phala Network published it.
 fn published(name: &str) -> PathBuf {
-    let mut cargo = std::process::Command::new(env!("CARGO"));
-    cargo.args(["metadata", "--locked", "--format-version=1", "--filter-platform=x86_64-unknown-linux-gnu"]);
-    let metadata: serde_json::Value = serde_json::from_slice(&cargo.output().unwrap().stdout).unwrap();
-    let package =
-        metadata["packages"].as_array().unwrap().iter().find(|package| package["name"] == "dcap-qvl").unwrap();
-    PathBuf::from(package["manifest_path"].as_str().unwrap()).with_file_name("sample").join(name)
+    // `cargo metadata` would say where that is, but first downloads packages that no build needs.
+    let id = std::process::Command::new(env!("CARGO")).args(["pkgid", "--frozen", "dcap-qvl"]).output().unwrap().stdout;
+    let package = String::from_utf8(id).unwrap().trim().rsplit_once('#').unwrap().1.replace('@', "-");
+    let home =
+        std::env::var_os("CARGO_HOME").map_or_else(|| std::env::home_dir().unwrap().join(".cargo"), PathBuf::from);
+    let registries = fs::read_dir(home.join("registry/src")).unwrap().map(|registry| registry.unwrap().path());
+    registries.map(|registry| registry.join(&package).join("sample").join(name)).find(|file| file.exists()).unwrap()
 }
 
 #[test]
@@ -151,6 +152,23 @@ fn a_real_quote_is_checked_under_intels_root() {
     for _ in 0..2 {
         assert_eq!(verifier.verify(&fs::read(&file).unwrap(), false, THEN).unwrap().mrenclave, found.mrenclave);
     }
+}
+
+#[test]
+fn a_silent_pccs_holds_only_so_many_threads_and_is_not_asked_again_at_once() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let source = Source::service(&format!("https://{}", listener.local_addr().unwrap()), None);
+    let Ok(Source::Service(service)) = &source else { panic!() };
+    let ask = |machine: usize| service.get_kind((format!("{machine:012X}"), "platform")).unwrap_err();
+    thread::scope(|scope| {
+        // Below the bound, each kind of machine that a quote claims holds a thread and a connection.
+        let hold = |machine| (scope.spawn(move || ask(machine)), listener.accept().unwrap());
+        let held: Vec<_> = (0..collateral::MAX_WAITING).map(hold).collect();
+        assert!(ask(held.len()).contains("too many"));
+    });
+    assert!(ask(0).contains("cannot reach"));
+    listener.set_nonblocking(true).unwrap();
+    assert!(listener.accept().is_err());
 }
 
 /// A PCCS that answers four requests, and its certificate.
@@ -214,6 +232,8 @@ fn a_certificates_quote_vouches_for_its_key_and_no_other() {
 
     let quote = Attested::read(&honest).unwrap().quote;
     assert_eq!(check(&evidence::certify(&other, &names, |_| Ok::<_, ()>(quote)).unwrap()), Err(Fault::Replayed));
+    let with_tail = |data: &[u8; 64]| quote_for(&std::array::from_fn(|at| if at == 63 { 1 } else { data[at] }));
+    assert_eq!(check(&evidence::certify(&other, &names, with_tail).unwrap()), Err(Fault::Replayed));
     let parsed = x509_cert::Certificate::from_der(&honest).unwrap();
     let copied =
         extension(evidence::EXTENSION, parsed.tbs_certificate().extensions().unwrap()[1].extn_value.as_bytes());

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use cloister_attestation::Evidence;
+use cloister_attestation::{Evidence, Refusal};
 use cloister_release::{
     Application, Kind, MAX_SECRETS, Order, Reply, Request, Secret, State, Step, Testimony, Witness, check_name,
 };
@@ -43,8 +43,11 @@ impl Service {
         let names: Vec<_> = secrets.iter().map(|(name, _)| name).collect();
         let mut details = json!({ "peer": peer, "application": name, "secrets": names, "evidence": evidence });
         self.transaction(|records| {
-            let reply = self.decide(records, application, &evidence, now)?;
-            if let Reply::Refused(reason) | Reply::Stale(reason) = &reply {
+            if !records.spend(&application.challenge, now)? {
+                return Ok(Reply::Stale("the challenge has been used, so the quote was replayed".into()));
+            }
+            let reply = self.decide(records, application, &evidence)?;
+            if let Reply::Refused(reason) = &reply {
                 details["reason"] = json!(reason);
             }
             records
@@ -53,12 +56,9 @@ impl Service {
         })
     }
 
-    /// What the quote proves. Until it has proved something, a request leaves no trace in the store.
-    fn examine(
-        &self,
-        Application { order, challenge, quote, .. }: &Application,
-        now: u64,
-    ) -> Result<Result<Evidence, Reply>, Error> {
+    /// What the quote proves. Until it has proved that an enclave made this very request, that leaves no trace in the store.
+    fn examine(&self, application: &Application, now: u64) -> Result<Result<Evidence, Reply>, Error> {
+        let Application { order, challenge, quote, .. } = application;
         let refuse = |reason: String| Ok(Err(Reply::Refused(reason)));
         let mut names = order.secrets.iter().map(|(name, _)| name).chain([&order.application]);
         if order.secrets.len() > MAX_SECRETS || names.any(|name| check_name(name).is_err()) {
@@ -78,8 +78,13 @@ impl Service {
         let Some(policy) = self.transaction(|records| records.policy(&order.application))? else {
             return refuse(no_policy(&order.application));
         };
-        let verified = self.verifier.verify(quote, policy.allow_model, now);
-        Ok(verified.map_err(|refusal| Reply::Refused(format!("the quote proves nothing: {refusal}"))))
+        match self.verifier.verify(quote, policy.allow_model, now) {
+            Ok(evidence) if evidence.report_data == application.report_data() => Ok(Ok(evidence)),
+            Ok(_) => refuse("the quote is for another challenge or another key, so it was replayed".into()),
+            // Another replica may have some.
+            Err(lack @ Refusal::NoCollateral(_)) => Err(Error(format!("cannot check a quote: {lack}"))),
+            Err(refusal) => refuse(format!("the quote proves nothing: {refusal}")),
+        }
     }
 
     fn decide(
@@ -87,15 +92,8 @@ impl Service {
         records: &mut Records<'_>,
         application: &Application,
         evidence: &Evidence,
-        now: u64,
     ) -> Result<Reply, Error> {
         let Order { application: name, secrets: wanted, .. } = &application.order;
-        if evidence.report_data != application.report_data() {
-            return Ok(Reply::Refused("the quote is for another challenge or another key, so it was replayed".into()));
-        }
-        if !records.spend(&application.challenge, now)? {
-            return Ok(Reply::Stale("the challenge has been used, so the quote was replayed".into()));
-        }
         // It may have changed while the quote was checked.
         let Some(policy) = records.policy(name)?.filter(|policy| policy.allow_model || !evidence.model) else {
             return Ok(Reply::Refused(no_policy(name)));
@@ -137,16 +135,25 @@ impl Service {
             };
             let mut details =
                 json!({ "peer": peer, "application": application, "volume": name, "root": hex::encode(state.root) });
+            // The host can send a message any number of times, and only the first is recorded.
+            let before = volume.root;
             match advance(&mut volume, &state, now, self.lease.as_secs()) {
                 Ok(event) => {
                     records.put(application, name, &Record::Volume(volume))?;
-                    event.map_or(Ok(()), |event| records.audit(event, &details))?;
+                    if let Some(event) = event
+                        && records.is_news(&(event, state, before), now)?
+                    {
+                        records.audit(event, &details)?;
+                    }
                     Ok(witness.acknowledge(testimony, random()?))
                 }
                 Err((event, counter, reason)) => {
-                    self.metrics.count(counter);
-                    details["reason"] = Value::from(&*reason);
-                    records.audit(event, &details).map(|()| Reply::Refused(reason))
+                    if records.is_news(&(event, state), now)? {
+                        self.metrics.count(counter);
+                        details["reason"] = Value::from(&*reason);
+                        records.audit(event, &details)?;
+                    }
+                    Ok(Reply::Refused(reason))
                 }
             }
         })
@@ -181,18 +188,16 @@ fn advance(
         );
         return Err(("rollback", Counter::Rollbacks, reason));
     }
+    // A reader's is stored too, or the next reader could be shown another child of the same parent.
+    volume.root = Some(state.root);
     Ok(match state.step {
-        Step::Read => {
-            volume.root = volume.root.or(Some(state.root));
-            Some("volume_read")
-        }
+        Step::Read => Some("volume_read"),
         Step::Write => {
-            (volume.root, volume.lease) =
-                (Some(state.root), Some(Lease { holder: state.holder, until: now.saturating_add(lease) }));
+            volume.lease = Some(Lease { holder: state.holder, until: now.saturating_add(lease) });
             (!is_holder).then_some("volume_opened")
         }
         Step::Leave => {
-            (volume.root, volume.lease) = (Some(state.root), None);
+            volume.lease = None;
             Some("volume_closed")
         }
     })

@@ -28,7 +28,7 @@ const COUNTERS: [(&str, &str); 9] = [
     ("changes", "Changes by the administrator."),
     ("unauthorised", "Requests with no token, or a wrong one."),
     ("dropped_requests", "Requests that were malformed or too large, and connections that made room for others."),
-    ("failures", "Requests that the store failed."),
+    ("failures", "Requests that the store or the PCCS failed."),
 ];
 /// The upper bounds of the histogram, in seconds.
 const BOUNDS: [f64; 8] = [0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, f64::INFINITY];

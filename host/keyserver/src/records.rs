@@ -4,6 +4,7 @@ use cloister_attestation::Policy;
 use cloister_release::{Key, decode, encode};
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
+use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
 use crate::store::{Connection, Value};
@@ -117,6 +118,11 @@ impl Records<'_> {
         Ok(!self.sql.query(statement, &[Value::Bytes(challenge.into()), time(now)])?.is_empty())
     }
 
+    /// Whether no replica has lately been told of `event`. It is remembered as a challenge is.
+    pub fn is_news(&mut self, event: &impl Serialize, now: u64) -> Result<bool, Error> {
+        self.spend(&Sha256::digest(encode(event)), now)
+    }
+
     /// Adds to the audit log. The entry is committed together with what it tells of.
     pub fn audit(&mut self, event: &str, details: &Json) -> Result<(), Error> {
         let text = entry(event, details).to_string();
@@ -125,6 +131,8 @@ impl Records<'_> {
 
     /// The first entries whose `id` is above `after`.
     pub fn audit_page(&mut self, after: i64) -> Result<Vec<Json>, Error> {
+        // An entry has its id before it is committed, and must not turn up behind one that has been read.
+        self.sql.settle("cloister_audit")?;
         let statement = "SELECT id, entry FROM cloister_audit WHERE id > $1 ORDER BY id LIMIT $2";
         let read = |row: &Vec<Value>| {
             let [Value::Number(id), Value::Text(text)] = &row[..] else { return None };

@@ -73,7 +73,7 @@ impl Service {
         let response = self.route(request).unwrap_or_else(|error| {
             self.metrics.count(Counter::Failures);
             log("failure", &json!({ "peer": request.peer, "reason": error.to_string() }));
-            Response::error(503, "the server's store failed; its log says why")
+            Response::error(503, "the server's store or its PCCS failed; its log says why")
         });
         self.metrics.observe(start.elapsed());
         response

@@ -185,6 +185,16 @@ pub fn a_thousand_releases_survive_a_kill() -> Result<()> {
             ensure!(audited.contains_key(name), "the release of {name} is not in the audit log");
         }
     }
+
+    // An entry that is committed after one with a higher id is not passed over.
+    let slow =
+        ["BEGIN", "INSERT INTO cloister_audit (entry) VALUES ('{}')", "\\warn inserted", "SELECT pg_sleep(1)", "END"];
+    let mut psql = User::Current.command(&scratch, "psql")?;
+    let psql = self::start(psql.arg(&url).args(slow.into_iter().flat_map(|line| ["-c", line])), "inserted")?;
+    administrator.set_secret("app", "later", b"later")?;
+    ensure!(administrator.audit(after)?.len() == 2, "the audit log passed over an entry");
+    psql.finish()?;
+
     let repeated = audited.values().sum::<u32>() - RELEASES;
     eprintln!(
         "{RELEASES} releases in {time:.1?}; the killed replica took {by_doomed} secrets; {repeated} releases were repeated"

@@ -43,6 +43,9 @@ pub trait Connection: Send {
 
     fn commit(&mut self) -> Result<(), Error>;
 
+    /// Waits for the transactions that have written to `table`, and holds off others until this one ends.
+    fn settle(&mut self, table: &str) -> Result<(), Error>;
+
     /// Runs `schema`, while no other replica does.
     fn define(&mut self, schema: &str) -> Result<(), Error>;
 }

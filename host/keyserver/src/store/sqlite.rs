@@ -45,6 +45,11 @@ impl Connection for rusqlite::Connection {
         Ok(self.execute_batch("COMMIT")?)
     }
 
+    /// A transaction has the whole database locked already.
+    fn settle(&mut self, _: &str) -> Result<(), Error> {
+        Ok(())
+    }
+
     fn define(&mut self, schema: &str) -> Result<(), Error> {
         Ok(self.execute_batch(&schema.replace("BYTEA", "BLOB").replace("BIGSERIAL", "INTEGER"))?)
     }

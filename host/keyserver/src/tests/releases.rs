@@ -51,6 +51,14 @@ fn a_quote_serves_one_challenge_and_one_key() {
     says(submit(&rig.service, Application { public: KeyPair::new([1; 32]).public, ..honest() }, now()), "another key");
     says(submit(&rig.service, honest(), now() + 61), "too old");
     says(submit(&rig.service, Application { challenge: vec![0; 56], ..honest() }, now()), "not this server's");
+    // Anyone can send those, so none is put down to the enclave.
+    assert_eq!(rig.events(), ["release"]);
+
+    // A quote that this replica has no collateral for is not refused, so the courier tries the next.
+    let mut foreign = honest();
+    let in_root = foreign.quote.len() - 100;
+    foreign.quote[in_root..][..8].copy_from_slice(b"AAAAAAAA");
+    says(enclave.post(cloister_release::encode(&Request::Release(foreign))), "503");
 
     // Another replica takes this one's challenge, and knows what has been spent.
     let replica = |issued| {

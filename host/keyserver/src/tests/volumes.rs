@@ -50,3 +50,29 @@ fn a_volume_has_one_history_and_one_writer() {
          rollback root_set volume_opened"
     );
 }
+
+#[test]
+fn readers_see_one_history_and_a_replay_is_recorded_once() {
+    let rig = Rig::new(Limits::default());
+    let enclave = rig.enclave();
+    let witness = Witness::new("app", "data", &rig.get(&enclave, "data", Kind::Volume).unwrap());
+    let read = |holder, [parent, root]: [u8; 2]| {
+        witness
+            .tell(&enclave, &State { holder: [holder; 32], step: Step::Read, root: [root; 32], parent: [parent; 32] })
+    };
+    let replay = || {
+        let message = enclave.last.borrow().clone();
+        (0..3).for_each(|_| drop(enclave.post(message.clone()).unwrap()));
+    };
+    rig.admin.set_root("app", "data", [1; 32]).unwrap();
+    read(1, [0, 1]).unwrap();
+    replay();
+    // Two writers each made a commit, and the host passed on neither's report.
+    read(2, [1, 2]).unwrap();
+    says(read(3, [1, 3]), "another copy has moved on");
+    replay();
+    // Another run that finds the same is news.
+    says(read(4, [1, 3]), "another copy has moved on");
+    assert_eq!(rig.events().join(" "), "release root_set volume_read volume_read rollback rollback");
+    assert!(rig.service.metrics.to_string().contains("rollbacks_total 2"));
+}
