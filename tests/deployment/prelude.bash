@@ -74,5 +74,5 @@ make_image() {
 # tutorial PAGE: prints the commands of a page of the manual, with ports that are free.
 tutorial() {
     # shellcheck disable=SC2016 # They are Markdown's backquotes.
-    sed -n '/^```sh$/,/^```$/{/^```/!p}' "$PROJECT/docs/$1" | sed "s/8443/$(free_port)/g; s/5433\|8444/$(free_port)/g"
+    sed -n '/^```sh$/,/^```$/{/^```/!p}' "$PROJECT/docs/$1" | sed "s/8443/$(free_port)/g; s/\b\(5433\|8444\)\b/$(free_port)/g"
 }

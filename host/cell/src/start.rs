@@ -58,7 +58,8 @@ unsafe extern "C" fn start(stack: *mut usize) -> ! {
         rustix::process::umask(rustix::fs::Mode::empty());
         LinuxHost::connect(&boot.broker, &boot.network.grants);
     }
-    if !boot.volumes.is_empty() {
+    // Only root could attach gdb to a process that cannot be dumped.
+    if !boot.volumes.is_empty() && boot.debug.is_none() {
         // A host that pipes core dumps to a program ignores the limit on their size.
         let undumpable = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);
         or_fail("keep keys out of core dumps", undumpable.map_err(errno));

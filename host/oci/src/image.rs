@@ -126,9 +126,9 @@ impl Image {
             .prefix(".unpacking")
             .permissions(Permissions::from_mode(0o700))
             .tempdir_in(parent)?;
-        let (mut tree, mut room) = (Tree::new(draft.path().join("rootfs"))?, limit);
+        let mut tree = Tree::new(draft.path().join("rootfs"), limit)?;
         for blob in &self.layers {
-            let applied = layer::apply(self.layout.blob(blob, limit)?, &mut tree, &mut room);
+            let applied = layer::apply(self.layout.blob(blob, limit)?, &mut tree);
             applied.or_else(|reason| fault(format!("in the layer {}, {reason}", blob.digest)))?;
         }
         tree.reach_folder(Path::new(self.config.working_dir.as_deref().unwrap_or_default()))?;

@@ -17,23 +17,18 @@ const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..wh..opq";
 /// The most bytes before an entry's contents. The library holds them in memory.
 const MAX_HEADERS: u64 = 1 << 20;
-/// What each entry counts as, besides its contents.
-const ENTRY_COST: u64 = 4096;
 
-/// Makes the changes in `blob`, and takes what they cost from `room`.
-pub fn apply(blob: impl Read, tree: &mut Tree, room: &mut u64) -> io::Result<()> {
+/// Makes the changes in `blob`.
+pub fn apply(blob: impl Read, tree: &mut Tree) -> io::Result<()> {
     let allowance = Cell::new(MAX_HEADERS);
     let mut archive = Archive::new(Rationed { source: decompress(BufReader::new(blob))?, allowance: &allowance });
     tree.start_layer();
     for entry in archive.entries()? {
         let mut entry = entry?;
         let path = entry.path()?.into_owned();
-        let Some(rest) = room.checked_sub(entry.size().saturating_add(ENTRY_COST)) else {
-            return fault(format!("{path:?} takes the image past its limit; if you trust it, raise --image-limit"));
-        };
-        *room = rest;
         allowance.set(entry.size().saturating_add(MAX_HEADERS));
-        add(&mut entry, &path, tree).or_else(|reason| fault(format!("{path:?} is refused: {reason}")))?;
+        let added = tree.charge(entry.size()).and_then(|()| add(&mut entry, &path, tree));
+        added.or_else(|reason| fault(format!("{path:?} is refused: {reason}")))?;
     }
     Ok(())
 }

@@ -193,6 +193,24 @@ fn a_layer_must_be_as_stated_and_within_the_limit() {
 }
 
 #[test]
+fn folders_count_whether_or_not_a_layer_names_them() {
+    // There is room for 256 entries.
+    let unpack = |count, entry: &str| {
+        let entries: Vec<_> = (0..count).map(|index| format!("{index}/{entry}")).collect();
+        Scene::new().unpack_text(&[&entries.join(" ")])
+    };
+    let deep = "a/".repeat(40) + "file=";
+    assert!(unpack(256, "").is_ok() && unpack(6, &deep).is_ok());
+    assert!(unpack(257, "").unwrap_err().contains("past its limit"));
+    assert!(unpack(7, &deep).unwrap_err().contains("past its limit"));
+
+    let (scene, mut layer, mut header) = (Scene::new(), tar::Builder::new(Vec::new()), Header::new_gnu());
+    header.set_size(0);
+    layer.append_data(&mut header, "a/".repeat(2000) + ".wh..wh..opq", std::io::empty()).unwrap();
+    assert!(scene.unpack(&[scene.blob(&layer.into_inner().unwrap())]).unwrap_err().contains("256 folders deep"));
+}
+
+#[test]
 fn an_image_is_found_by_its_tag_and_its_platform_in_a_folder_or_an_archive() {
     let scene = Scene::new();
     let with = |mut blob: Value, key: &str, value: Value| {

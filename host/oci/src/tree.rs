@@ -14,6 +14,10 @@ use crate::fault;
 const MAX_LINKS: usize = 40;
 const MAX_PATH: usize = 4095;
 const MAX_ENTRIES: usize = 1_000_000;
+/// Removing a tree takes a descriptor for each level.
+const MAX_DEPTH: usize = 256;
+/// What each entry counts as, besides its contents.
+const ENTRY_COST: u64 = 4096;
 
 #[derive(Clone, Copy)]
 pub struct Attributes {
@@ -53,13 +57,24 @@ pub struct Tree {
     entries: BTreeMap<PathBuf, (Kind, usize)>,
     layer: usize,
     is_root: bool,
+    /// How many more bytes the image may take.
+    room: u64,
 }
 
 impl Tree {
-    pub fn new(top: PathBuf) -> io::Result<Self> {
+    pub fn new(top: PathBuf, room: u64) -> io::Result<Self> {
         fs::create_dir(&top)?;
         let entries = [(PathBuf::new(), (Kind::Folder(PLAIN_FOLDER), 0))].into();
-        Ok(Self { top, entries, layer: 0, is_root: rustix::process::geteuid().is_root() })
+        Ok(Self { top, entries, layer: 0, is_root: rustix::process::geteuid().is_root(), room })
+    }
+
+    /// Counts an entry of `size` bytes against the limit.
+    pub fn charge(&mut self, size: u64) -> io::Result<()> {
+        let rest = self.room.checked_sub(size.saturating_add(ENTRY_COST));
+        self.room = rest.ok_or_else(|| {
+            io::Error::other("it takes the image past its limit; if you trust it, raise --image-limit")
+        })?;
+        Ok(())
     }
 
     pub fn start_layer(&mut self) {
@@ -100,17 +115,23 @@ impl Tree {
         if path.as_os_str().len() > MAX_PATH {
             return fault("its path is too long");
         }
-        let mut here = PathBuf::new();
-        for name in &self.follow(path)? {
+        let (mut here, place) = (PathBuf::new(), self.follow(path)?);
+        if place.iter().count() > MAX_DEPTH {
+            return fault(format!("it is more than {MAX_DEPTH} folders deep"));
+        }
+        for name in &place {
             here.push(name);
             match self.entries.get_mut(&here) {
                 Some((Kind::Folder(_), layer)) => *layer = self.layer,
                 Some(_) => return fault(format!("{here:?} is not a folder")),
-                None => fs::create_dir(self.top.join(&here))
-                    .and_then(|()| self.note(here.clone(), Kind::Folder(PLAIN_FOLDER)))?,
+                None => self.charge(0).and_then(|()| self.make_folder(here.clone()))?,
             }
         }
         Ok(here)
+    }
+
+    fn make_folder(&mut self, place: PathBuf) -> io::Result<()> {
+        fs::create_dir(self.top.join(&place)).and_then(|()| self.note(place, Kind::Folder(PLAIN_FOLDER)))
     }
 
     fn note(&mut self, place: PathBuf, kind: Kind) -> io::Result<()> {
@@ -155,7 +176,7 @@ impl Tree {
     pub fn add_folder(&mut self, path: &Path, attributes: Attributes) -> io::Result<()> {
         if path.file_name().is_some() && !matches!(self.entries.get(&self.place_of(path)?), Some((Kind::Folder(_), _)))
         {
-            self.clear(path)?;
+            self.clear(path).and_then(|place| self.make_folder(place))?;
         }
         self.reach_folder(path).and_then(|place| self.note(place, Kind::Folder(attributes)))
     }

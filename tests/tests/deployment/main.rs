@@ -32,9 +32,9 @@ fn main() -> Result<ExitCode> {
     for (folder, is_long) in [("deployment", false), ("deployment/long", true)] {
         for script in files_in(&Path::new(TESTS).join(folder), "sh")? {
             let name = script.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-            if name == "images" && User::unprivileged() != User::Current {
-                let script = script.clone();
-                tests.push(suite::test("images as a user", move || run(&script, "images", User::Ordinary)));
+            if ["gdb", "images"].contains(&&*name) && User::unprivileged() != User::Current {
+                let (script, name) = (script.clone(), name.clone());
+                tests.push(suite::test(format!("{name} as a user"), move || run(&script, &name, User::Ordinary)));
             }
             tests
                 .push(suite::test(name.clone(), move || run(&script, &name, User::Current)).with_ignored_flag(is_long));
@@ -54,7 +54,10 @@ fn run(script: &Path, name: &str, user: User) -> Result<()> {
     }
     let may_contain =
         || Ok::<_, anyhow::Error>(user.command(&scratch, "unshare")?.args(["--mount", "true"]).run()?.status.success());
-    ensure!(name != "pack" || may_contain()?, Skip("it needs root, and a mount namespace"));
+    ensure!(name != "container" || may_contain()?, Skip("it needs root, and a mount namespace"));
+    let is_root = user == User::Current && rustix::process::geteuid().is_root();
+    let has_yama = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").is_ok_and(|scope| scope.trim() != "0");
+    ensure!(name != "gdb" || is_root || !has_yama, Skip("Yama lets only root attach to a process"));
 
     // The debugging information is most of a debug build, and would only make each image slow to pack.
     let binary = scratch.bin().join("cloister");

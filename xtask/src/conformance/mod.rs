@@ -90,11 +90,14 @@ pub fn run(options: &Options) -> Result<()> {
             continue;
         }
         if !suite.has_jobs() {
-            match suite {
-                Suite::Guardian => guardian::run_all_tests(&cloister, options.ltp_arm64.as_deref())?,
+            let outcome = match suite {
+                Suite::Guardian => {
+                    guardian::run_all_tests(&cloister, options.ltp_arm64.as_deref())?;
+                    "no test failed"
+                }
                 _ => suites::deployment::run(&cloister)?,
-            }
-            summary.push(format!("{name}: no test failed"));
+            };
+            summary.push(format!("{name}: {outcome}"));
             continue;
         }
         let lists = Lists::of(suite)?;

@@ -40,12 +40,15 @@ impl Cluster<'_> {
     pub(super) fn objects(&self, order: &Order<'_>, contents: &mut Contents, digest: &str) -> Value {
         let (labels, listen) = (json!({ "app.kubernetes.io/name": self.name }), &order.manifest().network.listen);
         let object = |version, kind, spec| json!({ "apiVersion": version, "kind": kind, "metadata": { "name": self.name, "labels": labels }, "spec": spec });
-        for port in listen.iter().filter(|it| it.address.is_none_or(|address| address.is_loopback())).map(|it| it.port)
-        {
+        let mut ports = BTreeSet::new();
+        for (address, port) in listen.iter().map(|it| (it.address, it.port)) {
+            if address.is_some_and(|address| !address.is_loopback()) {
+                ports.insert(port);
+                continue;
+            }
             contents.notes.push(format!("the Service cannot reach port {port}, which is on loopback; sign \"0.0.0.0:{port}\" in `network.listen`"));
         }
-        let (ports, has_state) =
-            (BTreeSet::from_iter(listen.iter().map(|listen| listen.port)), !contents.changing.is_empty());
+        let has_state = !contents.changing.is_empty();
         let deployment = json!({
             "replicas": 1,
             // A volume has one writer.

@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::execute;
-use crate::packages::Package;
+use crate::packages::{Package, exists};
 
 pub const PACKAGES: &[Package] = &[
     ("curl", "curl"),
@@ -15,9 +15,15 @@ pub const PACKAGES: &[Package] = &[
     ("python3-numpy", "/usr/lib/python3/dist-packages/numpy"),
 ];
 
-/// Runs the tests that take too long for every change. Each reports itself, and says why if it is skipped.
-pub fn run(cloister: &Path) -> Result<()> {
+/// Runs the tests that take too long for every change. Each reports itself, and this returns the summary.
+pub fn run(cloister: &Path) -> Result<&'static str> {
     let mut test = Command::new(env!("CARGO"));
     test.args(["test", "--package", "cloister-tests", "--test", "deployment", "--", "--ignored", "--test-threads=1"]);
-    execute(test.env("CLOISTER_BIN", cloister))
+    execute(test.env("CLOISTER_BIN", cloister))?;
+    let has_cluster = ["etcd", "kube-apiserver", "kubectl"].into_iter().all(exists);
+    Ok(if has_cluster {
+        "no test failed"
+    } else {
+        "no test failed; kubernetes skipped: it needs etcd, kube-apiserver and kubectl"
+    })
 }
