@@ -27,5 +27,6 @@ for mode in '' broker; do
     eventually test -s child
     fails 0 'step (number=41)' cloister gdb --pid "$(cat child)" -- -batch -ex 'break step' -ex continue -ex backtrace -ex 'set var is_done = 1'
     grep -q 'in main ()' said
+    if grep 'cannot read' said; then exit 1; fi
     ends 5 $!
 done

@@ -144,6 +144,8 @@ fn open_streams(task: &Task, streams: Vec<OwnedHandle>) -> Result<(), (u8, Strin
 
 fn show(task: &Task, path: &[u8]) -> Result<()> {
     let (file, out) = (fs::open(task, Path::new(path), How { flags: linux::O_RDONLY, mode: 0 })?, task.file(Fd(1))?);
+    // A new thread starts as if it had been signalled, which would end its first wait for the client.
+    task.process.crew.lock().review(&task.thread);
     let mut buffer = vec![0; 64 << 10];
     while let count @ 1.. = file.read(task, &mut Sink::kernel(&mut buffer[..]), Options::default())? {
         let mut source = Source::kernel(&buffer[..count]);
