@@ -114,6 +114,8 @@ impl Server {
 
 /// Sets a new process on its way.
 fn work(task: &Task, client: OwnedHandle, streams: Vec<OwnedHandle>, job: Job, first: Program) {
+    // The client reads the streams only once it has heard this.
+    task.kernel.answer(&client, &News::Started(task.process.id));
     let departure = open_streams(task, streams).and_then(|()| match job {
         Job::Run { command, variables } => {
             let (path, environment) = (command.first().cloned(), merge_variables(&first.environment, &variables));
@@ -125,7 +127,6 @@ fn work(task: &Task, client: OwnedHandle, streams: Vec<OwnedHandle>, job: Job, f
             show(task, &path).map(|()| Departure::Exit(0)).map_err(unreadable)
         }
     });
-    task.kernel.answer(&client, &News::Started(task.process.id));
     task.depart(departure.unwrap_or_else(|(status, reason)| {
         task.kernel.answer(&client, &News::Failed(reason));
         Departure::Exit(status)
