@@ -2,7 +2,7 @@
 //
 // Usage: micro OPERATION MILLISECONDS ARGUMENT
 //
-// ARGUMENT is a folder for a file, a program to start, the size of a pipe's writes or the size of a crowd.
+// ARGUMENT is a folder for a file, a program to start, the size of a pipe's writes or of a crowd, or the MiB to touch.
 //
 // Every result is checked, so that a call which fails quickly cannot pass for a fast one.
 
@@ -17,6 +17,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/sem.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -30,7 +32,7 @@ static char buffer[CHUNK];
 static char *own_path, *argument;
 static ssize_t chunk = CHUNK;
 static char path[PATH_MAX];
-static int file, to_peer, from_peer;
+static int file, set, to_peer, from_peer;
 static pid_t self, parent, peer;
 static volatile sig_atomic_t signalled;
 
@@ -69,6 +71,16 @@ static void signal_self(void) {
 static void read_clock(void) {
     struct timespec time;
     MUST(clock_gettime(CLOCK_MONOTONIC, &time) == 0);
+}
+
+static void make_set(void) { MUST((set = semget(IPC_PRIVATE, 1, 0600)) >= 0); }
+static void remove_set(void) { MUST(semctl(set, 0, IPC_RMID) == 0); }
+
+// Raises it and lowers it in turn. It could not be lowered if it had not been raised.
+static void change_semaphore(void) {
+    static short step = -1;
+    step = -step;
+    MUST(semop(set, &(struct sembuf){.sem_op = step, .sem_flg = IPC_NOWAIT}, 1) == 0);
 }
 
 // Files.
@@ -146,6 +158,13 @@ static void fork_and_exit(void) {
     reap(child);
 }
 
+static void touch_memory(void) {
+    size_t size = (size_t)atol(argument) << 20;
+    volatile char *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    MUST(memory != MAP_FAILED);
+    for (size_t offset = 0; offset < size; offset += PAGE) memory[offset] = 1;
+}
+
 static void fork_and_exec(void) {
     pid_t child = fork();
     if (child == 0) {
@@ -189,6 +208,7 @@ static const struct operation {
     {"write", open_null, write_byte, NULL},
     {"signal", catch_signal, signal_self, NULL},
     {"clock", NULL, read_clock, NULL},
+    {"semop", make_set, change_semaphore, remove_set},
     {"open", make_file, open_and_close, remove_file},
     {"stat", make_file, stat_file, remove_file},
     {"pread", make_file, read_page, remove_file},
@@ -196,6 +216,7 @@ static const struct operation {
     {"stream", start_sink, write_chunk, stop_peer},
     {"spawn", NULL, spawn, NULL},
     {"fork", NULL, fork_and_exit, NULL},
+    {"large-fork", touch_memory, fork_and_exit, NULL},
     {"exec", NULL, fork_and_exec, NULL},
     {"crowd", NULL, gather_crowd, NULL},
     {"thread", NULL, run_thread, NULL},

@@ -1,6 +1,5 @@
-# Prints 10,000 each of INSERT, SELECT, UPDATE and DELETE. Each is a transaction of its own.
+# Prints `rows` each of INSERT, SELECT, UPDATE and DELETE. Each is a transaction of its own.
 BEGIN {
-    rows = 10000
     # The disk's own time would hide what confinement costs.
     print "PRAGMA synchronous = OFF; DROP TABLE IF EXISTS t; CREATE TABLE t(a INTEGER PRIMARY KEY, b INTEGER, c TEXT);"
     for (i = 0; i < rows; i++) printf "INSERT INTO t VALUES(%d, %d, 'row number %d');\n", i, i * 7919 % rows, i

@@ -8,11 +8,11 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use super::report::{self, column, join, median};
-use super::server::{self, NGINX, Running, WRK, output};
+use super::server::{self, Running};
+use super::services::{redis, web};
 use super::{Options, trusted};
 use crate::{build_release, packages};
 
-const PACKAGES: [packages::Package; 3] = [NGINX, ("redis-server", "/usr/bin/redis-server"), WRK];
 /// The most exits that a request should take.
 const GOAL: f64 = 0.1;
 const REDIS_REQUESTS: u32 = 100_000;
@@ -41,7 +41,7 @@ struct Bench<'a> {
 }
 
 pub fn run(options: &Options, platform: &str) -> Result<()> {
-    packages::install(PACKAGES)?;
+    packages::install([web::NGINX_PACKAGES, redis::REDIS.packages].concat())?;
     let bench = Bench { cloister: build_release()?, platform, folder: tempfile::tempdir()? };
     fs::create_dir(bench.folder.path().join("run"))?;
     fs::write(bench.folder.path().join("index.html"), [b'x'; 1024])?;
@@ -122,7 +122,7 @@ impl Bench<'_> {
     fn serve(&self, server: &Server, in_enclave: bool, load: fn(u16) -> Result<f64>) -> Result<(f64, f64)> {
         let port = server::free_port()?;
         for (file, master) in [("alone.conf", "off"), ("forked.conf", "on")] {
-            fs::write(self.folder.path().join(file), server::nginx(master, &format!("listen 127.0.0.1:{port};")))?;
+            fs::write(self.folder.path().join(file), web::nginx(master, &format!("listen 127.0.0.1:{port};")))?;
         }
         let mut command = self.command(in_enclave, &["--listen", &port.to_string()]);
         let _running = Running::start(command.args(server.1.replace("PORT", &port.to_string()).split(' ')), port)?;
@@ -134,10 +134,10 @@ impl Bench<'_> {
 }
 
 fn load_redis(port: u16) -> Result<f64> {
-    output(&format!("timeout 300 redis-benchmark -p {port} -c 50 -n {} -t set,get -q", REDIS_REQUESTS / 2))?;
+    redis::request(port, &["SET", "GET"], REDIS_REQUESTS / 2, Duration::from_secs(300))?;
     Ok(REDIS_REQUESTS.into())
 }
 
 fn load_web(port: u16) -> Result<f64> {
-    server::request(&format!("-c50 -d3s http://127.0.0.1:{port}/index.html")).map(|(requests, _)| requests)
+    web::request(&format!("-c50 -d3s http://127.0.0.1:{port}/index.html")).map(|(requests, _)| requests)
 }

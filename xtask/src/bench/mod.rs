@@ -1,37 +1,54 @@
-//! `cargo xtask bench`: times the same work on Linux and on Cloister, in turns.
+//! `cargo xtask bench`: its options, and which benchmark each one runs.
 
+mod chart;
+mod child;
 mod confinement;
 mod domains;
 mod embedding;
 mod enclave;
+mod family;
+mod footprint;
 mod guardian;
+mod peers;
 mod report;
+mod rounds;
 mod rows;
 mod scale;
 mod semaphores;
 mod server;
+mod services;
+mod suite;
 mod trusted;
+mod user;
 mod volumes;
 mod workbench;
 
-use std::time::Duration;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
+use report::Line;
 pub use report::machine;
-use report::{Cell, Line};
-use rows::{ROWS, Row, System};
-use workbench::Workbench;
+use rounds::Contender;
 
-/// Time a release build beside Linux
+/// The options that each run another benchmark.
+const MODES: [&str; 7] = ["scaling", "enclave", "volumes", "domains", "embedding", "confinement", "semaphores"];
+
+/// Time a release build beside Linux, gVisor, Gramine and bubblewrap
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  cargo xtask bench pipe --rounds 15")]
+#[command(after_help = "Example:\n  cargo xtask bench pipe --rounds 15 --peers gramine")]
 pub struct Options {
     /// Measure only the rows whose names contain one of these
     filters: Vec<String>,
     /// How many times to measure each row on each system
     #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(u16).range(1..))]
     rounds: u16,
+    /// The other sandboxes to measure, with commas between [default: all that are on PATH]
+    #[arg(long, value_delimiter = ',', conflicts_with_all = MODES)]
+    peers: Vec<peers::Choice>,
+    /// Also write the tables to STEM.md, the JSON to STEM.json and a chart to STEM.svg
+    #[arg(long, value_name = "STEM", conflicts_with_all = MODES)]
+    save: Option<PathBuf>,
     /// Measure how time and memory grow with ten times the processes, descriptors and so on
     #[arg(long)]
     scaling: bool,
@@ -97,71 +114,12 @@ pub fn run(options: &Options) -> Result<()> {
     if options.domains {
         return domains::run(options);
     }
-    let rows = options.select(ROWS, |row| row.name)?;
-    let workbench = Workbench::build("micro")?;
-    let line = |row: &Row| {
-        let systems = System::ALL.into_iter().filter(|system| system.runs(row));
-        let cells = measure(row.name, systems, options.rounds, |system| workbench.time(system, &row.work));
-        Line { name: row.name, goal: row.goal.map(|goal| (row.subject(), goal)), cells }
-    };
-    print(options, &rows.into_iter().map(line).collect::<Vec<_>>())
+    suite::run(options)
 }
 
-fn print(options: &Options, lines: &[Line]) -> Result<()> {
-    let machine = report::machine()?;
-    if options.json {
-        println!("{:#}", report::json(&machine, lines));
-    } else {
-        println!("{machine}\n\n{}", report::table(lines));
-    }
-    require_measured(lines)
-}
-
-fn require_measured(lines: &[Line]) -> Result<()> {
-    let mut cells = lines.iter().flat_map(|line| &line.cells);
-    ensure!(cells.all(|cell| cell.times.is_ok()), "some rows could not be measured");
+/// A peer need not be able to run every row.
+fn require_measured<'a>(lines: impl IntoIterator<Item = &'a Line>) -> Result<()> {
+    let mut cells = lines.into_iter().flat_map(|line| &line.cells);
+    ensure!(cells.all(|cell| cell.figures.is_ok() || cell.system.is_peer()), "some rows could not be measured");
     Ok(())
-}
-
-/// Times whole commands with `run`. Each must print what a first one did on Linux.
-fn measure_program(
-    name: &str,
-    systems: impl IntoIterator<Item = System>,
-    rounds: u16,
-    run: impl Fn(System) -> Result<(Duration, Vec<u8>)>,
-) -> Result<Vec<Cell>> {
-    let (_, expected) = run(System::Linux).with_context(|| format!("{name} failed on Linux"))?;
-    ensure!(!expected.is_empty(), "{name} printed nothing");
-    Ok(measure(name, systems, rounds, |system| {
-        let (elapsed, output) = run(system)?;
-        ensure!(output == expected, "its output is not what it was on Linux");
-        Ok(elapsed.as_secs_f64() * 1e9)
-    }))
-}
-
-/// Has `time` take one measurement on each system in each round.
-fn measure(
-    name: &str,
-    systems: impl IntoIterator<Item = System>,
-    rounds: u16,
-    mut time: impl FnMut(System) -> Result<f64>,
-) -> Vec<Cell> {
-    eprintln!("Measuring {name}");
-    let mut cells: Vec<_> = systems.into_iter().map(|system| Cell { system, times: Ok(Vec::new()) }).collect();
-    let count = cells.len();
-    for round in 0..usize::from(rounds) {
-        // Each system goes first in its turn, so that none always follows the same other.
-        for turn in 0..count {
-            let cell = &mut cells[(round + turn) % count];
-            let Ok(times) = &mut cell.times else { continue };
-            match time(cell.system) {
-                Ok(time) => times.push(time),
-                Err(error) => {
-                    eprintln!("{name} failed on {}: {error:#}", cell.system.name());
-                    cell.times = Err(format!("{error:#}"));
-                }
-            }
-        }
-    }
-    cells
 }

@@ -3,7 +3,11 @@
 use anyhow::Result;
 use serde_json::{Map, Value, json};
 
+use super::rounds::{Cell, Contender};
 use super::rows::System;
+
+/// How many characters of a failure are shown beside a table.
+const REASON: usize = 200;
 
 /// One row's measurements.
 pub struct Line {
@@ -13,24 +17,51 @@ pub struct Line {
     pub cells: Vec<Cell>,
 }
 
-/// One row's measurements on one system.
-pub struct Cell {
-    pub system: System,
-    /// The nanoseconds in each round, or why there are none.
-    pub times: Result<Vec<f64>, String>,
+impl Cell {
+    /// What `show` makes of its figures, if it has any.
+    pub fn text(&self, show: impl Fn(&[f64]) -> String) -> String {
+        self.figures.as_deref().map_or(if self.system.is_peer() { "cannot run" } else { "failed" }.into(), show)
+    }
 }
 
 impl Line {
-    fn cell(&self, system: System) -> Option<&Cell> {
+    pub fn cell(&self, system: System) -> Option<&Cell> {
         self.cells.iter().find(|cell| cell.system == system)
     }
 
-    /// The median of each round's time over the baseline's. Pairing the rounds cancels slow changes in the machine's load.
+    /// Compares two systems in each round that both had. That cancels slow changes in the machine's load.
+    pub fn paired(&self, system: System, other: System, compare: fn(f64, f64) -> f64) -> Option<Vec<f64>> {
+        let figures = |system| self.cell(system)?.figures.as_ref().ok();
+        Some(figures(system)?.iter().zip(figures(other)?).map(|(&one, &other)| compare(one, other)).collect())
+    }
+
+    pub fn ratios(&self, system: System, other: System) -> Option<Vec<f64>> {
+        self.paired(system, other, |one, other| one / other)
+    }
+
+    /// The median of each round's time over the baseline's.
     pub fn ratio(&self, system: System) -> Option<f64> {
-        let times = |system| self.cell(system)?.times.as_ref().ok();
-        let ratios: Vec<_> =
-            times(system)?.iter().zip(times(system.baseline())?).map(|(time, baseline)| time / baseline).collect();
-        Some(median(&ratios))
+        Some(median(&self.ratios(system, system.baseline())?))
+    }
+
+    /// Cloister's time over Gramine's. No row should be above 1.
+    fn over_gramine(&self) -> Option<f64> {
+        Some(median(&self.ratios(System::Cloister, System::Gramine)?))
+    }
+
+    /// `None` if Gramine has no figure. A row that failed on Cloister is lost.
+    fn is_lost_to_gramine(&self) -> Option<bool> {
+        self.cell(System::Gramine)?.figures.is_ok().then(|| self.over_gramine().is_none_or(|ratio| ratio > 1.0))
+    }
+
+    /// An item of a Markdown list for each system that has no figures, with the end of the reason.
+    pub fn failures(&self) -> impl Iterator<Item = String> {
+        self.cells.iter().filter_map(|cell| {
+            let reason = cell.figures.as_ref().err()?.split_whitespace().collect::<Vec<_>>().join(" ");
+            let start = reason.char_indices().rev().nth(REASON).map_or(0, |(start, _)| start);
+            let dots = if start > 0 { "…" } else { "" };
+            Some(format!("- {} did not run \"{}\": {dots}{}\n", cell.system.name(), self.name, &reason[start..]))
+        })
     }
 
     /// `None` if there is no goal. A row that failed has missed it.
@@ -49,7 +80,8 @@ pub fn median(values: &[f64]) -> f64 {
 /// The median distance from the median, as a fraction of it.
 pub fn spread(values: &[f64]) -> f64 {
     let middle = median(values);
-    median(&values.iter().map(|value| (value - middle).abs()).collect::<Vec<_>>()) / middle
+    let distance = median(&values.iter().map(|value| (value - middle).abs()).collect::<Vec<_>>());
+    if distance == 0.0 { 0.0 } else { distance / middle }
 }
 
 /// The processor and the version of Linux.
@@ -63,7 +95,7 @@ pub fn machine() -> Result<String> {
 
 pub fn json(machine: &str, lines: &[Line]) -> Value {
     let row = |line: &Line| {
-        let cell = |cell: &Cell| match &cell.times {
+        let cell = |cell: &Cell| match &cell.figures {
             Ok(times) => {
                 let ratio = line.ratio(cell.system);
                 json!({ "median_ns": median(times), "spread": spread(times), "ratio": ratio, "rounds_ns": times })
@@ -71,15 +103,23 @@ pub fn json(machine: &str, lines: &[Line]) -> Value {
             Err(error) => json!({ "error": error }),
         };
         let systems: Map<_, _> = line.cells.iter().map(|each| (each.system.name().to_owned(), cell(each))).collect();
-        json!({ "name": line.name, "goal": line.goal.map(|(_, goal)| goal), "met": line.meets_goal(), "systems": systems })
+        json!({
+            "name": line.name, "goal": line.goal.map(|(_, goal)| goal), "met": line.meets_goal(), "systems": systems,
+            "over_gramine": line.over_gramine(), "lost_to_gramine": line.is_lost_to_gramine(),
+        })
     };
     json!({ "machine": machine, "rows": lines.iter().map(row).collect::<Vec<_>>() })
 }
 
-/// A Markdown table.
+/// Those that have a cell in some line, in the tables' order.
+fn systems(lines: &[Line]) -> impl Iterator<Item = System> {
+    System::ALL.into_iter().filter(|&system| lines.iter().any(|line| line.cell(system).is_some()))
+}
+
+/// A Markdown table of all but the peers.
 pub fn table(lines: &[Line]) -> String {
     let mut columns = vec![column("", lines, |line| Some(line.name.into()))];
-    for system in System::ALL.into_iter().filter(|&system| lines.iter().any(|line| line.cell(system).is_some())) {
+    for system in systems(lines).filter(|system| !system.is_peer()) {
         columns.push(column(system.name(), lines, |line| line.cell(system).map(time)));
         if system != System::Linux {
             let (heading, digits) = match system.baseline() {
@@ -92,6 +132,26 @@ pub fn table(lines: &[Line]) -> String {
     }
     columns.push(column("Goal", lines, |line| Some(format!("{:?}, {}", line.goal?.1, verdict(line.meets_goal()?)))));
     join(&columns)
+}
+
+/// A Markdown table of the peers, if there are any.
+pub fn peer_table(lines: &[Line]) -> Option<String> {
+    let lines_with_peers = lines.iter().filter(|line| line.cells.iter().any(|cell| cell.system.is_peer()));
+    let shown: Vec<_> = lines_with_peers.collect();
+    let ratio = |system| move |line: &&Line| Some(format!("{:.2}", line.ratio(system)?));
+    let names = column("", &shown, |line| Some(line.name.into()));
+    let mut columns = vec![names, column("Cloister's ratio", &shown, ratio(System::Cloister))];
+    for system in systems(lines).filter(|system| system.is_peer()) {
+        columns.push(column(system.name(), &shown, |line| line.cell(system).map(time)));
+        columns.push(column("Ratio", &shown, ratio(system)));
+        if system == System::Gramine {
+            columns.push(column("Cloister over it", &shown, |line| {
+                let verdict = if line.is_lost_to_gramine()? { "lost" } else { "won" };
+                Some(line.over_gramine().map_or(verdict.into(), |ratio| format!("{ratio:.2}, {verdict}")))
+            }));
+        }
+    }
+    (!shown.is_empty()).then(|| join(&columns))
 }
 
 /// The word for whether a goal was met.
@@ -115,17 +175,21 @@ pub fn column<L>(heading: &str, lines: &[L], text: impl Fn(&L) -> Option<String>
 }
 
 fn time(cell: &Cell) -> String {
-    cell.times.as_deref().map_or("failed".into(), nanoseconds)
+    cell.text(nanoseconds)
 }
 
 /// The median of some times, and their spread.
 pub fn nanoseconds(times: &[f64]) -> String {
-    let time = match median(times) {
-        time @ ..1e3 => format!("{time:.0} ns"),
-        time @ ..1e6 => format!("{:.2} µs", time / 1e3),
-        time => format!("{:.2} ms", time / 1e6),
-    };
-    format!("{time} ±{:.0}%", spread(times) * 100.0)
+    format!("{} ±{:.0}%", duration(median(times)), spread(times) * 100.0)
+}
+
+/// Some nanoseconds, in the unit that suits them.
+pub fn duration(time: f64) -> String {
+    match time.abs() {
+        ..1e3 => format!("{time:.0} ns"),
+        ..1e6 => format!("{:.2} µs", time / 1e3),
+        _ => format!("{:.2} ms", time / 1e6),
+    }
 }
 
 #[cfg(test)]
@@ -133,11 +197,11 @@ mod tests {
     use super::*;
 
     fn line(cloister: Result<Vec<f64>, String>) -> Line {
-        let linux = Cell { system: System::Linux, times: Ok(vec![100.0, 200.0, 400.0]) };
+        let linux = Cell { system: System::Linux, figures: Ok(vec![100.0, 200.0, 400.0]) };
         Line {
             name: "call",
             goal: Some((System::Cloister, 1.0)),
-            cells: vec![linux, Cell { system: System::Cloister, times: cloister }],
+            cells: vec![linux, Cell { system: System::Cloister, figures: cloister }],
         }
     }
 
@@ -156,5 +220,25 @@ mod tests {
 | call | 200 ns ±50% | 2.00 µs ±50% | 10.00 | 1.0, missed |
 | call | 200 ns ±50% | failed       |       | 1.0, missed |";
         assert_eq!(table(&lines), expected);
+        assert_eq!(peer_table(&lines), None);
+    }
+
+    #[test]
+    fn a_row_is_lost_to_gramine_only_if_gramine_ran_it() {
+        let lines = [Ok(vec![25.0]), Ok(vec![200.0]), Err("no\n such call".into())].map(|figures| {
+            let mut line = line(Ok(vec![50.0, 400.0, 200.0]));
+            line.cells.push(Cell { system: System::Gramine, figures });
+            line
+        });
+        let expected = "\
+|      | Cloister's ratio | Gramine    | Ratio | Cloister over it |
+| ---- | ---------------- | ---------- | ----- | ---------------- |
+| call | 0.50             | 25 ns ±0%  | 0.25  | 2.00, lost       |
+| call | 0.50             | 200 ns ±0% | 2.00  | 0.25, won        |
+| call | 0.50             | cannot run |       |                  |";
+        assert_eq!(peer_table(&lines).unwrap(), expected);
+        assert_eq!(lines[2].failures().collect::<String>(), "- Gramine did not run \"call\": no such call\n");
+        let rows = &json("", &lines)["rows"];
+        assert_eq!([0, 1, 2].map(|row| rows[row]["lost_to_gramine"].as_bool()), [Some(true), Some(false), None]);
     }
 }

@@ -1,7 +1,5 @@
 //! `cargo xtask bench --scaling`: how the cost of `bench/scale.c` grows when it makes ten times as much.
 
-use std::collections::HashMap;
-use std::fs;
 use std::io::Read;
 use std::process::Stdio;
 
@@ -10,7 +8,9 @@ use nix::sys::resource::{UsageWho, getrusage};
 use serde_json::{Map, Value, json};
 
 use super::Options;
+use super::family::Family;
 use super::report::{self, column, median};
+use super::rounds::Contender;
 use super::rows::System;
 use super::workbench::Workbench;
 
@@ -107,10 +107,10 @@ fn run_once(workbench: &Workbench, system: System, kind: &Kind, count: u32) -> R
     let words = ["./scale", kind.word, &count.to_string(), &kind.cycles.to_string(), kind.folder];
     let before = time_of_children()?;
     // What `timeout` costs is taken off with the rest of the run that makes nothing.
-    let mut command = workbench.command(&["/usr/bin/timeout", "120"], system, &words);
+    let mut command = workbench.command(&["/usr/bin/timeout", "120"], system, &words)?;
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().context("cannot start timeout")?;
     let peak = child.stdout.take().context("it has no output")?.read_exact(&mut [0]);
-    let kib = memory_of_family(child.id());
+    let kib = Family::of(child.id()).and_then(|family| family.kibibytes());
     // This closes its input, which lets it go on.
     let status = child.wait()?;
     ensure!(status.success() && peak.is_ok(), "{status}");
@@ -122,35 +122,6 @@ fn time_of_children() -> Result<f64> {
     let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
     let time = usage.user_time() + usage.system_time();
     Ok(time.tv_sec() as f64 * 1e3 + time.tv_usec() as f64 / 1e3)
-}
-
-/// The KiB of a process and its descendants: their page tables, and their share of each page that has no file on disk.
-fn memory_of_family(first: u32) -> Result<f64> {
-    let mut children = HashMap::<u32, Vec<u32>>::new();
-    for id in fs::read_dir("/proc")?.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()) {
-        // Other people's processes come and go.
-        if let Ok(parent) = total(id, "status", &["PPid"]) {
-            children.entry(parent).or_default().push(id);
-        }
-    }
-    let (mut left, mut kib) = (vec![first], 0.0);
-    while let Some(id) = left.pop() {
-        kib += f64::from(total(id, "smaps_rollup", &["Pss_Anon", "Pss_Shmem"])? + total(id, "status", &["VmPTE"])?);
-        left.extend(children.remove(&id).unwrap_or_default());
-    }
-    Ok(kib)
-}
-
-/// The sum of some fields in one of a process's files.
-fn total(id: u32, file: &str, names: &[&str]) -> Result<u32> {
-    let path = format!("/proc/{id}/{file}");
-    let text = fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))?;
-    let field = |name: &&str| {
-        let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
-        let number = value.and_then(|value| value.split_whitespace().next()?.parse::<u32>().ok());
-        number.with_context(|| format!("{path} has no {name}"))
-    };
-    names.iter().map(field).sum()
 }
 
 fn json((kind, all): &Line) -> Value {

@@ -1,27 +1,27 @@
 //! `cargo xtask bench --volumes`: the same work on a plain folder, on gocryptfs and on a volume.
 
-use std::fs::{self, File, Permissions};
-use std::os::unix::fs::PermissionsExt;
-use std::process::Command;
+use std::fs::{self, File};
+use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use rustix::fs::{Advice, fadvise};
 use serde_json::{Map, Value, json};
 use tempfile::TempDir;
 
-use super::Options;
+use super::child::{output, output_within};
 use super::report::{self, column, median, spread};
+use super::rounds::{self, Contender};
 use super::rows::System;
+use super::services::postgresql;
 use super::workbench::Workbench;
+use super::{Options, user};
 use crate::{command, execute, packages};
 
 /// Eight times a volume's cache.
 const MEBIBYTES: &str = "1024";
 const PGBENCH_SECONDS: &str = "10";
-/// On a disk, and within reach of the user that PostgreSQL runs as.
-const PARENT: &str = "/var/tmp";
-/// Ends any one command that hangs.
-const TIME_LIMIT: [&str; 2] = ["/usr/bin/timeout", "600"];
+/// How long one command may take.
+const LIMIT: Duration = Duration::from_secs(600);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Work {
@@ -56,7 +56,7 @@ enum Store {
     Volume,
 }
 
-impl Store {
+impl Contender for Store {
     fn name(self) -> &'static str {
         match self {
             Self::Plain => "Linux",
@@ -65,13 +65,6 @@ impl Store {
             Self::Volume => "Cloister --volume",
         }
     }
-}
-
-/// What a command prints. Its other words are shown only if it fails.
-fn output_of(command: &mut Command) -> Result<String> {
-    let output = command.output()?;
-    ensure!(output.status.success(), "{}: {}", output.status, String::from_utf8_lossy(&output.stderr).trim());
-    Ok(String::from_utf8_lossy(&output.stdout).into())
 }
 
 /// A new store. The program finds it at `data`, and what the host has of it lies under `kept`.
@@ -86,9 +79,9 @@ struct Site<'a> {
 
 impl<'a> Site<'a> {
     fn new(workbench: &'a Workbench, store: Store) -> Result<Self> {
-        let folder = tempfile::Builder::new().permissions(Permissions::from_mode(0o755)).tempdir_in(PARENT)?;
+        let folder = user::open_folder()?;
         let [data, hidden, key] = ["data", "hidden", "key"].map(|name| format!("{}/{name}", folder.path().display()));
-        let cloister = |words: &[&str]| output_of(command(workbench.cloister()).args(words)).map(drop);
+        let cloister = |words: &[&str]| output(command(workbench.cloister()).args(words)).map(drop);
         fs::create_dir(&data)?;
         cloister(&["key", "new", "--volume", &key])?;
         match store {
@@ -113,7 +106,7 @@ impl<'a> Site<'a> {
             Store::Granted => &[cloister, "run", "--rw", &self.data, "--"],
             Store::Volume => &[cloister, "run", "--volume", &volume, "--key-file", &self.key, "--"],
         };
-        let text = output_of(&mut self.workbench.command(&TIME_LIMIT, System::Linux, &[prefix, words].concat()))?;
+        let text = output_within(&mut self.workbench.command(&[], System::Linux, &[prefix, words].concat())?, LIMIT)?;
         text.trim().parse().with_context(|| format!("it printed {text:?} instead of a rate"))
     }
 
@@ -123,9 +116,7 @@ impl<'a> Site<'a> {
 
     fn measure(&self, work: Work) -> Result<f64> {
         if work == Work::Pgbench {
-            let postgres = glob::glob("/usr/lib/postgresql/*/bin/postgres")?.flatten().last();
-            let binaries = postgres.context("PostgreSQL is missing; install it")?.with_file_name("");
-            return self.run(&["./pgbench.sh", &binaries.to_string_lossy(), &self.data, PGBENCH_SECONDS]);
+            return self.run(&["./pgbench.sh", &postgresql::binaries()?, &self.data, PGBENCH_SECONDS]);
         }
         let written = self.stream("write")?;
         if work == Work::Write {
@@ -187,17 +178,13 @@ pub fn run(options: &Options) -> Result<()> {
 }
 
 fn measure(workbench: &Workbench, row: &'static Row, stores: &[Store], rounds: u16) -> Result<Line> {
-    eprintln!("Measuring {}", row.name);
-    let mut rates = vec![Vec::new(); stores.len()];
-    for round in 0..usize::from(rounds) {
-        for index in (round..round + stores.len()).map(|turn| turn % stores.len()) {
-            let rate = Site::new(workbench, stores[index]).and_then(|site| site.measure(row.work));
-            rates[index].push(rate.with_context(|| format!("{} failed on {}", row.name, stores[index].name()))?);
-            // So that the next one does not wait for the host to free this one's blocks.
-            rustix::fs::syncfs(File::open(PARENT)?)?;
-        }
-    }
-    Ok(Line { row, rates })
+    let cells = rounds::measure(row.name, stores.iter().copied(), rounds, |store| {
+        let rate = Site::new(workbench, store)?.measure(row.work)?;
+        // So that the next one does not wait for the host to free this one's blocks.
+        rustix::fs::syncfs(File::open(user::PARENT)?)?;
+        Ok(rate)
+    });
+    Ok(Line { row, rates: cells.into_iter().map(|cell| cell.require(row.name)).collect::<Result<_>>()? })
 }
 
 fn json(line: &Line, stores: &[Store]) -> Value {

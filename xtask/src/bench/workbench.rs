@@ -1,29 +1,40 @@
 //! Builds what the benchmark runs, and takes one measurement at a time.
 
-use std::fs::{self, File};
-use std::io::{Read, Seek};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use cloister_toolchain::Cache;
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use tempfile::TempDir;
 
+use super::child::timed;
 use super::report::median;
-use super::rows::{System, Work};
+use super::rounds::Contender;
+use super::rows::System;
+use super::{peers, user};
 use crate::{command, execute, product};
 
 /// How long one measurement repeats its work.
 const SAMPLE: Duration = Duration::from_millis(100);
-/// How long one command may take.
-const LIMIT: Duration = Duration::from_secs(20);
-/// How many of the last bytes that a failed command wrote are shown.
-const SHOWN: usize = 1000;
 /// The same for every system. Cargo's `LD_LIBRARY_PATH`, which Cloister would drop, would slow only Linux.
-const ENVIRONMENT: [(&str, &str); 3] = [("PATH", "/usr/bin:/bin"), ("LANG", "C.UTF-8"), ("HOME", "/nonexistent")];
+pub const ENVIRONMENT: [(&str, &str); 3] = [("PATH", "/usr/bin:/bin"), ("LANG", "C.UTF-8"), ("HOME", "/nonexistent")];
+
+/// A command, and all that it needs of the host.
+pub struct Job<'a> {
+    pub words: &'a [&'a str],
+    /// Where it starts. It may change what is there.
+    pub folder: &'a Path,
+    /// Where it listens, if it is a server.
+    pub port: Option<u16>,
+}
+
+impl Job<'_> {
+    /// Who it runs as, if not whoever runs the benchmark.
+    pub fn user(&self) -> Option<u32> {
+        self.port.and(user::stand_in())
+    }
+}
 
 /// A release build of Cloister, and a folder that holds programs from `bench`.
 pub struct Workbench {
@@ -33,11 +44,7 @@ pub struct Workbench {
 
 impl Workbench {
     pub fn empty() -> Result<Self> {
-        let cloister = product()?;
-        // On a disk, which /tmp may not be.
-        fs::create_dir_all("target")?;
-        let folder = tempfile::Builder::new().prefix("bench").tempdir_in(fs::canonicalize("target")?)?;
-        Ok(Self { cloister, folder })
+        Ok(Self { cloister: product()?, folder: user::open_folder()? })
     }
 
     pub fn build(program: &str) -> Result<Self> {
@@ -67,20 +74,8 @@ impl Workbench {
         execute(command(&format!("install bench/{script}")).arg(self.folder.path()))
     }
 
-    /// The nanoseconds that `work` takes once.
-    pub fn time(&self, system: System, work: &Work) -> Result<f64> {
-        match *work {
-            Work::Operation(name) => self.time_operation(system, "./micro", name, ""),
-            Work::With(name, argument) => self.time_operation(system, "./micro", name, argument),
-            Work::Signed(words) if system == System::Signed => {
-                self.sign_once(words).and_then(|()| self.time_command(system, &[]))
-            }
-            Work::Command(words) | Work::Signed(words) => self.time_command(system, words),
-        }
-    }
-
     /// Makes the signed file of a command, as a user would.
-    fn sign_once(&self, words: &[&str]) -> Result<()> {
+    pub fn sign_once(&self, words: &[&str]) -> Result<()> {
         if !self.folder.path().join("app.signed").exists() {
             let cloister = |words: &[&str]| self.run(System::Linux, &[&[self.cloister.as_str()], words].concat());
             cloister(&[&["init", "-o", "app.toml", "--"], words].concat())?;
@@ -109,51 +104,38 @@ impl Workbench {
     }
 
     /// A command that has `wrapper` run `words` on `system`, in the folder.
-    pub fn command(&self, wrapper: &[&str], system: System, words: &[&str]) -> Command {
-        let words = [wrapper, &system.prefix(&self.cloister), words].concat();
-        let mut command = Command::new(self.folder.path().join(words[0]));
-        command.args(&words[1..]).current_dir(&self.folder).env_clear().envs(ENVIRONMENT);
+    pub fn command(&self, wrapper: &[&str], system: System, words: &[&str]) -> Result<Command> {
+        self.launch(wrapper, system, &Job { words, folder: self.folder(), port: None })
+    }
+
+    /// A command that has `wrapper` run a job on `system`.
+    pub fn launch(&self, wrapper: &[&str], system: System, job: &Job) -> Result<Command> {
+        let mut words: Vec<String> =
+            [wrapper, &system.prefix(&self.cloister)].concat().into_iter().map(Into::into).collect();
+        if system.is_peer() {
+            words.extend(peers::words(system, job)?);
+        } else {
+            if system != System::Linux {
+                words.extend(job.port.map(|port| format!("--listen={port}")));
+                words.extend(job.user().map(|id| format!("--user={id}:{id}")));
+            }
+            words.extend(job.words.iter().map(|&word| word.into()));
+        }
+        let mut command = Command::new(job.folder.join(&words[0]));
+        command.args(&words[1..]).current_dir(job.folder).env_clear().envs(ENVIRONMENT);
         if system == System::Domain {
             command.envs(Cache::open().map(|cache| ("CLOISTER_CACHE", cache.root().to_owned())));
         }
-        command
+        // The others have users of their own.
+        if job.user().is_some() && matches!(system, System::Linux | System::Bubblewrap) {
+            user::demote(&mut command);
+        }
+        Ok(command)
     }
 
     /// Returns how long a command took, and what it printed.
     fn run(&self, system: System, words: &[&str]) -> Result<(Duration, String)> {
-        let (elapsed, output) = timed(self.command(&[], system, words).stdin(Stdio::null()), 0)?;
+        let (elapsed, output) = timed(self.command(&[], system, words)?.stdin(Stdio::null()), 0)?;
         Ok((elapsed, String::from_utf8(output)?))
     }
-}
-
-/// Returns how long a command took, and what it printed. It must exit with `expected`.
-pub fn timed(command: &mut Command, expected: i32) -> Result<(Duration, Vec<u8>)> {
-    let (output, errors) = (tempfile::tempfile()?, tempfile::tempfile()?);
-    command.stdout(output.try_clone()?).stderr(errors.try_clone()?);
-
-    // A wrapper such as `timeout` would add the same cost to both sides of a ratio, and so flatter it.
-    let start = Instant::now();
-    let mut child = command.spawn().with_context(|| format!("cannot start {}", command.get_program().display()))?;
-    let ending = pidfd_open(Pid::from_child(&child), PidfdFlags::empty())?;
-    if poll(&mut [PollFd::new(&ending, PollFlags::IN)], Some(&LIMIT.try_into()?))? == 0 {
-        child.kill()?;
-        child.wait()?;
-        bail!("it was still running after {LIMIT:?}");
-    }
-    let status = child.wait()?;
-    let elapsed = start.elapsed();
-
-    let output = contents(output)?;
-    if status.code() != Some(expected) {
-        let all = [output, contents(errors)?].concat();
-        bail!("{status}: {}", String::from_utf8_lossy(&all[all.len().saturating_sub(SHOWN)..]).trim());
-    }
-    Ok((elapsed, output))
-}
-
-fn contents(mut file: File) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    file.rewind()?;
-    file.read_to_end(&mut bytes)?;
-    Ok(bytes)
 }

@@ -8,10 +8,12 @@ use anyhow::{Context, Result};
 use cloister_toolchain::tool;
 use serde_json::{Value, json};
 
-use super::report::{self, Cell, Line, median, verdict};
+use super::child::timed;
+use super::report::{self, Line, median, verdict};
+use super::rounds::{Cell, Contender, measure, measure_program};
 use super::rows::System;
-use super::workbench::{Workbench, timed};
-use super::{Options, measure, measure_program, require_measured};
+use super::workbench::Workbench;
+use super::{Options, require_measured};
 use crate::ports::{self, Compiler};
 use crate::{command, execute, packages};
 use rows::{Argument, PROGRAMS_GOAL, Program, ROWS, VERIFIER_GOAL, Work};
@@ -102,7 +104,8 @@ impl Bench {
 
         let run = |system| {
             let path = self.compiler(system).build(program.recipe)?.join(program.command[0]).display().to_string();
-            let mut command = self.workbench.command(&[], system, &[&[path.as_str()], &program.command[1..]].concat());
+            let mut command =
+                self.workbench.command(&[], system, &[&[path.as_str()], &program.command[1..]].concat())?;
             timed(command.stdin(File::open(&input)?), program.status)
         };
         measure_program(name, SYSTEMS, self.rounds, run)
@@ -116,7 +119,7 @@ impl Bench {
         let size = |file| -> Result<f64> {
             let words = [self.workbench.cloister(), "verify", "--json", file];
             let verdict: Value =
-                serde_json::from_str(&tool::run(&mut self.workbench.command(&[], System::Linux, &words))?)?;
+                serde_json::from_str(&tool::run(&mut self.workbench.command(&[], System::Linux, &words)?)?)?;
             verdict["code_bytes"].as_f64().with_context(|| format!("the verdict on {file} gives no size"))
         };
         let bytes = size(large)? - size(small)?;

@@ -6,7 +6,9 @@ mod site;
 use anyhow::{Context, Result, ensure};
 
 use super::Options;
+use super::child::output;
 use super::report::{self, column, median, spread, verdict};
+use super::rounds::{Contender, measure};
 use super::workbench::Workbench;
 use servers::{SERVERS, Server};
 use site::{Counts, Site, Way};
@@ -36,21 +38,18 @@ struct Line {
 }
 
 impl Line {
-    /// Has `take` give one figure in each way in each round. Each way goes first in its turn.
+    /// Has `take` give one figure in each way in each round.
     fn measure(
         (name, has_goal): (&'static str, bool),
         sites: &[Site; 3],
         rounds: u16,
         mut take: impl FnMut(usize) -> Result<f64>,
     ) -> Result<Self> {
-        eprintln!("Measuring {name}");
-        let mut line = Self { name, has_goal, figures: Default::default(), counts: Default::default() };
         let before = each(|way| sites[way].counts())?;
-        for way in (0..usize::from(rounds)).flat_map(|round| round..round + 3).map(|turn| turn % 3) {
-            line.figures[way].push(take(way).with_context(|| format!("{name} failed with {}", Way::ALL[way].name()))?);
-        }
-        line.counts = each(|way| Ok(sites[way].counts()?.since(before[way])))?;
-        Ok(line)
+        let mut cells = measure(name, Way::ALL, rounds, |way| take(way as usize));
+        let figures = each(|_| cells.remove(0).require(name))?;
+        let counts = each(|way| Ok(sites[way].counts()?.since(before[way])))?;
+        Ok(Self { name, has_goal, figures, counts })
     }
 
     /// Each round's figure over glibc's.
@@ -93,7 +92,7 @@ pub fn run(options: &Options) -> Result<()> {
 
 fn measure_call((name, word, has_goal): (&'static str, &str, bool), sites: &[Site; 3], rounds: u16) -> Result<Line> {
     let line = Line::measure((name, has_goal), sites, rounds, |way| {
-        let text = site::output_of(&mut sites[way].preloaded(&["./semaphores", word, MILLISECONDS]))?;
+        let text = output(&mut sites[way].preloaded(&["./semaphores", word, MILLISECONDS]))?;
         text.trim().parse().with_context(|| format!("it printed {text:?} instead of a time"))
     })?;
     ensure!(line.counts[1..].iter().all(|counts| counts.operations > 0.0), "{name} did not reach the enclave");

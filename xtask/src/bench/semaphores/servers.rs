@@ -1,13 +1,17 @@
 //! The paper's three servers, each with its usual client.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
-use super::site::{Site, output_of};
-use crate::bench::server::{Running, WRK, free_port, is_open, request};
+use super::site::Site;
+use crate::bench::child::LIMIT;
+use crate::bench::server::{Running, free_port, is_open};
+use crate::bench::services::postgresql::{self, Client, POSTGRESQL};
+use crate::bench::services::redis::{self, REDIS};
+use crate::bench::services::web::{self, request};
 use crate::packages::Package;
 use crate::{command, execute};
 
-const APACHE: &[Package] = &[("apache2-bin", "/usr/sbin/apache2"), WRK];
+const APACHE: &[Package] = web::APACHE.packages;
 
 pub struct Server {
     pub name: &'static str,
@@ -19,13 +23,8 @@ pub struct Server {
 }
 
 pub const SERVERS: [Server; 4] = [
-    Server {
-        name: "PostgreSQL, pgbench",
-        packages: &[("postgresql", "/usr/bin/pg_ctlcluster")],
-        rounds: 10,
-        start: postgresql,
-    },
-    Server { name: "Redis, SET", packages: &[("redis-server", "/usr/bin/redis-server")], rounds: 10, start: redis },
+    Server { name: "PostgreSQL, pgbench", packages: POSTGRESQL.packages, rounds: 10, start: postgresql },
+    Server { name: "Redis, SET", packages: REDIS.packages, rounds: 10, start: redis },
     Server { name: "Apache, keep-alive", packages: APACHE, rounds: 5, start: |site, port| apache(site, port, "On") },
     Server {
         name: "Apache, new connections",
@@ -50,36 +49,21 @@ impl Server {
     }
 }
 
-/// Runs a client, and gives the number that follows `label`.
-fn rate(client: &str, label: &str) -> Result<f64> {
-    let output = output_of(&mut command(client))?;
-    let rate = output.split_once(label).and_then(|(_, rest)| rest.split(['"', ' ']).next()?.parse().ok());
-    rate.with_context(|| format!("there is no rate in {output:?}"))
-}
-
 fn words(line: &str) -> Vec<&str> {
     line.split(' ').collect()
 }
 
-/// With `fsync` off, the disk neither hides the semaphores' cost nor adds its noise.
 fn postgresql(site: &Site, port: u16) -> Result<Loaded> {
-    let binary = glob::glob("/usr/lib/postgresql/*/bin/postgres")?.flatten().last().context("PostgreSQL is missing")?;
-    let (bin, folder) = (binary.with_file_name("").display().to_string(), site.folder().display());
-    let run = |line: String| output_of(&mut site.plain(&words(&line))).map(drop);
-    run(format!("{bin}initdb --no-sync --auth trust --username postgres data"))?;
-    let line = format!("{bin}postgres -D data -p {port} -k {folder} -c fsync=off -c autovacuum=off");
-    let address = format!("-h {folder} -p {port} -U postgres");
-    let server =
-        site.start(&mut site.preloaded(&words(&line)), || run(format!("{bin}pg_isready {address}")).is_ok())?;
-    run(format!("{bin}pgbench {address} --initialize --quiet --scale 8 postgres"))?;
-    let client = format!("{bin}pgbench {address} --no-vacuum --client 8 --transactions 250 postgres");
-    Ok(Loaded { _server: server, load: Box::new(move || rate(&client, "tps = ")) })
+    let line = postgresql::prepare(site.folder(), port)?;
+    let client = Client::new(&site.folder().to_string_lossy(), port);
+    let server = site.start(&mut site.preloaded(&words(&line)), || client.is_ready())?;
+    client.fill(8)?;
+    Ok(Loaded { _server: server, load: Box::new(move || client.transact("--client 8 --transactions 250")) })
 }
 
 fn redis(site: &Site, port: u16) -> Result<Loaded> {
-    let mut redis = site.preloaded(&["redis-server", "--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""]);
-    let load = move || rate(&format!("redis-benchmark -p {port} -t set -n 20000 --csv"), "\"SET\",\"");
-    Ok(Loaded { _server: site.start(&mut redis, || is_open(port))?, load: Box::new(load) })
+    let server = site.start(&mut site.preloaded(&words(&redis::server(port))), || is_open(port))?;
+    Ok(Loaded { _server: server, load: Box::new(move || redis::request(port, &["SET"], 20_000, LIMIT)) })
 }
 
 /// Its workers take the mutex once for each connection.

@@ -1,22 +1,19 @@
 //! A folder in which programs run with one kind of semaphores, and the service that keeps them.
 
-use std::fs::{self, File};
-use std::os::unix::fs::chown;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
-use rustix::process::geteuid;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::bench::child::output;
+use crate::bench::rounds::Contender;
 use crate::bench::server::Running;
-use crate::bench::workbench::{Workbench, timed};
+use crate::bench::user;
+use crate::bench::workbench::Workbench;
 use crate::{command, execute};
 
-/// Who runs everything in root's place, since PostgreSQL refuses to be root.
-const NOBODY: u32 = 65534;
 /// The counters of what programs ask for.
 const OPERATIONS: [&str; 5] = ["opens", "inits", "posts", "waits", "set_operations"];
 
@@ -30,8 +27,10 @@ pub enum Way {
 
 impl Way {
     pub const ALL: [Self; 3] = [Self::Glibc, Self::Entry, Self::Switchless];
+}
 
-    pub fn name(self) -> &'static str {
+impl Contender for Way {
+    fn name(self) -> &'static str {
         match self {
             Self::Glibc => "glibc",
             Self::Entry => "By entry",
@@ -65,13 +64,10 @@ pub struct Site {
 
 impl Site {
     pub fn new(workbench: &Workbench, way: Way) -> Result<Self> {
-        // The build's folder may be closed to other users.
-        let mut site = Self { service: None, folder: tempfile::tempdir_in("/var/tmp")? };
+        let mut site = Self { service: None, folder: user::open_folder()? };
         execute(command("install").arg(workbench.cloister()).arg(site.folder().join("cloister")))?;
         execute(command("install").arg(workbench.folder().join("semaphores")).arg(site.folder()))?;
-        if geteuid().is_root() {
-            chown(site.folder(), Some(NOBODY), Some(NOBODY))?;
-        }
+        user::give(site.folder())?;
         if way != Way::Glibc {
             let mut serve = site.plain(&["./cloister", "sem", "serve"]);
             serve.args((way == Way::Switchless).then_some("--switchless"));
@@ -90,9 +86,7 @@ impl Site {
         command.args(&words[1..]).current_dir(self.folder()).stdin(Stdio::null()).env_clear();
         command.envs([("PATH", "/usr/bin:/bin"), ("LANG", "C.UTF-8"), ("CLOISTER_PLATFORM", "sgx-model")]);
         command.env("HOME", self.folder()).env("CLOISTER_SEM_SOCKET", self.folder().join("service"));
-        if geteuid().is_root() {
-            command.uid(NOBODY).gid(NOBODY);
-        }
+        user::demote(&mut command);
         command
     }
 
@@ -104,16 +98,7 @@ impl Site {
 
     /// Starts a server, and waits until it `is_ready`.
     pub fn start(&self, server: &mut Command, is_ready: impl Fn() -> bool) -> Result<Running> {
-        let path = self.folder().join("log");
-        let log = File::options().create(true).append(true).open(&path)?;
-        // Apache opens it again.
-        if geteuid().is_root() {
-            chown(&path, Some(NOBODY), None)?;
-        }
-        // Apache also signals its whole process group.
-        server.stdout(log.try_clone()?).stderr(log).process_group(0);
-        Running::start_until(server, is_ready)
-            .with_context(|| format!("the log is:\n{}", fs::read_to_string(&path).unwrap_or_default()))
+        Running::start_logged(server, self.folder(), is_ready)
     }
 
     pub fn counts(&self) -> Result<Counts> {
@@ -127,11 +112,6 @@ impl Site {
     }
 
     fn status(&self) -> Result<Value> {
-        Ok(serde_json::from_str(&output_of(&mut self.plain(&["./cloister", "sem", "status", "--json"]))?)?)
+        Ok(serde_json::from_str(&output(&mut self.plain(&["./cloister", "sem", "status", "--json"]))?)?)
     }
-}
-
-/// What a command prints. It must succeed, and in time.
-pub fn output_of(command: &mut Command) -> Result<String> {
-    Ok(String::from_utf8(timed(command, 0)?.1)?)
 }
