@@ -6,8 +6,8 @@ use anyhow::{Context, Result, anyhow, ensure};
 
 use super::rows::System;
 
-/// A peer that has spent this long on a row, and has had [`FEWEST_ROUNDS`], sits out the rest.
-const ALLOWANCE: Duration = Duration::from_secs(4);
+/// A peer that has spent this long for each of a row's rounds, and has had [`FEWEST_ROUNDS`], sits out the rest.
+const ALLOWANCE: Duration = Duration::from_millis(300);
 const FEWEST_ROUNDS: usize = 3;
 
 /// Something that takes turns.
@@ -50,7 +50,7 @@ pub fn measure<S: Contender>(
         for turn in 0..count {
             let (cell, spent) = &mut cells[(round + turn) % count];
             let Ok(figures) = &mut cell.figures else { continue };
-            if cell.system.is_peer() && round >= FEWEST_ROUNDS && *spent > ALLOWANCE {
+            if cell.system.is_peer() && round >= FEWEST_ROUNDS && *spent > ALLOWANCE * rounds.into() {
                 continue;
             }
             let start = Instant::now();

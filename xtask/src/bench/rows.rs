@@ -48,7 +48,7 @@ const QUERIES: &[&str] = &[
     "-bail",
     ":memory:",
     ".open --new test.db",
-    "PRAGMA synchronous = OFF; PRAGMA temp_store = MEMORY",
+    "PRAGMA synchronous = OFF; PRAGMA temp_store = MEMORY; PRAGMA cache_size = -65536",
     ".read orders.sql",
 ];
 const R: &[&str] = &["/usr/bin/env", "TMPDIR=.", "Rscript", "bootstrap.R"];

@@ -26,15 +26,17 @@ impl Running {
         Self::start_until(command, || is_open(port))
     }
 
-    /// Returns once it `is_ready`. What it prints goes to `log` in `folder`, and is part of the error.
+    /// Returns once it `is_ready`. What it prints, or writes to `errors` in `folder`, is part of the error.
     pub fn start_logged(command: &mut Command, folder: &Path, is_ready: impl Fn() -> bool) -> Result<Self> {
         let path = folder.join("log");
         let log = File::options().create(true).append(true).open(&path)?;
         // Apache opens it again, and also signals its whole process group.
         user::give(&path)?;
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).process_group(0);
-        Self::start_until(command, is_ready)
-            .map_err(|error| anyhow!("{error:#}: {}", child::last_words(&fs::read(&path).unwrap_or_default())))
+        Self::start_until(command, is_ready).map_err(|error| {
+            let written = ["log", "errors"].map(|name| fs::read(folder.join(name)).unwrap_or_default());
+            anyhow!("{error:#}: {}", child::last_words(&written.concat()))
+        })
     }
 
     fn start_until(command: &mut Command, is_ready: impl Fn() -> bool) -> Result<Self> {

@@ -30,7 +30,7 @@ pub const APACHE: Service = service(&[("apache2-bin", "/usr/sbin/apache2"), WRK]
         LoadModule authz_core_module {modules}/mod_authz_core.so
         ServerName localhost\nListen 127.0.0.1:{port}\nDocumentRoot {here}\nMaxKeepAliveRequests 0
         StartServers 1\nServerLimit 1\nThreadsPerChild 32\nMaxRequestWorkers 32\nMinSpareThreads 1
-        DefaultRuntimeDir run\nPidFile run/pid\nErrorLog log\n"
+        DefaultRuntimeDir run\nPidFile run/pid\nErrorLog errors\n"
     );
     publish(folder, "apache.conf", &settings)?;
     Ok(format!("/usr/sbin/apache2 -D FOREGROUND -d {here} -f apache.conf"))
