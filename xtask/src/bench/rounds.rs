@@ -61,7 +61,10 @@ pub fn measure<S: Contender>(
                     cell.figures = Err(format!("{error:#}"));
                 }
             }
-            *spent += start.elapsed();
+            // The first round also starts servers and makes manifests.
+            if round > 0 {
+                *spent += start.elapsed();
+            }
         }
     }
     cells.into_iter().map(|(cell, _)| cell).collect()
