@@ -21,9 +21,11 @@ enum Byte {
 
 /// The runs of `function` that a stub can replace, in ascending order. Each starts with the instruction to overwrite
 /// and ends just before a `syscall`. Gives `None` if the function does anything that a compiler would not.
-pub fn runs(function: &[u8]) -> Option<Vec<Range<usize>>> {
+///
+/// A call of `rt_sigreturn` is left alone, unless the unwind tables say that the function `is_restorer`.
+pub fn runs(function: &[u8], is_restorer: bool) -> Option<Vec<Range<usize>>> {
     let (map, sites) = walk(function, &SYSCALL)?;
-    Some(sites.into_iter().filter_map(|site| run_before(function, &map, site)).collect())
+    Some(sites.into_iter().filter_map(|site| run_before(function, &map, site, is_restorer)).collect())
 }
 
 /// Where `function` has the instruction `wanted`, in ascending order.
@@ -70,12 +72,12 @@ fn walk(function: &[u8], wanted: &[u8]) -> Option<(Vec<Byte>, Vec<usize>)> {
 }
 
 /// Walks back to the nearest instruction that is long enough, since the most paths to the site go through that one.
-fn run_before(function: &[u8], map: &[Byte], site: usize) -> Option<Range<usize>> {
+fn run_before(function: &[u8], map: &[Byte], site: usize, is_restorer: bool) -> Option<Range<usize>> {
     let mut end = site;
     for _ in 0..MAX_RUN {
         let start = map[..end].iter().rposition(|&byte| byte != Byte::Later).filter(|&at| map[at] == Byte::First)?;
         let instruction = Instruction::decode(&function[start..end])?;
-        if instruction.how_to_move().is_none() || instruction.selects_signal_return() {
+        if instruction.how_to_move().is_none() || instruction.selects_signal_return() && !is_restorer {
             return None;
         }
         if end - start >= JUMP_LEN {

@@ -82,7 +82,7 @@ impl<'a> Instruction<'a> {
         Some(Move::Copy)
     }
 
-    /// Whether it selects `rt_sigreturn`. Unwinders and debuggers recognise a signal frame by those very bytes.
+    /// Whether it selects `rt_sigreturn`. Without an unwind table, unwinders recognise a signal frame by those very bytes.
     pub fn selects_signal_return(&self) -> bool {
         matches!(self.bytes, [0x48, 0xc7, 0xc0, 15, 0, 0, 0] | [0xb8, 15, 0, 0, 0])
     }

@@ -22,6 +22,7 @@ use core::cell::Cell;
 use core::ops::Range;
 
 use crate::elf::Elf;
+use crate::functions::Function;
 use crate::instruction::{SYSCALL, WRPKRU};
 use crate::stub::Builder;
 use crate::window::File;
@@ -78,8 +79,8 @@ impl Origins {
 /// x86-64 ELF file, cannot be read, or has no site in `range` that can be patched.
 pub fn patch(file: &dyn Source, file_len: u64, range: Range<u64>, stub_distance: u32) -> Option<Patches> {
     let mut builder = Builder::new(usize::try_from(range.end - range.start).ok()?, stub_distance);
-    search(file, file_len, &range, &SYSCALL, |code, offset| {
-        for run in flow::runs(code).unwrap_or_default() {
+    search(file, file_len, &range, &SYSCALL, |code, offset, is_restorer| {
+        for run in flow::runs(code, is_restorer).unwrap_or_default() {
             builder.add(&code[run.clone()], offset + run.start);
         }
     })?;
@@ -89,7 +90,7 @@ pub fn patch(file: &dyn Source, file_len: u64, range: Range<u64>, stub_distance:
 /// Where the same mapping is sure to have the instruction WRPKRU, in ascending order. No [`Edit`] touches one.
 pub fn find_wrpkru(file: &dyn Source, file_len: u64, range: Range<u64>) -> Vec<usize> {
     let mut found = Vec::new();
-    let searched = search(file, file_len, &range, &WRPKRU, |code, offset| {
+    let searched = search(file, file_len, &range, &WRPKRU, |code, offset, _| {
         found.extend(flow::sites(code, &WRPKRU).into_iter().flatten().map(|site| offset + site));
     });
     searched.map(|()| found).unwrap_or_default()
@@ -109,13 +110,14 @@ impl Source for Watched<'_> {
     }
 }
 
-/// Shows `visit` each function in the offsets `range` that has the bytes of `instruction`, and its offset in the range.
+/// Shows `visit` each function in the offsets `range` that has the bytes of `instruction`, its offset in the range, and
+/// whether it is known as a signal handler's way back.
 fn search(
     file: &dyn Source,
     len: u64,
     range: &Range<u64>,
     instruction: &[u8],
-    mut visit: impl FnMut(&[u8], usize),
+    mut visit: impl FnMut(&[u8], usize, bool),
 ) -> Option<()> {
     // A table that was cut short would pass for a shorter one, so whoever can make a read fail could choose the patches.
     let source = Watched { source: file, has_failed: Cell::new(false) };
@@ -128,9 +130,9 @@ fn search(
     }
 
     let mut window = file.window();
-    for function in functions::around(&elf, &text, &candidates) {
-        let code = window.get(function.start, usize::try_from(function.end - function.start).ok()?)?;
-        visit(code, usize::try_from(function.start - range.start).ok()?);
+    for Function { offsets, is_restorer } in functions::around(&elf, &text, &candidates) {
+        let code = window.get(offsets.start, usize::try_from(offsets.end - offsets.start).ok()?)?;
+        visit(code, usize::try_from(offsets.start - range.start).ok()?, is_restorer);
     }
     (!source.has_failed.get()).then_some(())
 }

@@ -93,9 +93,12 @@ fn an_invalid_instruction_spares_the_function() {
 }
 
 #[test]
-fn the_signal_trampoline_keeps_its_bytes() {
+fn the_signal_trampoline_keeps_its_bytes_unless_its_unwind_entry_names_it() {
     assert_eq!(edits_in("mov rax, 14; syscall"), [0]);
     assert_eq!(edits_in("mov rax, 15; syscall"), []);
+    assert_eq!(edits_in("nop; mov rax, 15; syscall"), []);
+    // As in glibc, the entry starts at the last byte of some padding.
+    assert_eq!(edits_in(".cfi_signal_frame; .byte 0; mov rax, 15; syscall"), [1]);
 }
 
 #[test]
