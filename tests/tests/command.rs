@@ -15,6 +15,7 @@ cloister_tests::suite![
     a_mistake_of_the_users_gives_125,
     a_program_that_cannot_start_gives_126_and_the_reason,
     a_missing_program_gives_127,
+    the_command_can_be_started_by_way_of_the_dynamic_linker,
     standard_streams_can_be_pipes,
     standard_streams_can_be_files,
     a_closed_pipe_ends_the_writer,
@@ -43,6 +44,12 @@ fn the_status_is_the_programs() -> Result<()> {
         ensure!(outcome.stderr.is_empty(), "{outcome}");
     }
     Ok(())
+}
+
+/// The kernel cannot be mapped from `/proc/self/exe` then.
+fn the_command_can_be_started_by_way_of_the_dynamic_linker() -> Result<()> {
+    let scratch = Scratch::new()?;
+    wrap("/lib64/ld-linux-x86-64.so.2", &[], &cloister(&scratch, &["echo", "ran"])?).run()?.prints("ran\n").map(drop)
 }
 
 fn a_signal_gives_128_and_its_number() -> Result<()> {

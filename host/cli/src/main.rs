@@ -78,11 +78,25 @@ enum Command {
     ManPages(help::ManPages),
 }
 
+/// `run` alone. Describing the other commands to clap would add a tenth to a short run.
+#[derive(Parser)]
+#[command(name = "cloister", about = None, long_about = None)]
+enum OnlyRun {
+    Run(Box<run::Options>),
+}
+
+fn parse() -> Result<Command, clap::Error> {
+    if std::env::args_os().nth(1).is_some_and(|name| name == "run") {
+        return OnlyRun::try_parse().map(|OnlyRun::Run(options)| Command::Run(options));
+    }
+    Command::try_parse()
+}
+
 fn main() -> ExitCode {
     if let Some(status) = cc::run_if_asked() {
         return status.into();
     }
-    ExitCode::from(match Command::try_parse() {
+    ExitCode::from(match parse() {
         Ok(Command::Cc | Command::Cxx) => fail("`cc` or `c++` must be the first argument"),
         Ok(Command::Run(options)) => run::run(*options).unwrap_or_else(|error| {
             say(&error);

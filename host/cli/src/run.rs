@@ -13,12 +13,18 @@ use cloister_launcher::{
 use cloister_manifest::{Signer, parse_hostname, parse_memory};
 use cloister_toolchain::Cache;
 
+/// An image that starts a page, so that it can be mapped from this command's file.
+macro_rules! image {
+    ($name:literal) => {{
+        #[repr(C, align(4096))]
+        struct Paged<T: ?Sized>(T);
+        static IMAGE: &Paged<[u8]> = &Paged(*include_bytes!(concat!(env!("OUT_DIR"), "/", $name, ".image")));
+        &IMAGE.0
+    }};
+}
+
 /// What the build script has made.
-pub static IMAGES: Images = Images {
-    direct: include_bytes!(concat!(env!("OUT_DIR"), "/direct.image")),
-    carrier: include_bytes!(concat!(env!("OUT_DIR"), "/carrier.image")),
-    enclave: include_bytes!(concat!(env!("OUT_DIR"), "/sgx.image")),
-};
+pub static IMAGES: Images = Images { direct: image!("direct"), carrier: image!("carrier"), enclave: image!("sgx") };
 
 const AFTER_HELP: &str = "\
 The program can read the system folders, the current folder and the place where it is installed.

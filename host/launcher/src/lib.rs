@@ -10,6 +10,7 @@ mod confine;
 mod courier;
 mod environment;
 mod error;
+mod executable;
 mod grant;
 mod helper;
 mod inherited;

@@ -6,9 +6,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
-use std::panic::resume_unwind;
 use std::path::{Path, PathBuf};
-use std::thread;
 
 use cloister_boot::journal::{Journal, Manner};
 use cloister_boot::network::Network;
@@ -25,12 +23,13 @@ use crate::application::{Application, Rules, Settled};
 use crate::confine::Unfit;
 use crate::environment::{self, Environment};
 use crate::error::Step;
+use crate::executable::Executable;
 use crate::install::Finder;
 use crate::journal::{self, Ending, Explainer, Footprint, Remedy};
 use crate::model::ModelRequest;
 use crate::operation::{DebugSocket, scribe};
 use crate::platform::{self, Images, Platform, Statistics};
-use crate::spawn::{self, Child};
+use crate::spawn::Child;
 use crate::supervise::Supervisor;
 use crate::view::{Node, View};
 use crate::volumes::Volumes;
@@ -219,7 +218,8 @@ impl Plan {
         let mut program = self.program().step("read this process's settings")?;
         let aliases = self.user.as_ref().map(|user| become_user(&mut program, user)).unwrap_or_default();
         let mut child = Child::new().step("prepare the kernel's process")?;
-        let image = self.load_and_check(images.executed_on(platform))?;
+        let image = Executable::new(images.executed_on(platform)).step("load the kernel")?;
+        self.signed().iter().try_for_each(Signed::check_if_small)?;
         let statistics =
             self.request.statistics.as_ref().map(|path| Statistics::new(path, platform, confine)).transpose()?;
         let (control, kernel_control) = UnixStream::pair().step("make the control socket")?;
@@ -309,19 +309,6 @@ impl Plan {
 
     fn signed(&self) -> &[Signed] {
         self.rules.as_ref().map_or(&[], |rules| &rules.signed)
-    }
-
-    /// Has another thread load the image while this one looks for damage in the signed files. Each takes about a millisecond.
-    fn load_and_check(&self, image: &[u8]) -> Result<File, Error> {
-        let signed = self.signed();
-        if signed.is_empty() {
-            return spawn::load(image);
-        }
-        thread::scope(|scope| {
-            let loader = thread::Builder::new().spawn_scoped(scope, || spawn::load(image)).step("start a thread")?;
-            signed.iter().try_for_each(Signed::check_if_small)?;
-            loader.join().unwrap_or_else(|panic| resume_unwind(panic))
-        })
     }
 
     fn log(&self) -> Result<OwnedFd, Error> {

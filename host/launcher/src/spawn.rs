@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::os::unix::fs::FileExt;
@@ -21,6 +21,7 @@ use rustix::process::{self, Pid, PidfdFlags, Resource, Rlimit, Signal, WaitOptio
 
 use crate::confine::{self, Cell, Reach};
 use crate::error::Step;
+use crate::executable::Executable;
 use crate::sys::{self, checked};
 use crate::{Error, broker};
 
@@ -95,7 +96,7 @@ impl Child {
     /// Executes `image` in a new, confined process, and leaves `boot` and `broker` in the mode that worked.
     ///
     /// Every signal must be blocked, and stays blocked there.
-    pub fn start(self, image: File, boot: &mut Boot, broker: &mut Broker) -> Result<Pid, Error> {
+    pub fn start(self, image: Executable, boot: &mut Boot, broker: &mut Broker) -> Result<Pid, Error> {
         let reach = Reach::of(boot, &self.handles, self.launch.as_ref())?;
         confine::in_some_mode(|mode| {
             broker::set_mode(broker, boot, mode).step("prepare the broker")?;
@@ -112,12 +113,14 @@ impl Child {
                 if let Some((inheritance, inner)) = &nursery {
                     in_child(inner, &mut inner_stack, &mut || {
                         bind_life(&launcher).and_then(|()| inheritance.take()).step(START)?;
+                        let image = image.prepare().step(START)?;
                         inner.lock()?;
-                        Err(inner.execute(image.as_raw_fd(), Some(c"nursery"))).step(START)
+                        Err(inner.execute(image, Some(c"nursery"))).step(START)
                     })?;
                 }
+                let image = image.prepare().step(START)?;
                 cell.lock()?;
-                Err(cell.execute(image.as_raw_fd(), None)).step(START)
+                Err(cell.execute(image, None)).step(START)
             })
         })
     }
@@ -164,12 +167,6 @@ fn add(handles: &mut Vec<OwnedFd>, descriptor: OwnedFd) -> Handle {
     let handle = Handle(descriptor.as_raw_fd().cast_unsigned());
     handles.push(descriptor);
     handle
-}
-
-/// Copies the kernel image to a file that can be executed.
-pub(crate) fn load(image: &[u8]) -> Result<File, Error> {
-    let file = sys::executable_memory_file().map(File::from);
-    file.and_then(|mut file| file.write_all(image).map(|()| file)).step("load the kernel")
 }
 
 /// Has a child enter an empty cell, and end there.

@@ -1,7 +1,7 @@
 //! Seccomp filters. A 32-bit call always ends the process.
 //!
-//! Linux runs a new filter once for every call number as it installs it, so each comparison on the way to a refusal
-//! adds to the time that a program takes to start. Here there is one for each allowed call.
+//! Linux compiles a filter as it installs it, so each step adds to the time that a program takes to start. Here there is
+//! about one for each allowed call or value.
 
 use alloc::collections::BTreeMap;
 use alloc::vec;
@@ -67,7 +67,7 @@ impl Program {
 /// Something that must be true of the argument with this index.
 ///
 /// Linux ignores the upper half of an argument that is an `int`, so only [`Test::UpperHalf`] looks there.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Test {
     /// It has this value.
     Is(u8, u32),
@@ -112,21 +112,42 @@ impl List {
         program.extend([answer(Otherwise::Kill as u32), load(offset_of!(Attempt, nr))?]);
         // Linux remembers which calls are always allowed, and runs the filter only for the others. So those come first.
         let (always, sometimes): (Vec<_>, Vec<_>) = self.0.iter().partition(|(_, cases)| cases.is_empty());
-        for (&call, cases) in sometimes.into_iter().chain(always) {
-            let mut body = cases.iter().map(|tests| case(tests)).collect::<Result<Vec<_>, _>>()?.concat();
-            body.push(if cases.is_empty() { ALLOW } else { refuse });
+        for (&call, cases) in sometimes {
+            let mut body = cases.chunk_by(|a, b| are_alike(a, b)).map(steps).collect::<Result<Vec<_>, _>>()?.concat();
+            body.push(refuse);
             program.push(branch(call, 0, body.len().try_into()?));
             program.extend(body);
         }
+        program.extend(allow_any(&Vec::from_iter(always.into_iter().map(|(&call, _)| call)))?);
         program.push(refuse);
         Ok(Program(program))
     }
 }
 
-/// Steps that allow the call if all of `tests` hold, and otherwise go on after their end.
-fn case(tests: &[Test]) -> Result<Vec<Step>, TryFromIntError> {
+/// Whether two cases differ only in the value that their last test wants.
+fn are_alike(one: &[Test], other: &[Test]) -> bool {
+    matches!((one, other), ([tests @ .., Test::Is(index, _)], [same @ .., Test::Is(again, _)]) if (tests, index) == (same, again))
+}
+
+/// Steps that allow the call if the loaded word is one of `values`, and otherwise go on after their end.
+fn allow_any(values: &[u32]) -> Result<Vec<Step>, TryFromIntError> {
+    let compare = |(left, &value): (usize, _)| Ok(branch(value, left.try_into()?, u8::from(left == 0)));
+    let last = values.first().map(|_| Ok(ALLOW));
+    (0..values.len()).rev().zip(values).map(compare).chain(last).collect()
+}
+
+/// Steps that allow the call if one of `cases`, which [are alike](are_alike), holds. Otherwise they go on after their end.
+fn steps(cases: &[Vec<Test>]) -> Result<Vec<Step>, TryFromIntError> {
     let argument = |index: u8| offset_of!(Attempt, args) + usize::from(index) * size_of::<u64>();
-    tests.iter().try_fold(vec![ALLOW], |rest, &test| {
+    let wanted = |case: &Vec<Test>| if let Some(&Test::Is(_, value)) = case.last() { Some(value) } else { None };
+    let (tests, end) = match cases.first().map_or(&[][..], Vec::as_slice) {
+        [shared @ .., Test::Is(index, _)] => {
+            let values = Vec::from_iter(cases.iter().filter_map(wanted));
+            (shared, [vec![load(argument(*index))?], allow_any(&values)?].concat())
+        }
+        tests => (tests, vec![ALLOW]),
+    };
+    tests.iter().try_fold(end, |rest, &test| {
         let out = rest.len().try_into()?;
         let steps = match test {
             Test::Is(index, value) => vec![load(argument(index))?, branch(value, 0, out)],
