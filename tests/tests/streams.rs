@@ -1,5 +1,7 @@
 //! The streams that a program inherits from the host's shell. In each script, `"$@"` runs a command on the system.
 
+use std::process::Command;
+
 use anyhow::Result;
 use cloister_tests::configuration::{System, wrap};
 use cloister_tests::run::Run;
@@ -13,6 +15,7 @@ cloister_tests::suite![
     closing_the_output_ends_it_for_the_reader,
     much_data_passes_through_pipes_and_fifos,
     epoll_watches_a_host_pipe,
+    epoll_hears_of_a_host_pipe_that_joins_during_the_wait,
 ];
 
 fn prints(script: &str, expected: &str) -> Result<()> {
@@ -67,4 +70,18 @@ print(level.poll())";
         r#"mkfifo keys; "$@" python3 -c '{program}' <keys | {{ exec 3>keys; head -1; echo >&3; head -1; exec 3>&-; cat; }}"#
     );
     prints(&script, "[] []\n[(0, 1)] [] [(0, 1)] [(0, 1)] b'\\n' []\n[(0, 16)]\n")
+}
+
+/// A thread whose set has one of the host's handles watches that handle, and not the set.
+fn epoll_hears_of_a_host_pipe_that_joins_during_the_wait() -> Result<()> {
+    let program = r#"import os, select, threading
+quiet, ready, watched = os.open("quiet", os.O_RDWR), os.open("ready", os.O_RDWR), select.epoll()
+os.write(ready, b"x"); watched.register(quiet, select.EPOLLIN)
+waiter = threading.Thread(target=lambda: print(watched.poll() == [(ready, select.EPOLLIN)])); waiter.start()
+waiter.join(0.2); watched.register(ready, select.EPOLLIN); waiter.join()"#;
+    System::each(|configuration| {
+        let scratch = Scratch::new()?;
+        Command::new("mkfifo").args(["quiet", "ready"]).current_dir(scratch.work()).run()?.success()?;
+        configuration.command(&scratch, "python3")?.args(["-c", program]).run()?.success()?.prints("True\n").map(drop)
+    })
 }

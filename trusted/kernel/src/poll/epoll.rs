@@ -8,13 +8,16 @@
 //!
 //! A file's last reference takes `Set::members` as it goes, so none is dropped under that lock.
 
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
+
 use cloister_abi::Metadata;
 use cloister_hostcall::Handle;
 use cloister_hostcall::streams::Interest;
 use cloister_hostcall::system::Watched;
 use cloister_platform::sync::Once;
 
-use super::host_set::HostSet;
+use super::host_set::{HostSet, Lookout, News};
 use super::item::{Item, Key, Marker, ReadyList, key};
 use super::nesting::Nesting;
 use crate::file::{Fd, File, Notifier, OpenFile, anonymous_metadata};
@@ -47,6 +50,8 @@ pub(super) struct Set {
     ready: Arc<ReadyList>,
     /// The handle of `Members::host`, for those who hold no lock.
     host_handle: Once<Handle>,
+    /// Whether the last wait had several members to report, so that the next is likely to find some at once.
+    is_busy: AtomicBool,
 }
 
 /// What `epoll_create` makes.
@@ -83,7 +88,19 @@ impl Members {
 
 impl Set {
     pub(super) fn remove(&self, key: Key) {
-        self.members.lock().remove(key);
+        self.edit(|members| members.remove(key));
+    }
+
+    /// Runs `change` under the lock. If it alters the set's sole handle, those who may be watching that are woken.
+    fn edit<T>(&self, change: impl FnOnce(&mut Members) -> T) -> T {
+        let mut members = self.members.lock();
+        let sole = |members: &Members| members.host.as_ref().and_then(HostSet::sole);
+        let before = sole(&members);
+        let result = change(&mut members);
+        if before.is_some() && before != sole(&members) {
+            self.ready.queue.wake_all();
+        }
+        result
     }
 
     fn need_host(&self, members: &mut Members, host: Host) -> Result<()> {
@@ -97,7 +114,10 @@ impl Set {
     }
 
     fn readiness(&self, task: &Task, held: &mut Held) -> Events {
-        let members = &mut *self.members.lock();
+        self.edit(|members| self.find_ready(task, members, held))
+    }
+
+    fn find_ready(&self, task: &Task, members: &mut Members, held: &mut Held) -> Events {
         let last = self.ready.last_ticket();
         while let Some(key) = self.ready.first(last) {
             members.items.get(&key).inspect(|item| item.marker.unmark());
@@ -228,8 +248,7 @@ impl Epoll {
     pub fn add(&self, task: &Task, file: &Arc<OpenFile>, fd: Fd, request: Report) -> Result<()> {
         let nesting = file.downcast::<Self>().map(|inner| self.nest(task, inner)).transpose()?;
         let mut held = Held::new();
-        let (key, mut members) = (key(file, fd), self.0.members.lock());
-        require(!members.items.contains_key(&key), Errno::EEXIST)?;
+        let key = key(file, fd);
         let item = Item {
             file: Arc::downgrade(file),
             interest: Events::empty(),
@@ -240,10 +259,13 @@ impl Epoll {
             handles: Vec::new(),
             _nesting: nesting,
         };
-        members.items.insert(key, item);
-        self.0.arm(task, &mut members, file, key, request, &mut held).inspect_err(|_| drop(members.remove(key)))?;
-        file.memberships().join(&self.0, key);
-        Ok(())
+        self.0.edit(|members| {
+            require(!members.items.contains_key(&key), Errno::EEXIST)?;
+            members.items.insert(key, item);
+            self.0.arm(task, members, file, key, request, &mut held).inspect_err(|_| drop(members.remove(key)))?;
+            file.memberships().join(&self.0, key);
+            Ok(())
+        })
     }
 
     fn nest(&self, task: &Task, inner: &Self) -> Result<Nesting> {
@@ -255,25 +277,37 @@ impl Epoll {
 
     /// Changes what is reported about a member.
     pub fn change(&self, task: &Task, file: &OpenFile, fd: Fd, request: Report) -> Result<()> {
-        let mut held = Held::new();
-        let (key, mut members) = (key(file, fd), self.0.members.lock());
-        require(!members.items.get(&key).is_some_and(|item| item.has(linux::EPOLLEXCLUSIVE)), Errno::EINVAL)?;
-        self.0.arm(task, &mut members, file, key, request, &mut held)
+        let (key, mut held) = (key(file, fd), Held::new());
+        self.0.edit(|members| {
+            require(!members.items.get(&key).is_some_and(|item| item.has(linux::EPOLLEXCLUSIVE)), Errno::EINVAL)?;
+            self.0.arm(task, members, file, key, request, &mut held)
+        })
     }
 
     /// Takes a member out.
     pub fn remove(&self, file: &OpenFile, fd: Fd) -> Result<()> {
-        let (key, mut members) = (key(file, fd), self.0.members.lock());
-        members.remove(key).ok_or(Errno::ENOENT)?;
-        file.memberships().leave(&self.0, key);
-        Ok(())
+        let key = key(file, fd);
+        self.0.edit(|members| {
+            members.remove(key).ok_or(Errno::ENOENT)?;
+            file.memberships().leave(&self.0, key);
+            Ok(())
+        })
     }
 
     /// Waits until there are reports or `timeout` passes. Stores up to `most` at `out`, and returns the count.
     pub fn wait(&self, task: &Task, out: UserPtr<Report>, most: usize, timeout: Option<Duration>) -> SysResult {
-        let count = self.collect(task, out, most)?;
-        if count > 0 || timeout == Some(Duration::ZERO) {
-            return Ok(count);
+        let collect = |seen: Option<&Lookout>| -> SysResult {
+            let mut held = Held::new();
+            let count = self.0.edit(|members| self.collect(task, members, (out, most), seen, &mut held))?;
+            self.0.is_busy.store(count > 1, Relaxed);
+            Ok(count)
+        };
+        // A park also says whether the host has news, so only a set that is likely to have some asks first.
+        if timeout == Some(Duration::ZERO) || self.0.is_busy.load(Relaxed) || self.0.ready.first(u64::MAX).is_some() {
+            let count = collect(None)?;
+            if count > 0 || timeout == Some(Duration::ZERO) {
+                return Ok(count);
+            }
         }
         let deadline = timeout.map(|timeout| task.deadline_after(timeout));
         let _place = self.0.ready.queue.subscribe(Events::READABLE, Subscriber::InTurn(task.waker()));
@@ -281,37 +315,39 @@ impl Epoll {
             // Under the lock, no other thread has taken a member off the list only to put it back.
             let members = self.0.members.lock();
             let is_quiet = self.0.ready.first(u64::MAX).is_none();
+            let mut lookout = members.host.as_ref().map(HostSet::lookout);
             drop(members);
-            if is_quiet {
-                let mut watched = self.0.host_handle.get().map(|&handle| Watched::new(handle, Events::IN));
-                match task.park(deadline, watched.as_mut_slice()) {
-                    Ok(()) => {}
-                    Err(Errno::ETIMEDOUT) => return Ok(0),
-                    Err(_) => return Err(Errno::ERESTARTNOHAND),
-                }
-            }
-            if let count @ 1.. = self.collect(task, out, most)? {
-                return Ok(count);
+            let watched = lookout.as_mut().map_or(&mut [][..], |lookout| core::slice::from_mut(&mut lookout.watched));
+            let parked = if is_quiet { task.park(deadline, watched) } else { Ok(()) };
+            match (collect(lookout.as_ref())?, parked) {
+                (0, Ok(())) => {}
+                (0, Err(error)) if error != Errno::ETIMEDOUT => return Err(Errno::ERESTARTNOHAND),
+                (count, _) => return Ok(count),
             }
         }
     }
 
     /// Reports the members that are ready now.
-    fn collect(&self, task: &Task, out: UserPtr<Report>, most: usize) -> SysResult {
-        let mut held = Held::new();
-        let members = &mut *self.0.members.lock();
-        let news = members.host.as_ref().map(|host| host.harvest(most)).unwrap_or_default();
-        news.keys().filter_map(|key| members.items.get(key)).for_each(|item| item.marker.mark());
+    fn collect(
+        &self,
+        task: &Task,
+        members: &mut Members,
+        (out, most): (UserPtr<Report>, usize),
+        seen: Option<&Lookout>,
+        held: &mut Held,
+    ) -> SysResult {
+        let news = members.host.as_ref().map_or(News::NONE, |host| host.harvest(most, seen));
+        news.members().filter_map(|key| members.items.get(key)).for_each(|item| item.marker.mark());
         // Members that go back on the list get later tickets, and wait for the next call.
         let (last, mut count) = (self.0.ready.last_ticket(), 0);
         let mut result = Ok(());
         while let Some(key) = self.0.ready.first(last).filter(|_| count < most) {
             members.items.get(&key).inspect(|item| item.marker.unmark());
-            let is_stale = self.0.follow(task, members, key, &mut held);
+            let is_stale = self.0.follow(task, members, key, held);
             let Some(item) = members.items.get(&key) else { break };
-            let own = item.own_events(task, &mut held);
-            let reported = news.get(&key).filter(|_| !is_stale);
-            let events = own | reported.map_or_else(|| item.host_events(task), |&events| events & item.interest);
+            let own = item.own_events(task, held);
+            let reported = news.about(key).filter(|_| !is_stale);
+            let events = own | reported.map_or_else(|| item.host_events(task), |events| events & item.interest);
             if events.is_empty() {
                 continue;
             }
@@ -328,7 +364,7 @@ impl Epoll {
                 item.marker.mark();
             }
         }
-        if count == most && !news.is_empty() {
+        if count == most && news.members().next().is_some() {
             // The host will not repeat an edge that did not fit.
             self.0.ready.queue.wake(Events::READABLE);
         }

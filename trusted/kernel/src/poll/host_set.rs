@@ -2,6 +2,7 @@
 
 use cloister_hostcall::Handle;
 use cloister_hostcall::streams::{Interest, Watch};
+use cloister_hostcall::system::Watched;
 
 use super::item::Key;
 use crate::host::{Host, OwnedHandle};
@@ -12,11 +13,35 @@ pub(super) struct HostSet {
     handle: OwnedHandle,
     /// Who wants what from each handle. Several descriptors can lead to one handle, which the host takes only once.
     wishes: BTreeMap<Handle, Vec<(Key, Interest)>>,
+    /// How often those have changed.
+    changes: u64,
+}
+
+/// What the host has to report, in order of member.
+pub(super) struct News(Vec<(Key, Events)>);
+
+impl News {
+    pub const NONE: Self = Self(Vec::new());
+
+    pub fn members(&self) -> impl Iterator<Item = &Key> {
+        self.0.iter().map(|(key, _)| key)
+    }
+
+    pub fn about(&self, key: Key) -> Option<Events> {
+        self.0.binary_search_by_key(&key, |&(key, _)| key).ok().map(|index| self.0[index].1)
+    }
+}
+
+/// What a thread watches while it waits for a set.
+pub(super) struct Lookout {
+    pub watched: Watched,
+    /// If that is a member's own handle, the set's count of changes when it was chosen.
+    changes: Option<u64>,
 }
 
 impl HostSet {
     pub fn new(host: Host) -> Result<Self> {
-        Ok(Self { host, handle: host.new_watch_set()?, wishes: BTreeMap::new() })
+        Ok(Self { host, handle: host.new_watch_set()?, wishes: BTreeMap::new(), changes: 0 })
     }
 
     pub fn handle(&self) -> Handle {
@@ -26,6 +51,7 @@ impl HostSet {
     /// Says what one member wants from `handle`, if anything.
     pub fn wish(&mut self, handle: Handle, key: Key, interest: Option<Interest>) -> Result<()> {
         let mut wishes = self.wishes.remove(&handle).unwrap_or_default();
+        self.changes += 1;
         let was_watched = !wishes.is_empty();
         wishes.retain(|wish| wish.0 != key);
         wishes.extend(interest.map(|interest| (key, interest)));
@@ -51,18 +77,40 @@ impl HostSet {
         }
     }
 
-    /// What the host has to report about up to `most` handles, by member.
-    pub fn harvest(&self, most: usize) -> BTreeMap<Key, Events> {
-        let mut news = BTreeMap::new();
-        if !self.wishes.is_empty() {
-            for (handle, events) in self.host.harvest(self.handle(), most) {
-                for (key, interest) in self.wishes.get(&handle).into_iter().flatten() {
-                    if events.intersects(interest.events) {
-                        *news.entry(*key).or_default() |= events;
-                    }
-                }
-            }
+    /// The one handle and what is wanted of it, if there is no other and the host need not remember its edges.
+    pub fn sole(&self) -> Option<(Handle, Events)> {
+        let (&handle, wishes) = self.wishes.first_key_value().filter(|_| self.wishes.len() == 1)?;
+        wishes
+            .iter()
+            .map(|(_, wish)| (!wish.edge).then_some(wish.events))
+            .collect::<Option<_>>()
+            .map(|all| (handle, all))
+    }
+
+    /// Watching a [sole](Self::sole) handle itself spares a harvest. The thread must be woken if the wishes change.
+    pub fn lookout(&self) -> Lookout {
+        let (handle, events) = self.sole().unwrap_or((self.handle(), Events::IN));
+        Lookout { watched: Watched::new(handle, events), changes: (handle != self.handle()).then_some(self.changes) }
+    }
+
+    /// The news about up to `most` handles, unless `seen` has it already.
+    pub fn harvest(&self, most: usize, seen: Option<&Lookout>) -> News {
+        let seen = seen.filter(|seen| seen.changes == Some(self.changes));
+        let reports = match seen.map(|seen| (seen.watched.handle, Host::ready(&seen.watched))) {
+            Some(report) if !report.1.is_empty() => vec![report],
+            _ if self.wishes.is_empty() => return News::NONE,
+            _ => self.host.harvest(self.handle(), most),
+        };
+        let mut news = Vec::with_capacity(reports.len());
+        for (handle, events) in reports {
+            let wishes = self.wishes.get(&handle).into_iter().flatten();
+            news.extend(wishes.filter(|(_, wish)| events.intersects(wish.events)).map(|&(key, _)| (key, events)));
         }
-        news
+        news.sort_unstable_by_key(|&(key, _)| key);
+        news.dedup_by(|(key, events), (first, all)| {
+            *all |= if key == first { *events } else { Events::empty() };
+            key == first
+        });
+        News(news)
     }
 }
