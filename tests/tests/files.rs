@@ -12,6 +12,7 @@ use cloister_tests::scratch::Scratch;
 
 cloister_tests::suite![
     changes_from_outside_show,
+    a_file_that_is_opened_again_is_as_it_is_now,
     two_grants_show_one_file,
     a_mount_cannot_be_removed_or_crossed,
     a_grant_inside_a_host_folder_leaves_no_trace,
@@ -51,6 +52,30 @@ fn changes_from_outside_show() -> Result<()> {
         symlink("b", at("link"))?;
         std::thread::sleep(Duration::from_millis(50));
         look("link/other", "three").map(drop)
+    })
+}
+
+/// The kernel keeps the handles of files that it has read.
+fn a_file_that_is_opened_again_is_as_it_is_now() -> Result<()> {
+    System::each(|configuration| {
+        let scratch = Scratch::new()?;
+        let [file, other] = ["file", "other"].map(|name| scratch.work().join(name));
+        let script = "while read line; do read text < file && echo $text || echo missing; done 2> /dev/null";
+        let mut reader = configuration.command(&scratch, "sh")?.args(["-c", script]).start()?;
+        let mut look =
+            |text: &str| (0..2).try_for_each(|_| reader.send("\n").and_then(|()| reader.expect(text).map(drop)));
+        fs::write(&file, "one\n")?;
+        look("one")?;
+        fs::write(&file, "two\n")?;
+        look("two")?;
+        fs::write(&other, "six\n")?;
+        fs::rename(&other, &file)?;
+        look("six")?;
+        fs::remove_file(&file)?;
+        look("missing")?;
+        fs::write(&other, "ten\n")?;
+        symlink("other", &file)?;
+        look("ten")
     })
 }
 

@@ -190,7 +190,14 @@ fn children_leak_nothing(configuration: Configuration, rounds: u32) -> Result<()
         // An enclave's heap grows by up to 1 MiB at a time and keeps its peak, as it does the slots of its threads. Over
         // 200 rounds, a mapping or 18 KiB that each process left behind would still show.
         let (memory, mappings) = if configuration == MODEL { (3072, 16) } else { (0, 0) };
-        let allowed = Footprint { memory: before.memory + memory, mappings: before.mappings + mappings, ..before };
+        // On `direct`, timing decides when the last of the four spare processes comes to be kept.
+        let spares = if configuration == CLOISTER { after.threads.saturating_sub(before.threads).min(3) } else { 0 };
+        let allowed = Footprint {
+            threads: before.threads + spares,
+            descriptors: before.descriptors + 40 * spares,
+            mappings: before.mappings + mappings + 20 * spares,
+            memory: before.memory + memory + 100 * spares as u64,
+        };
         ensure!(growth(allowed, after) == [false; 4], "grew from {before:?} to {after:?}");
         Ok(())
     })

@@ -5,4 +5,5 @@
 pub mod bytes;
 pub mod guest;
 pub mod image;
+pub mod vdso;
 pub mod xsave;

@@ -74,6 +74,24 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// What was added after an earlier reading, with this one's peak.
+    ///
+    /// One reading may split the time between the program and the host, and the other not, so only their totals compare.
+    pub fn since(self, before: Self) -> Self {
+        let total = |usage: Self| usage.user.saturating_add(usage.system);
+        let time = total(self).saturating_sub(total(before));
+        let system = self.system.saturating_sub(before.system).min(time);
+        Self {
+            user: time - system,
+            system,
+            peak_memory: self.peak_memory,
+            minor_faults: self.minor_faults.saturating_sub(before.minor_faults),
+            major_faults: self.major_faults.saturating_sub(before.major_faults),
+            sleeps: self.sleeps.saturating_sub(before.sleeps),
+            preemptions: self.preemptions.saturating_sub(before.preemptions),
+        }
+    }
+
     /// Two accounts together.
     pub fn plus(self, other: Self) -> Self {
         Self {

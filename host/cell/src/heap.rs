@@ -8,7 +8,7 @@ use cloister_platform::sync::Mutex;
 use rlsf::Tlsf;
 use rustix::mm::{Advice, madvise};
 
-use crate::slot::Slot;
+use crate::slot::{HEAP_STATE_SIZE, Slot};
 
 /// Freeing a block this large gives its pages back to the host.
 const RETURNED_SIZE: usize = 256 << 10;
@@ -18,34 +18,50 @@ const STEP: usize = 32;
 const SIZES: usize = 64;
 const SMALL_ALIGNMENT: usize = 16;
 
-/// Free small blocks of one size, by address.
-struct Shelf {
-    count: usize,
-    blocks: [usize; 14],
+/// The most bytes that one thread keeps to itself.
+const MOST_SHELVED: usize = 32 << 10;
+
+/// A thread's free small blocks. It mostly gets back those that it freed itself, which takes no lock. All zeros is empty.
+struct Shelves {
+    bytes: usize,
+    /// For each size, the first block of a list. Each starts with the address of the next.
+    first: [*mut u8; SIZES],
 }
 
-/// Threads mostly get back the small blocks that they freed themselves. That is quicker than the heap proper, and spares
-/// processors from passing its lock and lists to and fro.
-static SHELVES: [[Mutex<Shelf>; SIZES]; 8] =
-    [const { [const { Mutex::new(Shelf { count: 0, blocks: [0; _] }) }; _] }; _];
+const _: () = assert!(size_of::<Shelves>() <= HEAP_STATE_SIZE);
 
-/// The caller's shelf for a small block, and the layout of all that lie on it. Several threads may have the same.
-fn shelf_for(layout: Layout) -> Option<(&'static Mutex<Shelf>, Layout)> {
-    let size = layout.size().div_ceil(STEP);
-    let thread = Slot::holding((&raw const size).addr()).map_or(0, Slot::rank);
-    let shelf = SHELVES[thread % SHELVES.len()].get(size).filter(|_| layout.align() <= SMALL_ALIGNMENT)?;
-    Some((shelf, Layout::from_size_align(size * STEP, SMALL_ALIGNMENT).ok()?))
+/// For a small block, its size in steps, and the layout of all such blocks.
+fn small(layout: Layout) -> Option<(usize, Layout)> {
+    let steps =
+        Some(layout.size().div_ceil(STEP)).filter(|&steps| steps < SIZES && layout.align() <= SMALL_ALIGNMENT)?;
+    Some((steps, Layout::from_size_align(steps * STEP, SMALL_ALIGNMENT).ok()?))
 }
 
-impl Shelf {
-    fn take(&mut self) -> Option<*mut u8> {
-        self.count = self.count.checked_sub(1)?;
-        Some(ptr::with_exposed_provenance_mut(self.blocks[self.count]))
+impl Shelves {
+    /// The calling thread's, unless it has no slot.
+    ///
+    /// # Safety
+    /// The caller has no other reference to them. No signal handler allocates while it has interrupted the heap.
+    unsafe fn own() -> Option<&'static mut Self> {
+        // SAFETY: the place is aligned and set aside for this, and a slot has one thread at a time.
+        Slot::current().map(|slot| unsafe { &mut *slot.heap_state().cast() })
     }
 
-    fn put(&mut self, block: *mut u8) -> Option<()> {
-        *self.blocks.get_mut(self.count)? = block.expose_provenance();
-        self.count += 1;
+    fn take(&mut self, steps: usize) -> Option<*mut u8> {
+        let block = NonNull::new(self.first[steps])?;
+        // SAFETY: `put` stored an address there.
+        self.first[steps] = unsafe { block.cast().read() };
+        self.bytes -= steps * STEP;
+        Some(block.as_ptr())
+    }
+
+    /// # Safety
+    /// `block` is free, and has the layout for `steps`, which is not zero.
+    unsafe fn put(&mut self, steps: usize, block: *mut u8) -> Option<()> {
+        self.bytes = Some(self.bytes + steps * STEP).filter(|&bytes| bytes <= MOST_SHELVED)?;
+        // SAFETY: the block is ours, aligned and long enough.
+        unsafe { block.cast::<*mut u8>().write(self.first[steps]) };
+        self.first[steps] = block;
         Some(())
     }
 }
@@ -71,16 +87,18 @@ impl Heap {
 // block on a shelf is free, is on no other, and has that shelf's layout, which is at least what its takers ask for.
 unsafe impl GlobalAlloc for Heap {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        let small = shelf_for(layout);
-        if let Some(block) = small.and_then(|(shelf, _)| shelf.lock().take()) {
+        let small = small(layout);
+        // SAFETY: the reference ends here.
+        if let Some(block) = small.and_then(|(steps, _)| unsafe { Shelves::own() }?.take(steps)) {
             return block;
         }
         self.0.lock().allocate(small.map_or(layout, |(_, layout)| layout)).map_or(ptr::null_mut(), NonNull::as_ptr)
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        let small = shelf_for(layout);
-        if small.and_then(|(shelf, _)| shelf.lock().put(block)).is_some() {
+        let small = small(layout);
+        // SAFETY: the reference ends here, and the caller gives up a block that was made for that many steps.
+        if small.and_then(|(steps, _)| unsafe { Shelves::own()?.put(steps, block) }).is_some() {
             return;
         }
         let layout = small.map_or(layout, |(_, layout)| layout);

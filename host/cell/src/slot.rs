@@ -17,7 +17,9 @@ const SLOT_SIZE: usize = PAGE_SIZE + STACK_SIZE + SIGNAL_STACK_SIZE + PAGE_SIZE;
 /// The size of all slots together.
 pub const AREA_SIZE: usize = MAX_THREADS * SLOT_SIZE;
 /// The size of [`Slot::private`].
-pub const PRIVATE_SIZE: usize = PAGE_SIZE - size_of::<AtomicBool>();
+pub const PRIVATE_SIZE: usize = PAGE_SIZE / 2;
+/// The size of [`Slot::heap_state`].
+pub const HEAP_STATE_SIZE: usize = PAGE_SIZE / 4;
 
 static AREA: AtomicUsize = AtomicUsize::new(0);
 
@@ -50,9 +52,17 @@ impl Slot {
         Some(Self { start: address - offset % SLOT_SIZE })
     }
 
-    /// A number that differs by one between neighbouring slots.
-    pub fn rank(self) -> usize {
-        self.start / SLOT_SIZE
+    /// The calling thread's slot. The keeper has none.
+    #[inline]
+    pub fn current() -> Option<Self> {
+        let on_the_stack = 0_u8;
+        Self::holding((&raw const on_the_stack).addr())
+    }
+
+    /// The name of its thread.
+    #[inline]
+    pub fn thread(self) -> ThreadId {
+        ThreadId(u32::try_from((self.start - AREA.load(Relaxed)) / SLOT_SIZE).unwrap_or_default())
     }
 
     /// Takes a slot, and prefers one whose pages were in use lately.
@@ -95,9 +105,14 @@ impl Slot {
         self.signal_stack().end as *mut u8
     }
 
+    /// The same, for the heap.
+    pub fn heap_state(self) -> *mut u8 {
+        self.private().wrapping_add(PRIVATE_SIZE)
+    }
+
     /// Whether the slot is reserved, or its thread may still be on its stack.
     pub(crate) fn in_use(self) -> &'static AtomicBool {
         // SAFETY: the byte is mapped for good, starts as zero and is set aside for this.
-        unsafe { AtomicBool::from_ptr(self.private().add(PRIVATE_SIZE).cast()) }
+        unsafe { AtomicBool::from_ptr(self.heap_state().add(HEAP_STATE_SIZE).cast()) }
     }
 }

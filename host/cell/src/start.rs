@@ -11,7 +11,9 @@ use cloister_boot::{BOOT_HANDLE, Boot};
 use cloister_linux::{LinuxHost, errno};
 use cloister_platform::sync::{self, Sleep};
 use object::{LittleEndian as Le, elf};
-use rustix::mm::{Advice, MapFlags, MremapFlags, ProtFlags, madvise, mmap_anonymous, mremap_fixed};
+use rustix::mm::{
+    Advice, MapFlags, MprotectFlags, MremapFlags, ProtFlags, madvise, mmap_anonymous, mprotect, mremap_fixed,
+};
 use rustix::thread::futex;
 
 use crate::heap::HEAP;
@@ -43,6 +45,7 @@ unsafe extern "C" fn start(stack: *mut usize) -> ! {
         IS_APART.store(true, Relaxed);
     } else {
         or_fail("share the kernel's statics", share_statics());
+        or_fail("protect the kernel's code", pass_code_to_forks());
     }
     // SAFETY: the environment follows the count, the arguments and their null, and the auxiliary vector follows that.
     unsafe {
@@ -85,6 +88,23 @@ fn share_statics() -> Result<(), Errno> {
             .map_err(errno)?;
         core::ptr::copy_nonoverlapping(start as *const u8, copy.cast(), filled);
         mremap_fixed(copy, length, length, MremapFlags::MAYMOVE, start as *mut _).map(drop).map_err(errno)
+    }
+}
+
+/// Has a fork inherit the page tables of the image's code, which spares it a fault for each part that it runs. Linux copies
+/// those only for a mapping that has a page of its own. A host that forbids writing to code does without.
+fn pass_code_to_forks() -> Result<(), Errno> {
+    let segment = image::headers().iter().find(|header| header.p_flags.get(Le).contains(elf::PF_X));
+    let offset = segment.and_then(|code| usize::try_from(code.p_vaddr.get(Le)).ok()).ok_or(Errno::ENOEXEC)?;
+    let first = (image::code().start + offset / PAGE_SIZE * PAGE_SIZE) as *mut u8;
+    let (length, code) = (image::code().end - first.addr(), MprotectFlags::READ | MprotectFlags::EXEC);
+    // SAFETY: the code can run throughout and keeps its bytes, and there is no other thread.
+    unsafe {
+        if mprotect(first.cast(), length, code | MprotectFlags::WRITE).is_err() {
+            return Ok(());
+        }
+        first.write_volatile(first.read_volatile());
+        mprotect(first.cast(), length, code).map_err(errno)
     }
 }
 

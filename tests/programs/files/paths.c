@@ -161,3 +161,36 @@ CASE(a_new_root) {
     EXPECT_STR(getcwd(path, sizeof path), "/");
     OK(stat("../file", &status));
 }
+
+// The same path each time, since a kernel may remember where it led.
+CASE(a_path_follows_each_change_on_its_way) {
+    const char *path = "link/b/file";
+    folder("a"), folder("a/b"), touch("a/b/file"), folder("other"), folder("other/b");
+    MUST(symlink("a", "link"));
+    OK(stat(path, &status));
+    OK(rename("a/b", "a/c"));
+    FAILS(stat(path, &status), ENOENT);
+    EXITS(SPAWN(MUST(rename("a/c", "a/b"))), 0);
+    OK(stat(path, &status));
+    EXITS(SPAWN(MUST(unlink("link")), MUST(symlink("other", "link"))), 0);
+    FAILS(stat(path, &status), ENOENT);
+    OK(rmdir("other/b"));
+    folder("other/b"), touch("other/b/file");
+    OK(stat(path, &status));
+    OK(chdir("a"));
+    FAILS(stat(path, &status), ENOENT);
+}
+
+CASE(a_path_is_checked_again_when_permissions_or_the_user_change) {
+    folder("a"), folder("a/b"), touch("a/b/file");
+    if (geteuid() == 0) {
+        REQUIRE(chmod(".", 0755) == 0 && chmod("a", 0700) == 0 && stat("a/b/file", &status) == 0);
+        REQUIRE(seteuid(65534) == 0 && stat("a/b/file", &status) == -1 && errno == EACCES);
+        REQUIRE(seteuid(0) == 0 && chown("a", 65534, 65534) == 0 && seteuid(65534) == 0);
+    }
+    OK(stat("a/b/file", &status));
+    EXITS(SPAWN(MUST(chmod("a", 0600))), 0);
+    FAILS(stat("a/b/file", &status), EACCES);
+    OK(chmod("a", 0700));
+    OK(stat("a/b/file", &status));
+}

@@ -9,13 +9,13 @@ use cloister_cell::requests::Requests;
 use cloister_cell::slot::Slot;
 use cloister_cell::thread::{self, Body, Kind};
 use cloister_cell::{LOW_ADDRESSES, keeper};
-use cloister_domain::{Arena, Domains, Pool};
+use cloister_domain::{Arena, Domains};
 use cloister_gate::{Block, Gate};
 use cloister_hostcall::Handle;
 use cloister_hostcall::system::{Account, System, Usage};
 use cloister_linux::LinuxHost;
 use cloister_platform::sync::Once;
-use cloister_platform::{AddressSpace, MemoryObject, Platform, ThreadBody, ThreadId};
+use cloister_platform::{AddressSpace, MemoryObject, Platform, Pool, SpaceKind, ThreadBody, ThreadId};
 use rustix::process::{Pid, getpid};
 
 use crate::object::Memfd;
@@ -23,7 +23,7 @@ use crate::platform::Direct;
 use crate::space::Resident;
 
 pub static DOMAINS: Domains = Domains::new(&Process);
-pub static POOL: Pool = Pool::new(&LinuxHost);
+pub static POOL: Pool = Pool::new(&LinuxHost, SpaceKind::Domain, 64);
 
 /// The arena's first thread, which runs no guest code. It starts threads there for those who are elsewhere.
 static PORTER: Once<ThreadId> = Once::new();
@@ -65,7 +65,7 @@ impl Arena for Process {
     fn start(&self, thread: ThreadId, body: ThreadBody) -> Result<(), Errno> {
         let Some(worker) = POOL.start(thread, body) else { return Ok(()) };
         // SAFETY: that thread owns the block, and the last body's processor could not outlive that body.
-        let work = |block: &'static Block| worker.work(|| Box::new(unsafe { Gate::for_domains(block) }));
+        let work = |block: &'static Block| worker.work(|| Box::new(unsafe { Gate::for_domains(block) }), || true);
         start_thread(thread, crate::thread::with_block(thread, work))
     }
 

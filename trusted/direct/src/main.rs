@@ -14,9 +14,9 @@ mod object;
 mod platform;
 mod signals;
 mod space;
+mod spares;
 mod thread;
 
-use alloc::boxed::Box;
 use alloc::vec::Vec;
 
 use cloister_boot::Boot;
@@ -32,8 +32,12 @@ cloister_cell::main!("the kernel", main);
 fn main(boot: Boot, file: Vec<u8>) -> ! {
     drop(file);
     or_fail("set up signals", signals::install());
+    if boot.debug.is_some() {
+        spares::forbid();
+    }
     let service = or_fail("name a thread", Direct.reserve_thread());
     let kernel = or_fail("start the first process", Kernel::boot(&Direct, boot, service));
-    or_fail("start the service thread", thread::start(service, Kind::Thread, Box::new(move |_| kernel.serve(service))));
+    let serve = thread::with_block(service, move |_| kernel.serve(service));
+    or_fail("start the service thread", cloister_cell::thread::start(service, Kind::Thread, serve));
     keeper::run()
 }

@@ -4,8 +4,9 @@ use alloc::sync::Arc;
 use core::arch::x86_64::__cpuid;
 
 use cloister_abi::Errno;
+use cloister_cell::fail;
 use cloister_cell::slot::Slot;
-use cloister_cell::{fail, keeper};
+use cloister_cell::thread::Kind;
 use cloister_hostcall::system::{Account, System, Usage};
 use cloister_hostcall::{Host, Reply, Untrusted};
 use cloister_linux::LinuxHost;
@@ -16,7 +17,8 @@ use rustix::rand::{GetRandomFlags, getrandom};
 use crate::arena::{DOMAINS, POOL};
 use crate::object::Memfd;
 use crate::space::Resident;
-use crate::thread;
+use crate::spares::{self, SPARES};
+use crate::{signals, thread};
 
 pub struct Direct;
 
@@ -33,14 +35,18 @@ impl Platform for Direct {
         POOL.reserve(kind).map_or_else(Slot::reserve, Ok)
     }
 
+    fn reserve_spare(&self) -> Option<ThreadId> {
+        spares::reserve()
+    }
+
     fn release_thread(&self, thread: ThreadId) {
-        if !POOL.release(thread) {
+        if !POOL.release(thread) && !SPARES.release(thread) {
             Slot::release(thread);
         }
     }
 
     fn spawn(&self, thread: ThreadId, founder: Founder<'_>) -> Result<(), Errno> {
-        keeper::spawn(thread, thread::job(thread, founder(Arc::new(Resident))))
+        spares::start(thread, Kind::Child, founder(Arc::new(Resident)))
     }
 
     fn spawn_domain(&self, thread: ThreadId, founder: Founder<'_>) -> Result<(), Errno> {
@@ -52,7 +58,9 @@ impl Platform for Direct {
     }
 
     fn usage(&self, account: Account) -> Reply<Usage> {
-        DOMAINS.usage(account).map_or_else(|| LinuxHost.usage(account), |usage| Untrusted::new(Ok(usage)))
+        let counted = || LinuxHost.usage(account).check(Result::ok).map_err(|_| Errno::ESRCH);
+        let ordinary = || counted().map(|counted| spares::own_share(account, counted));
+        Untrusted::new(DOMAINS.usage(account).map_or_else(ordinary, Ok))
     }
 
     fn interrupt(&self, thread: ThreadId) {
@@ -77,6 +85,10 @@ impl Platform for Direct {
                 Err(error) => fail(format_args!("the host gives no random bytes ({error}); allow `getrandom`")),
             }
         }
+    }
+
+    fn host_function(&self, name: &str) -> Option<usize> {
+        signals::host_vdso()?.find(name).map(|code| code.start)
     }
 
     fn hardware_capabilities(&self) -> usize {

@@ -3,12 +3,14 @@
 //! The handler runs no kernel code. It saves the guest's registers and returns into the gate, as if patched code had
 //! jumped there. So `rt_sigreturn` puts the guest's extended state back in the processor, where the kernel expects it.
 
+use cloister_abi::linux::auxvec::AT_SYSINFO_EHDR;
 use cloister_abi::linux::general as linux;
 use cloister_abi::{Errno, signal_name};
+use cloister_bare::vdso::Vdso;
 use cloister_bare::{bytes, image};
-use cloister_cell::fail;
 use cloister_cell::signals::{self, Context, Info};
 use cloister_cell::slot::Slot;
+use cloister_cell::{auxiliary_value, fail};
 use cloister_gate::{CODE_SELECTOR, Cause, STACK_SELECTOR};
 use cloister_linux::WAKE_SIGNAL;
 use cloister_platform::CpuFault;
@@ -25,6 +27,12 @@ pub fn install() -> Result<(), Errno> {
     signals::install(&HANDLED, handle)
 }
 
+/// The host's vDSO, which guests reach through the kernel's.
+pub fn host_vdso() -> Option<Vdso> {
+    // SAFETY: that is this process's value, and every other process is a copy of the keeper.
+    unsafe { Vdso::at(auxiliary_value(AT_SYSINFO_EHDR)?) }
+}
+
 extern "C" fn handle(signal: u32, info: &Info, context: &mut Context) {
     let rip = context.registers.rip;
     // A code of zero or less means that a process sent it, so it is no fault, whatever its number.
@@ -34,6 +42,9 @@ extern "C" fn handle(signal: u32, info: &Info, context: &mut Context) {
         linux::SIGSYS => Cause::ForeignSyscall,
         _ => Cause::Fault,
     };
+    if cause == Cause::Interrupted && host_vdso().is_some_and(|vdso| vdso.holds(rip)) {
+        return;
+    }
     // Linux put the context on this thread's signal stack. Only the keeper has none.
     let block = Slot::holding(&raw const *context as usize).map(thread::block);
     if let Some((block, place)) = block.and_then(|block| Some((block, block.place(rip)?))) {

@@ -16,7 +16,7 @@ use rustix::fd::AsFd;
 use rustix::mm::{self, MapFlags, MprotectFlags, MremapFlags, ProtFlags};
 
 use crate::object::Memfd;
-use crate::thread;
+use crate::spares;
 
 /// Whichever process calls it. The seam allows only a space's own threads to, so it needs no state.
 pub struct Resident;
@@ -136,10 +136,10 @@ impl AddressSpace for Resident {
     }
 
     fn spawn(&self, thread: ThreadId, body: ThreadBody) -> Result<(), Errno> {
-        thread::start(thread, Kind::Thread, body)
+        spares::start(thread, Kind::Thread, body)
     }
 
     fn fork(&self, thread: ThreadId, founder: Founder<'_>) -> Result<(), Errno> {
-        thread::start(thread, Kind::Sibling, founder(Arc::new(Self)))
+        spares::start(thread, Kind::Sibling, founder(Arc::new(Self)))
     }
 }

@@ -7,27 +7,16 @@ use cloister_abi::linux::{general as linux, prctl};
 use cloister_bare::image;
 use cloister_cell::or_fail;
 use cloister_cell::slot::{PRIVATE_SIZE, Slot};
-use cloister_cell::thread::{self, Body, Kind};
-use cloister_gate::{Block, Detour, Gate};
+use cloister_cell::thread::Body;
+use cloister_gate::Block;
 use cloister_linux::{LinuxHost, raw};
-use cloister_platform::{ThreadBody, ThreadId};
+use cloister_platform::ThreadId;
 
 /// The gate's state for the thread of a slot.
 pub fn block(slot: Slot) -> &'static Block {
     const { assert!(size_of::<Block>() <= PRIVATE_SIZE) };
     // SAFETY: the place is aligned, mapped for good and set aside for this, and every field allows shared change.
     unsafe { &*slot.private().cast() }
-}
-
-/// Starts `body` on the stack of `thread`'s slot.
-pub fn start(thread: ThreadId, kind: Kind, body: ThreadBody) -> Result<(), Errno> {
-    thread::start(thread, kind, job(thread, body))
-}
-
-/// What `thread` must do to run `body`.
-pub fn job(thread: ThreadId, body: ThreadBody) -> Body {
-    // SAFETY: this thread owns the block, and makes no other processor.
-    with_block(thread, |block| body(Box::new(unsafe { Gate::new(block, Detour::Return) })))
 }
 
 /// What `thread` must do to be ready for guest code while it does `work`, which gets its block.

@@ -28,10 +28,10 @@ pub struct Crew {
 }
 
 impl Member {
+    /// The peak of memory is the whole arena's, which says nothing of a slot.
     pub fn usage(&self) -> Usage {
-        self.used_before
-            .get()
-            .map_or_else(Usage::default, |&before| since(before, self.slot.arena().usage(self.thread)))
+        let since = |&before| Usage { peak_memory: 0, ..self.slot.arena().usage(self.thread).since(before) };
+        self.used_before.get().map_or_else(Usage::default, since)
     }
 }
 
@@ -48,22 +48,5 @@ impl Slot {
     pub fn usage(&self) -> Usage {
         let crew = self.crew.lock();
         crew.members.iter().map(|member| member.usage()).fold(crew.used, Usage::plus)
-    }
-}
-
-/// One reading may split the time between the program and the host, and the other not, so only their totals compare. The peak
-/// of memory is the whole arena's, which says nothing of a slot.
-fn since(before: Usage, now: Usage) -> Usage {
-    let total = |usage: Usage| usage.user.saturating_add(usage.system);
-    let time = total(now).saturating_sub(total(before));
-    let system = now.system.saturating_sub(before.system).min(time);
-    Usage {
-        user: time - system,
-        system,
-        peak_memory: 0,
-        minor_faults: now.minor_faults.saturating_sub(before.minor_faults),
-        major_faults: now.major_faults.saturating_sub(before.major_faults),
-        sleeps: now.sleeps.saturating_sub(before.sleeps),
-        preemptions: now.preemptions.saturating_sub(before.preemptions),
     }
 }

@@ -22,7 +22,6 @@ mod crew;
 mod domains;
 mod fork;
 mod leftovers;
-mod pool;
 mod region;
 mod slot;
 mod table;
@@ -32,4 +31,3 @@ mod window;
 
 pub use arena::Arena;
 pub use domains::Domains;
-pub use pool::{Pool, Worker};

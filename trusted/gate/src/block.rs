@@ -8,7 +8,7 @@ use core::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
 
 use cloister_bare::image;
 use cloister_domain_abi::{FS_GATE, FS_SLOT_BASE, FS_THREAD_POINTER};
-use cloister_platform::{CpuFault, Registers};
+use cloister_platform::{CpuFault, GATE_FLAG, Registers};
 
 use crate::crossing::{self, Cause, PLAIN_FLAGS, address};
 
@@ -36,6 +36,8 @@ const _: () = assert!(
 pub struct Block {
     /// Where patched code jumps to. It is first, as [`cloister_platform::GATE_JUMP`] requires.
     pub(crate) gate: AtomicUsize,
+    /// Whether `run` must return.
+    pub(crate) interrupted: AtomicBool,
     /// The block's own address.
     pub(crate) this: AtomicUsize,
     /// The registers that the current `run` was given.
@@ -50,14 +52,14 @@ pub struct Block {
     pub(crate) detour: AtomicUsize,
     /// 1 while the guest runs, and otherwise 0.
     pub(crate) selector: AtomicU8,
-    /// Whether `run` must return.
-    pub(crate) interrupted: AtomicBool,
     pub(crate) view: View,
     /// The guest's xmm0 to xmm15, while the kernel runs.
     pub(crate) vectors: UnsafeCell<[u128; 16]>,
     /// The last fault that ended a `run`.
     pub(crate) fault: UnsafeCell<CpuFault>,
 }
+
+const _: () = assert!(offset_of!(Block, interrupted) == GATE_FLAG as usize);
 
 /// Where a thread was stopped, if it was not in the kernel.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -1,6 +1,7 @@
 //! One thread's processor.
 
 use alloc::vec::Vec;
+use core::any::Any;
 use core::arch::asm;
 use core::arch::x86_64::__cpuid_count;
 use core::ops::Range;
@@ -8,7 +9,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use cloister_bare::xsave::{AREA_SIZE, Area, COMPONENTS, INITIAL, MXCSR};
 use cloister_platform::sync::Once;
-use cloister_platform::{Cpu, Exit, Fault, Registers, Segments};
+use cloister_platform::{Cpu, Driver, Exit, Fault, Registers, Segments, drive};
 
 use crate::block::Block;
 use crate::crossing::{self, Cause, DOMAIN_FLAGS, Detour, PLAIN_FLAGS, address};
@@ -109,7 +110,7 @@ impl Gate {
     fn run_domain(&mut self, registers: &mut Registers) -> Cause {
         registers.rflags = registers.rflags & DOMAIN_FLAGS | PLAIN_FLAGS;
         // SAFETY: the block is this thread's, as a `Gate` cannot be sent. Only this type writes FS and GS.
-        let cause = unsafe { crossing::domain_enter(self.block, registers) };
+        let cause = unsafe { crossing::cross(crossing::domain_enter, self.block, registers) };
         if cause == Cause::Syscall || registers.rip != address(crossing::domain_syscall) {
             return cause;
         }
@@ -125,13 +126,27 @@ impl Gate {
 }
 
 impl Cpu for Gate {
+    /// A processor predicts each return from the latest call. In this loop no call is open while the guest runs, so the guest's
+    /// returns and the kernel's are all predicted.
+    fn driver(&self) -> Driver {
+        #[inline(always)]
+        fn run(cpu: &mut dyn Cpu, registers: &mut Registers) -> Exit {
+            match (cpu as &mut dyn Any).downcast_mut::<Gate>() {
+                Some(gate) => gate.run(registers),
+                None => cpu.run(registers),
+            }
+        }
+        |cpu, registers, serve| drive((cpu, registers), serve, run)
+    }
+
+    #[inline(always)]
     fn run(&mut self, registers: &mut Registers) -> Exit {
         let cause = if self.serves_domains {
             self.run_domain(registers)
         } else {
             // SAFETY: the block is this thread's, as a `Gate` cannot be sent, and GS points to it whenever the kernel
             // runs. Ordinary code could overwrite the kernel: an application that has any is one trust domain.
-            unsafe { crossing::gate_enter(self.block, registers) }
+            unsafe { crossing::cross(crossing::gate_enter, self.block, registers) }
         };
         match cause {
             Cause::Syscall => Exit::Syscall,

@@ -3,7 +3,7 @@
 //! The kernel uses the general registers, the flags and xmm0 to xmm15, so the gate saves those. The rest of the guest's
 //! state stays in the processor. Nothing here touches the guest's stack.
 
-use core::arch::global_asm;
+use core::arch::{asm, global_asm};
 use core::mem::offset_of;
 
 use cloister_platform::Registers;
@@ -174,7 +174,8 @@ global_asm!(
     "    .irp register, r15, r14, r13, r12, rbp, rbx",
     "        pop \\register",
     "    .endr",
-    "    ret",
+    "    pop rcx",
+    "    jmp rcx",
     this = const offset_of!(Block, this),
     registers = const offset_of!(Block, registers),
     kernel_stack = const offset_of!(Block, kernel_stack),
@@ -199,13 +200,9 @@ global_asm!(
 );
 
 unsafe extern "sysv64" {
-    /// Runs guest code. `block` must be the calling thread's, and GS must point to it.
-    pub fn gate_enter(block: &Block, registers: &mut Registers) -> Cause;
-
-    /// Runs a domain's code. `block` must be the calling thread's, FS must point to its view, and GS to the slot.
-    pub fn domain_enter(block: &Block, registers: &mut Registers) -> Cause;
-
     // Labels, not functions.
+    pub fn gate_enter();
+    pub fn domain_enter();
     pub fn gate_entering();
     pub fn gate_by_trap();
     pub fn gate_by_return();
@@ -216,6 +213,32 @@ unsafe extern "sysv64" {
     pub fn domain_entering();
     pub fn domain_entered();
     pub fn domain_syscall();
+}
+
+/// Runs guest code. It goes there and comes back by jumps, which leave the processor's list of open calls alone.
+///
+/// # Safety
+/// `block` is the calling thread's. Either `entry` is `gate_enter` and GS points to the block, or it is `domain_enter`, FS points
+/// to the block's view and GS to the slot.
+#[inline(always)]
+pub unsafe fn cross(entry: unsafe extern "sysv64" fn(), block: &Block, registers: &mut Registers) -> Cause {
+    let cause: u32;
+    // SAFETY: apart from how it is reached and left, the code at `entry` is a function of those two that gives a `Cause`.
+    unsafe {
+        asm!(
+            "lea rcx, [rip + 2f]",
+            "push rcx",
+            "jmp rax",
+            "2:",
+            "mov edx, eax",
+            inlateout("rax") address(entry) => _,
+            in("rdi") block,
+            in("rsi") registers,
+            lateout("edx") cause,
+            clobber_abi("sysv64"),
+        );
+        core::mem::transmute::<u32, Cause>(cause)
+    }
 }
 
 /// The address of a label.

@@ -9,7 +9,7 @@ use cloister_platform::{Cpu, Exit, Registers, Segments};
 
 use crate::exec::Program;
 use crate::file::FdTable;
-use crate::fs::FsContext;
+use crate::fs::{FsContext, Shortcuts};
 use crate::ipc::UndoList;
 use crate::memory::{Memory, Tenancy};
 use crate::prelude::*;
@@ -104,6 +104,8 @@ pub struct Task {
     pub clear_tid: Cell<UserPtr<Pid>>,
     /// What is to be undone to semaphores.
     pub undo: RefCell<Arc<UndoList>>,
+    /// Where its paths have led.
+    pub shortcuts: Shortcuts,
     files: RefCell<Arc<FdTable>>,
     fs: RefCell<Arc<FsContext>>,
     credentials: RefCell<Arc<Credentials>>,
@@ -132,6 +134,7 @@ impl Task {
             signals: start.signals,
             clear_tid: Cell::new(start.clear_tid),
             undo: RefCell::new(start.undo),
+            shortcuts: Shortcuts::default(),
             files: RefCell::new(start.files),
             fs: RefCell::new(start.fs),
             vfork_parent: start.vfork_parent,
@@ -155,27 +158,46 @@ impl Task {
     }
 
     fn run_program(&mut self) -> Departure {
+        let drive = self.cpu.get_mut().driver();
         loop {
-            if self.interrupted() && self.departure.get_mut().is_none() {
-                self.deliver_signals(None);
+            if self.may_resume() {
+                drive(&self.cpu, &self.registers, &mut |exit| {
+                    self.thread.crossings.count();
+                    self.attend_to(exit);
+                    self.may_resume()
+                });
             }
-            if let Some(departure) = self.departure.get_mut().take() {
+            if let Some(departure) = self.departure.take() {
                 return departure;
             }
+        }
+    }
+
+    /// Does what is due before the program goes on, and says whether it does.
+    #[inline]
+    fn may_resume(&self) -> bool {
+        if self.interrupted() && self.departure.borrow().is_none() {
+            self.deliver_signals(None);
+        }
+        let resumes = self.departure.borrow().is_none();
+        if resumes {
             self.thread.crossings.count();
-            let exit = self.cpu.get_mut().run(self.registers.get_mut());
-            self.thread.crossings.count();
-            match exit {
-                Exit::Syscall => self.system_call(),
-                Exit::TrappedSyscall => {
-                    let address = self.registers.get_mut().rip;
-                    self.memory.note_trap(self, address);
-                    self.system_call();
-                }
-                Exit::ForeignSyscall => self.registers.get_mut().rax = Errno::ENOSYS.to_register(),
-                Exit::Fault(fault) => self.handle_fault(fault),
-                Exit::Interrupted => {}
+        }
+        resumes
+    }
+
+    #[inline]
+    fn attend_to(&self, exit: Exit) {
+        match exit {
+            Exit::Syscall => self.system_call(),
+            Exit::TrappedSyscall => {
+                let address = self.registers.borrow().rip;
+                self.memory.note_trap(self, address);
+                self.system_call();
             }
+            Exit::ForeignSyscall => self.registers.borrow_mut().rax = Errno::ENOSYS.to_register(),
+            Exit::Fault(fault) => self.handle_fault(fault),
+            Exit::Interrupted => {}
         }
     }
 
@@ -239,6 +261,7 @@ impl Task {
         let credentials = Arc::new(credentials);
         self.thread.store_credentials(credentials.clone());
         self.credentials.replace(credentials);
+        self.shortcuts.clear();
         Ok(0)
     }
 

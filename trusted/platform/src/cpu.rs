@@ -1,7 +1,10 @@
 //! Running a thread's guest code.
 
+use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::any::Any;
+use core::cell::RefCell;
 
 use serde::{Deserialize, Serialize};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -13,6 +16,9 @@ use crate::{AddressSpace, Fault};
 /// The registers are as for `syscall`, and `rcx` holds the address at which to go on. The two bytes before that address
 /// must be a real `syscall` instruction, which is where an interrupted call starts again.
 pub const GATE_JUMP: [u8; 8] = [0x65, 0xff, 0x24, 0x25, 0, 0, 0, 0];
+
+/// Where [`GATE_JUMP`] works, the offset from GS of a byte that is not zero while the thread should enter the kernel.
+pub const GATE_FLAG: u8 = 8;
 
 /// The general registers, in the order of Linux's `struct sigcontext`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, FromBytes, IntoBytes, Immutable, Serialize, Deserialize)]
@@ -93,11 +99,35 @@ pub enum Exit {
     Interrupted,
 }
 
+/// A loop that runs a processor from some registers, and shows each exit to a function until that says to stop. Neither cell
+/// is borrowed while that function runs.
+pub type Driver = fn(&RefCell<Box<dyn Cpu>>, &RefCell<Registers>, &mut dyn FnMut(Exit) -> bool);
+
+/// The body of a [`Driver`].
+#[inline(always)]
+pub fn drive(
+    (cpu, registers): (&RefCell<Box<dyn Cpu>>, &RefCell<Registers>),
+    serve: &mut dyn FnMut(Exit) -> bool,
+    run: impl Fn(&mut dyn Cpu, &mut Registers) -> Exit,
+) {
+    loop {
+        let exit = run(&mut **cpu.borrow_mut(), &mut registers.borrow_mut());
+        if !serve(exit) {
+            return;
+        }
+    }
+}
+
 /// One thread's processor. It keeps the parts of the context that system calls rarely need: the segment bases and the
 /// extended state. A new one has them as a new program does.
-pub trait Cpu {
+pub trait Cpu: Any {
     /// Runs guest code from `registers` until the next system call, fault or interrupt. A full memory barrier comes first.
     fn run(&mut self, registers: &mut Registers) -> Exit;
+
+    /// The quickest way to run it again and again.
+    fn driver(&self) -> Driver {
+        |cpu, registers, serve| drive((cpu, registers), serve, |cpu, registers| cpu.run(registers))
+    }
 
     /// Moves a domain's thread to a new, empty domain, unless there is no room for one. All that the thread has used of the
     /// machine then counts towards that.

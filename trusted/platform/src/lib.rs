@@ -9,6 +9,7 @@ extern crate alloc;
 
 mod cpu;
 mod identity;
+mod pool;
 mod space;
 mod spinner;
 pub mod sync;
@@ -20,8 +21,9 @@ use cloister_abi::Errno;
 pub use cloister_hostcall::system::ThreadId;
 use cloister_hostcall::system::{Account, Usage};
 use cloister_hostcall::{Host, Reply};
-pub use cpu::{Cpu, CpuFault, Exit, GATE_JUMP, Registers, Segments};
+pub use cpu::{Cpu, CpuFault, Driver, Exit, GATE_FLAG, GATE_JUMP, Registers, Segments, drive};
 pub use identity::{Identity, Label, ReportData, SealedTo, Target};
+pub use pool::{Pool, Worker};
 pub use space::{AddressSpace, Advice, Backing, Code, CodeError, Fault, MemoryObject, Protection, SpaceKind};
 pub use spinner::Spinner;
 
@@ -45,6 +47,12 @@ pub trait Platform: Sync {
     /// The same, for a thread that will start in an address space of this kind and no other.
     fn reserve_thread_for(&self, _kind: SpaceKind) -> Result<ThreadId, Errno> {
         self.reserve_thread()
+    }
+
+    /// Names a thread that waits in an empty ordinary address space, if there is one. It is only for [`Platform::spawn`],
+    /// and starts a program sooner than a new address space or a fork would.
+    fn reserve_spare(&self) -> Option<ThreadId> {
+        None
     }
 
     /// Gives back the name of a thread that never started.
@@ -81,6 +89,12 @@ pub trait Platform: Sync {
 
     /// Fills `buffer` with random bytes that are fit for keys.
     fn random(&self, buffer: &mut [u8]);
+
+    /// Where ordinary guest code can call the host's own vDSO function of this name, if it can. A thread is not interrupted
+    /// in there, and must look at [`GATE_FLAG`] afterwards.
+    fn host_function(&self, _name: &str) -> Option<usize> {
+        None
+    }
 
     /// The processor's features, as `AT_HWCAP` reports them.
     fn hardware_capabilities(&self) -> usize;

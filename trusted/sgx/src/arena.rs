@@ -8,13 +8,13 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::Relaxed;
 
 use cloister_abi::Errno;
-use cloister_domain::{Arena, Domains, Pool};
+use cloister_domain::{Arena, Domains};
 use cloister_hostcall::Handle;
 use cloister_hostcall::streams::{Position, Streams};
 use cloister_hostcall::system::{Account, Usage};
 use cloister_paging::Parts;
 use cloister_platform::sync::Once;
-use cloister_platform::{AddressSpace, MemoryObject, Platform, SpaceKind, ThreadBody, ThreadId};
+use cloister_platform::{AddressSpace, MemoryObject, Platform, Pool, SpaceKind, ThreadBody, ThreadId};
 
 use crate::cpu::EnclaveCpu;
 use crate::host::HOST;
@@ -22,7 +22,7 @@ use crate::platform::Sgx;
 use crate::{memory, remote, thread};
 
 pub static DOMAINS: Domains = Domains::new(&KernelsEnclave);
-pub static POOL: Pool = Pool::new(&HOST);
+pub static POOL: Pool = Pool::new(&HOST, SpaceKind::Domain, 64);
 /// Where Cloister's own words go.
 pub static LOG: Once<Handle> = Once::new();
 
@@ -49,7 +49,7 @@ impl Arena for KernelsEnclave {
             remote::set_time_aside();
             // SAFETY: this runs on that thread, and a body's processor cannot outlive the body.
             let raw = || Box::new(unsafe { EnclaveCpu::for_domains(thread::Local::of(thread)) });
-            worker.work(|| parts().processor(thread, raw()));
+            worker.work(|| parts().processor(thread, raw()), || true);
         };
         cloister_enclave::thread::start(thread, Box::new(work))
     }

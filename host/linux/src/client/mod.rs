@@ -5,6 +5,8 @@ mod owners;
 
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
 
 use cloister_abi::{Errno, Metadata};
 use cloister_boot::broker::{Link, Ticket};
@@ -29,6 +31,8 @@ pub struct Client {
     pub owners: Owners,
     lanes: Lanes,
     tickets: Mutex<BTreeMap<Handle, Ticket>>,
+    /// Whether there has ever been a ticket. Most runs in a namespace have none, and never take that lock.
+    has_tickets: AtomicBool,
 }
 
 impl LinuxHost {
@@ -40,6 +44,7 @@ impl LinuxHost {
             owners: Owners::new(link.mode),
             lanes: Lanes::new(&link.lanes),
             tickets: Mutex::new(link.tickets.iter().copied().collect()),
+            has_tickets: AtomicBool::new(!link.tickets.is_empty()),
         });
     }
 
@@ -95,7 +100,7 @@ impl Response {
 
 impl Client {
     fn ticket(&self, handle: Handle) -> Option<Ticket> {
-        self.tickets.lock().get(&handle).copied()
+        self.has_tickets.load(Relaxed).then(|| self.tickets.lock().get(&handle).copied()).flatten()
     }
 
     /// Whether only the broker can reach the names in `folder`.
@@ -134,7 +139,10 @@ impl Client {
         let Answer::Opened(metadata, ticket) = response.answer else { return Err(Errno::EIO) };
         let handle = response.handle();
         match (handle, ticket) {
-            (Ok(handle), Some(ticket)) => drop(self.tickets.lock().insert(handle, ticket)),
+            (Ok(handle), Some(ticket)) => {
+                self.has_tickets.store(true, Relaxed);
+                self.tickets.lock().insert(handle, ticket);
+            }
             (Err(_), Some(ticket)) => self.give_up(ticket),
             (_, None) => {}
         }
@@ -143,7 +151,7 @@ impl Client {
 
     /// Lets the broker drop what it holds for `handle`, which is about to be closed.
     pub fn release(&self, handle: Handle) {
-        let ticket = self.tickets.lock().remove(&handle);
+        let ticket = self.has_tickets.load(Relaxed).then(|| self.tickets.lock().remove(&handle)).flatten();
         if let Some(ticket) = ticket {
             self.give_up(ticket);
         }

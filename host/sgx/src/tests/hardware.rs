@@ -161,8 +161,9 @@ fn a_function_of_this_machines_vdso_is_found_and_works() {
     // SAFETY: this only reads the auxiliary vector.
     let vdso = usize::try_from(unsafe { libc::getauxval(libc::AT_SYSINFO_EHDR) }).unwrap();
     // SAFETY: that is the vDSO's address.
-    let [time, nothing] = ["__vdso_time", "__vdso_nothing"].map(|name| unsafe { Function::find(vdso, name) });
-    let Function(code) = time.unwrap();
+    let [time, nothing] =
+        ["__vdso_time", "__vdso_nothing"].map(|name| unsafe { cloister_bare::vdso::Vdso::at(vdso) }?.find(name));
+    let code = time.unwrap();
     assert!(!code.is_empty() && nothing.is_none());
     // SAFETY: both functions have this signature, and take a null pointer.
     unsafe {

@@ -5,7 +5,7 @@ use cloister_platform::{Cpu, Founder, SpaceKind, ThreadBody, ThreadId};
 use super::Program;
 use crate::memory::{Image, Memory, Tenancy};
 use crate::prelude::*;
-use crate::process::{FIRST_PID, Process, Status, Thread};
+use crate::process::{FIRST_PID, INIT_PID, Process, Status, Thread};
 use crate::signal::Signal;
 use crate::task::{Start, VforkParent};
 
@@ -30,15 +30,22 @@ impl Task {
     /// Unless `vfork`'s child goes from one domain to another, it then starts on a new thread, and nothing is returned.
     pub fn replace_program(self, program: Program) -> Option<Self> {
         let (kernel, process, kind) = (self.kernel, self.process.clone(), program.main.kind());
+        let may_stay = self.memory.kind() == kind && self.memory.is_sole();
+        // Most of a fork's pages have yet to be touched, so its first program starts sooner in a spare.
+        let is_fork = process.parent() != INIT_PID && process.crew.lock().programs == 0;
+        let wants_spare = kind == SpaceKind::Ordinary && (is_fork || !may_stay);
+        let spare = wants_spare.then(|| kernel.platform.reserve_spare()).flatten();
         let way = match self.memory.kind() {
-            old if old == kind && self.memory.is_sole() => Way::InPlace,
+            _ if may_stay && spare.is_none() => Way::InPlace,
             SpaceKind::Domain if kind == SpaceKind::Domain && process.crew.lock().ledger.borrows_space => {
                 Way::Relocating
             }
             _ => Way::NewThread,
         };
-        let runner =
-            if way == Way::NewThread { kernel.platform.reserve_thread_for(kind) } else { Ok(self.thread.runner) };
+        let runner = match way {
+            Way::NewThread => spare.map_or_else(|| kernel.platform.reserve_thread_for(kind), Ok),
+            Way::InPlace | Way::Relocating => Ok(self.thread.runner),
+        };
         let Ok(runner) = runner else {
             process.end(kernel, &mut process.crew.lock(), Status::Killed(Signal::SEGV));
             return Some(self);

@@ -1,8 +1,9 @@
 //! The vDSO: a one-page shared library whose functions each make one system call.
 //!
 //! Programs that find one use it for the clocks, and so reach the gate even if their own code could not be patched.
+//! Where the host's own functions are within reach, the host's clocks are read with no system call at all.
 
-use cloister_platform::GATE_JUMP;
+use cloister_platform::{GATE_FLAG, GATE_JUMP, Platform};
 use object::elf::{self, Dyn64, FileHeader64, ProgramHeader64, Sym64, SymbolInfo, SymbolSection};
 use object::{I64, LittleEndian as Le, Pod, U16, U32, U64, bytes_of};
 
@@ -31,12 +32,44 @@ const SYMBOLS: u16 = 0x300;
 const NAMES: u16 = 0x400;
 const UNWIND: u16 = 0x500;
 const CODE: u16 = 0x600;
-const FUNCTION_SIZE: u16 = 32;
-const END: u16 = 0x800;
+const FUNCTION_SIZE: u16 = 128;
+const END: u16 = 0x900;
 
 /// Makes the vDSO in both its forms.
-pub fn build(platform: &'static dyn cloister_platform::Platform) -> Result<Text> {
-    Text::from_forms(platform, image(false), &image(true))
+pub fn build(platform: &'static dyn Platform) -> Result<Text> {
+    let hosts = FUNCTIONS.map(|(name, _)| platform.host_function(name));
+    Text::from_forms(platform, image(hosts, false), &image(hosts, true))
+}
+
+/// Code that calls the `host`'s function where that gives what the system call would, and otherwise falls through. Unless it
+/// `is_taken`, it always falls through.
+fn shortcut(number: u32, host: usize, is_taken: bool) -> Option<Vec<u8>> {
+    const CLOCKS: u32 = 1 << linux::CLOCK_REALTIME
+        | 1 << linux::CLOCK_MONOTONIC
+        | 1 << linux::CLOCK_REALTIME_COARSE
+        | 1 << linux::CLOCK_MONOTONIC_COARSE;
+    const NOP: [u8; 2] = [0x66, 0x90];
+    let [jmp, ja, jnc, jnz] = [0xeb, 0x77, 0x73, 0x75];
+    // A branch over `rest`, and `rest`.
+    let skip = |branch: u8, rest: &[u8]| Some([&[branch, rest.len().try_into().ok()?], rest].concat());
+
+    // An unwinder knows nothing of the host's code, so an interrupt waits until here. Any system call attends to it.
+    let mut attend = function(linux::__NR_getpid, true);
+    let ret = attend.pop()?;
+    // `mov rax, host; call rax; cmp byte gs:[GATE_FLAG], 0; jnz +1; ret; mov edx, eax; ...; mov eax, edx; ret`.
+    let after = [0xff, 0xd0, 0x65, 0x80, 0x3c, 0x25, GATE_FLAG, 0, 0, 0, 0, jnz, 1, ret, 0x89, 0xc2];
+    let call = [&[0x48, 0xb8][..], host.as_bytes(), &after, &attend, &[0x89, 0xd0, ret]].concat();
+    let choice = match number {
+        // `cmp edi, 31; ja past; mov eax, CLOCKS; bt eax, edi; jnc past`.
+        linux::__NR_clock_gettime => {
+            let known = [&[0xb8][..], CLOCKS.as_bytes(), &[0x0f, 0xa3, 0xf8], &skip(jnc, &call)?].concat();
+            [vec![0x83, 0xff, 31], skip(ja, &known)?].concat()
+        }
+        // `test rsi, rsi; jnz past`, since the host's time zone is not ours.
+        linux::__NR_gettimeofday => [vec![0x48, 0x85, 0xf6], skip(jnz, &call)?].concat(),
+        _ => return None,
+    };
+    if is_taken { Some([&NOP, &choice[..]].concat()) } else { skip(jmp, &choice) }
 }
 
 /// A function that makes a system call with the arguments it was given. None has a fourth, which would be in `rcx`.
@@ -63,7 +96,7 @@ fn record<T: Pod>(fill: impl FnOnce(&mut T)) -> Vec<u8> {
     bytes
 }
 
-fn image(through_gate: bool) -> Vec<u8> {
+fn image(hosts: [Option<usize>; FUNCTIONS.len()], through_gate: bool) -> Vec<u8> {
     let mut image = vec![0; END.into()];
     let mut put = |offset: u16, bytes: &[u8]| image[offset.into()..][..bytes.len()].copy_from_slice(bytes);
 
@@ -75,9 +108,10 @@ fn image(through_gate: bool) -> Vec<u8> {
     put(VERSIONS, &versions);
     // One bucket, whose chain runs through every symbol. Symbol 0 is the null symbol, which ends a chain.
     let mut chain = vec![0];
-    for (index, (name, number)) in (1..).zip(FUNCTIONS) {
+    for (index, ((name, number), host)) in (1..).zip(FUNCTIONS.into_iter().zip(hosts)) {
         let address = CODE + index * FUNCTION_SIZE;
-        put(address, &function(number, through_gate));
+        let shortcut = host.and_then(|host| shortcut(number, host, through_gate)).unwrap_or_default();
+        put(address, &[shortcut, function(number, through_gate)].concat());
         let symbol = record(|symbol: &mut Sym64<Le>| {
             symbol.st_name.set(Le, u32::try_from(names.len()).unwrap_or(0));
             symbol.st_info = SymbolInfo::new(elf::STB_GLOBAL, elf::STT_FUNC);

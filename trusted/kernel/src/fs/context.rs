@@ -3,7 +3,7 @@
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::{Access, Follow, Hold, Location, Path, Vfs};
+use super::{Access, Follow, Hold, Location, Path, Vfs, shortcuts};
 use crate::prelude::*;
 
 #[derive(Clone)]
@@ -72,6 +72,7 @@ impl FsContext {
         let anchor = Anchor::new(task, root)?;
         require(task.credentials().capable(linux::CAP_SYS_CHROOT), Errno::EPERM)?;
         *self.root.lock() = anchor;
+        shortcuts::outdate();
         Ok(())
     }
 
@@ -90,6 +91,7 @@ impl FsContext {
         for anchor in [&self.root, &self.folder] {
             *anchor.lock() = Anchor { location: top.clone(), _hold: None };
         }
+        shortcuts::outdate();
     }
 }
 

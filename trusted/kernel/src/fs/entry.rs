@@ -8,7 +8,7 @@ use core::sync::atomic::{AtomicBool, AtomicU64};
 use cloister_abi::{FileKind, Metadata};
 use cloister_platform::sync::Once;
 
-use super::{FileId, Found, Mount, Node, Ownership};
+use super::{FileId, Found, Mount, Node, Ownership, shortcuts};
 use crate::prelude::*;
 
 /// Where an entry is in its mount.
@@ -34,6 +34,8 @@ pub struct Entry {
     pub(super) cover: Once<&'static Mount>,
     /// Whether it is on the way to a trusted file or a volume.
     pinned: AtomicBool,
+    /// Whether any name in it [is fixed](Self::is_fixed).
+    has_fixed_names: AtomicBool,
     /// Held from before a folder's node is asked or told about a name until `children` agrees with it.
     pub(super) changes: Mutex<()>,
     link: Mutex<Link>,
@@ -52,6 +54,7 @@ impl Entry {
             kind: found.metadata.kind(),
             cover: Once::new(),
             pinned: AtomicBool::new(false),
+            has_fixed_names: AtomicBool::new(false),
             changes: Mutex::default(),
             link: Mutex::new(link),
             children: Mutex::default(),
@@ -80,9 +83,31 @@ impl Entry {
         self.kind == FileKind::Directory
     }
 
+    /// Whether a path can go through it.
+    pub(super) fn leads_on(&self) -> bool {
+        matches!(self.kind, FileKind::Directory | FileKind::Symlink)
+    }
+
     /// Keeps the name leading to this entry, whatever the host does.
     pub(super) fn pin(&self) {
+        self.note_fixed();
         self.pinned.store(true, Relaxed);
+    }
+
+    /// Has the name lead to `mount`.
+    pub(super) fn hide_under(&self, mount: &'static Mount) {
+        self.note_fixed();
+        self.cover.call_once(|| mount);
+        shortcuts::outdate();
+    }
+
+    fn note_fixed(&self) {
+        self.parent().inspect(|parent| parent.has_fixed_names.store(true, Relaxed));
+    }
+
+    /// The entry for a name in this folder, if it [is fixed](Self::is_fixed).
+    pub(super) fn fixed_child(&self, name: &[u8]) -> Option<Arc<Self>> {
+        self.has_fixed_names.load(Relaxed).then(|| self.child(name)).flatten().filter(|child| child.is_fixed())
     }
 
     /// Whether the name is never looked up again, and can be neither moved nor removed.
@@ -110,7 +135,10 @@ impl Entry {
 
     /// Records the file's latest attributes.
     pub(super) fn observe(&self, metadata: &Metadata) {
-        *self.ownership.lock() = metadata.into();
+        let old = core::mem::replace(&mut *self.ownership.lock(), metadata.into());
+        if old != metadata.into() && self.is_folder() {
+            shortcuts::outdate();
+        }
     }
 
     /// Whether `metadata` describes this entry's file.
@@ -142,7 +170,11 @@ impl Entry {
 
     /// Takes a name's entry out of this folder, to attach it elsewhere. The caller holds `changes`.
     pub(super) fn take(&self, name: &[u8]) -> Option<Arc<Self>> {
-        self.children.lock().remove(name).as_ref().and_then(Weak::upgrade)
+        let child = self.children.lock().remove(name).as_ref().and_then(Weak::upgrade)?;
+        if child.leads_on() {
+            shortcuts::outdate();
+        }
+        Some(child)
     }
 
     /// Records that a name in this folder is gone. The caller holds `changes`.

@@ -56,7 +56,7 @@ impl Vfs {
         require(!point.entry.cover.is_completed(), Errno::EBUSY)?;
         let id = self.next_mount.fetch_add(1, Relaxed);
         let mount = Mount::new(self.tables, id, system, top, Some(point.clone()), writable);
-        point.entry.cover.call_once(|| mount);
+        point.entry.hide_under(mount);
         mounts.push(mount);
         Ok(())
     }
@@ -170,7 +170,7 @@ impl Location {
 
     /// Asks the file system about a name in this folder, whatever mount hides it. The caller holds `changes`.
     pub(super) fn lookup(&self, task: &Task, name: &[u8]) -> Result<(Self, Metadata)> {
-        if let Some(hidden) = self.entry.child(name).filter(|child| child.is_fixed()) {
+        if let Some(hidden) = self.entry.fixed_child(name) {
             let hidden = self.with(hidden);
             return hidden.clone().uncovered().stat(task).map(|metadata| (hidden, metadata));
         }
@@ -205,7 +205,7 @@ impl Location {
         }
         let entry = Entry::new(found, Link::default());
         self.entry.attach(name, &entry);
-        if matches!(entry.kind, FileKind::Directory | FileKind::Symlink) {
+        if entry.leads_on() {
             task.kernel.vfs.keep(entry.clone());
         }
         self.with(entry)
@@ -214,8 +214,7 @@ impl Location {
     /// Says that this file moved, went or changed its permissions. If paths lead through it, any other grant that shows
     /// it must look again.
     pub(super) fn invalidate(&self, task: &Task) {
-        if self.mount.caching == Caching::Briefly && matches!(self.entry.kind, FileKind::Directory | FileKind::Symlink)
-        {
+        if self.mount.caching == Caching::Briefly && self.entry.leads_on() {
             task.kernel.vfs.generation.fetch_add(1, Relaxed);
         }
     }

@@ -137,7 +137,7 @@ fn create_unnamed(task: &Task, folder: &Location, how: How) -> Result<Arc<OpenFi
 }
 
 /// Opens what `path` leads to. `slash` says that it is the target of a link which a slash came after.
-fn open_path(walk: &mut Walk, start: Location, path: &[u8], slash: bool, how: How) -> Result<Arc<OpenFile>> {
+fn open_path(walk: &mut Walk, start: &Location, path: &[u8], slash: bool, how: How) -> Result<Arc<OpenFile>> {
     let task = walk.task;
     let (folder, mut last) = walk.parent(start, path)?;
     last.slash |= slash;
@@ -156,7 +156,7 @@ fn open_path(walk: &mut Walk, start: Location, path: &[u8], slash: bool, how: Ho
     let follow = last.slash || (how.follow() == Follow::Yes && !how.is_exclusive());
     let target = match child.entry.kind {
         FileKind::Symlink if follow => match walk.jump(&child)? {
-            Jump::Path(path) => return open_path(walk, folder, &path, last.slash, how),
+            Jump::Path(path) => return open_path(walk, &folder, &path, last.slash, how),
             Jump::To(target) => target,
         },
         _ => Target::Location(child),

@@ -1,8 +1,11 @@
 //! Path resolution. It recurses once for each symbolic link, of which a path can have 40.
 
+use alloc::borrow::Cow;
+
 use cloister_abi::{FileKind, Metadata};
 use cloister_boot::journal::{Manner, Purpose};
 
+use super::shortcuts::{self, Outcome};
 use super::{Access, Caching, Jump, Location, MAX_NAME, Mount};
 use crate::file::{Fd, OpenFile};
 use crate::prelude::*;
@@ -168,14 +171,14 @@ impl<'a> Path<'a> {
         self,
         task: &Task,
         purpose: Purpose,
-        mut action: impl FnMut(&mut Walk, Location) -> Result<T>,
+        mut action: impl FnMut(&mut Walk, &Location) -> Result<T>,
     ) -> Result<T> {
         require(!self.text.is_empty(), Errno::ENOENT)?;
         let absolute = self.text.starts_with(b"/") && !self.limits.contains(Resolve::IN_ROOT);
         let start = if absolute { task.fs().root() } else { self.origin(task)?.into_folder()? };
         let scoped = self.limits.intersects(Resolve::BENEATH | Resolve::IN_ROOT);
-        let root = (absolute || scoped).then(|| start.clone());
-        let caller = task.credentials().clone();
+        let root = (absolute || scoped).then_some(Cow::Borrowed(&start));
+        let caller = task.credentials();
         let who = self.who.unwrap_or(&caller);
         let mut walk = Walk {
             task,
@@ -187,10 +190,11 @@ impl<'a> Path<'a> {
             epoch: None,
             trusting: true,
             trusted: false,
+            is_repeatable: true,
             mount: start.mount,
         };
         for _ in 0..MAX_RETRIES {
-            match action(&mut walk, start.clone()) {
+            match action(&mut walk, &start) {
                 Err(Errno::ESTALE) => {}
                 Err(Errno::ENOENT | Errno::ENOTDIR | Errno::EACCES | Errno::ELOOP) if walk.trusted => {}
                 result => {
@@ -245,7 +249,7 @@ pub(super) struct Walk<'a> {
     pub task: &'a Task,
     who: &'a Credentials,
     limits: Resolve,
-    root: Option<Location>,
+    root: Option<Cow<'a, Location>>,
     links: u32,
     /// Whether a private application has followed a link of the host's. It must then stay in public mounts, or the host
     /// could have it read out or overwrite its secrets.
@@ -254,13 +258,15 @@ pub(super) struct Walk<'a> {
     /// Whether to believe recent lookups of names that others can change, and whether one was believed.
     trusting: bool,
     trusted: bool,
+    /// Whether every name so far means the same each time.
+    is_repeatable: bool,
     /// The mount of the folder that was last searched.
     mount: &'static Mount,
 }
 
 impl Walk<'_> {
     fn root(&mut self) -> &Location {
-        self.root.get_or_insert_with(|| self.task.fs().root())
+        self.root.get_or_insert_with(|| Cow::Owned(self.task.fs().root()))
     }
 
     fn epoch(&mut self) -> u64 {
@@ -275,24 +281,65 @@ impl Walk<'_> {
     }
 
     /// Walks to the folder that holds the last component, and checks that it may be searched.
-    pub fn parent<'p>(&mut self, mut folder: Location, path: &'p [u8]) -> Result<(Location, Last<'p>)> {
-        if path.starts_with(b"/") {
-            require(!self.limits.contains(Resolve::BENEATH), Errno::EXDEV)?;
-            if *self.root() != folder {
-                let root = self.root().clone();
-                folder = self.cross(&folder, root)?;
-            }
+    pub fn parent<'p>(&mut self, start: &Location, path: &'p [u8]) -> Result<(Location, Last<'p>)> {
+        let Some(end) = path.iter().rposition(|&byte| byte != b'/') else {
+            return Ok((self.begin(start, path)?, Last { name: b"", slash: true }));
+        };
+        let (way, name) =
+            path[..=end].split_at(path[..end].iter().rposition(|&byte| byte == b'/').map_or(0, |at| at + 1));
+        let last = Last { name, slash: end + 1 < path.len() };
+        let is_usual = self.links == 0 && self.limits.is_empty() && core::ptr::eq(self.who, &**self.task.credentials());
+        if is_usual && let Some(folder) = self.take_shortcut(start, way) {
+            return Ok((folder, last));
         }
-        let mut names = path.split(|&byte| byte == b'/').filter(|name| !name.is_empty());
-        let Some(mut name) = names.next() else { return Ok((folder, Last { name: b"", slash: true })) };
+        let shape = shortcuts::shape();
+        let folder = self.search(start, way)?;
+        if is_usual && self.is_repeatable {
+            let Self { links, is_led_by_host, epoch, .. } = *self;
+            self.task.shortcuts.add(
+                start,
+                way,
+                shape,
+                Outcome { folder: folder.clone(), links, is_led_by_host, epoch },
+            );
+        }
+        Ok((folder, last))
+    }
+
+    fn take_shortcut(&mut self, start: &Location, way: &[u8]) -> Option<Location> {
+        let Outcome { folder, links, is_led_by_host, epoch } = self.task.shortcuts.find(start, way)?;
+        if epoch.is_some_and(|epoch| !self.trusting || epoch != self.epoch()) {
+            return None;
+        }
+        self.trusted |= epoch.is_some();
+        (self.links, self.is_led_by_host, self.mount) = (links, is_led_by_host, folder.mount);
+        Some(folder)
+    }
+
+    /// Walks through folders alone, and checks that each may be searched.
+    fn search(&mut self, start: &Location, way: &[u8]) -> Result<Location> {
+        let mut folder = self.begin(start, way)?;
+        let mut names = way.split(|&byte| byte == b'/').filter(|name| !name.is_empty());
         loop {
             self.mount = folder.mount;
+            self.is_repeatable &= folder.mount.caching != Caching::Never;
             folder.check_as(self.task, self.who, Access::EXECUTE)?;
-            let Some(next) = names.next() else { return Ok((folder, Last { name, slash: path.ends_with(b"/") })) };
+            let Some(name) = names.next() else { return Ok(folder) };
             let child = self.step(&folder, name, true)?;
-            folder = self.arrive(folder, child, Follow::Yes, true)?.into_folder()?;
-            name = next;
+            folder = self.arrive(&folder, child, Follow::Yes, true)?.into_folder()?;
         }
+    }
+
+    /// Where `path` starts.
+    fn begin(&mut self, start: &Location, path: &[u8]) -> Result<Location> {
+        if path.starts_with(b"/") {
+            require(!self.limits.contains(Resolve::BENEATH), Errno::EXDEV)?;
+            if self.root() != start {
+                let root = self.root().clone();
+                return self.cross(start, root);
+            }
+        }
+        Ok(start.clone())
     }
 
     /// Goes from a folder to one component, which is `on_the_way` if more come after it. It follows no link.
@@ -364,7 +411,7 @@ impl Walk<'_> {
     }
 
     /// What `child`, which was found in `folder`, leads to.
-    fn arrive(&mut self, folder: Location, child: Location, follow: Follow, on_the_way: bool) -> Result<Target> {
+    fn arrive(&mut self, folder: &Location, child: Location, follow: Follow, on_the_way: bool) -> Result<Target> {
         if child.entry.kind != FileKind::Symlink || follow == Follow::No {
             return Ok(Target::Location(child));
         }
@@ -375,13 +422,13 @@ impl Walk<'_> {
     }
 
     /// Walks a whole path.
-    pub fn resolve(&mut self, start: Location, path: &[u8], follow: Follow, on_the_way: bool) -> Result<Target> {
+    pub fn resolve(&mut self, start: &Location, path: &[u8], follow: Follow, on_the_way: bool) -> Result<Target> {
         let (folder, last) = self.parent(start, path)?;
-        self.finish(folder, last, follow, on_the_way)
+        self.finish(&folder, last, follow, on_the_way)
     }
 
-    fn finish(&mut self, folder: Location, last: Last<'_>, follow: Follow, on_the_way: bool) -> Result<Target> {
-        let child = self.step(&folder, last.name, on_the_way)?;
+    fn finish(&mut self, folder: &Location, last: Last<'_>, follow: Follow, on_the_way: bool) -> Result<Target> {
+        let child = self.step(folder, last.name, on_the_way)?;
         if last.slash {
             self.arrive(folder, child, Follow::Yes, on_the_way)?.into_folder().map(Target::Location)
         } else {
@@ -391,12 +438,11 @@ impl Walk<'_> {
 
     /// Whether the last component can go straight to the folder's file system: it is a name that no mount hides.
     pub fn is_plain(folder: &Location, last: Last<'_>) -> bool {
-        let hidden = || folder.entry.child(last.name).is_some_and(|child| child.is_fixed());
-        last.is_name() && last.name.len() <= MAX_NAME && !hidden()
+        last.is_name() && last.name.len() <= MAX_NAME && folder.entry.fixed_child(last.name).is_none()
     }
 
     /// Finds a file's attributes, with no entry for it where that is possible.
-    fn stat(&mut self, start: Location, path: &[u8], follow: Follow) -> Result<(Metadata, Option<&'static Mount>)> {
+    fn stat(&mut self, start: &Location, path: &[u8], follow: Follow) -> Result<(Metadata, Option<&'static Mount>)> {
         let (folder, last) = self.parent(start, path)?;
         if !last.slash && Self::is_plain(&folder, last) {
             let metadata = folder.entry.node.stat_name(folder.at(self.task), last.name)?;
@@ -405,6 +451,6 @@ impl Walk<'_> {
                 return Ok((metadata, Some(folder.mount)));
             }
         }
-        describe(self.task, &self.finish(folder, last, follow, false)?)
+        describe(self.task, &self.finish(&folder, last, follow, false)?)
     }
 }

@@ -91,10 +91,12 @@ impl Memory {
         self.unpatch_users_of_stubs(state, &range)?;
         // Linux would not join a block that it has reserved to its neighbours again.
         let reserve = !traits.contains(Traits::UNRESERVED) && region.view.is_none();
-        self.space.map(range.clone(), region.first_protection(), mapping.pages.backing(offset, shared), reserve)?;
-        let code = mapping.text.as_ref().map(|text| (region.clone(), text));
-        state.regions.insert(region);
-        code.map_or(Ok(()), |(code, text)| self.show(state, code, text))?;
+        let text = mapping.text.as_ref().filter(|text| self.may_show(state, range.start, text));
+        if text.is_none_or(|text| text.copied != (0..length)) {
+            self.space.map(range.clone(), region.first_protection(), mapping.pages.backing(offset, shared), reserve)?;
+            state.regions.insert(region.clone());
+        }
+        text.map_or(Ok(()), |text| self.show(state, region, text))?;
         if traits.contains(Traits::LOCKED) && self.pin(range.clone(), protection, traits).is_err() {
             self.remove(state, range)?;
             return Err(Errno::EAGAIN);

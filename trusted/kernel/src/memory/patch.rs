@@ -22,16 +22,18 @@ impl PartialEq for Patch {
 }
 
 impl Memory {
-    /// Shows `text` in place of the file's code in `code`, which is all of its mapping, and maps its stubs. It does
-    /// nothing if there is no room for those: only the stubs of earlier code may be in the way.
-    pub(super) fn show(&self, state: &mut State, code: Region, text: &Arc<Text>) -> Result<()> {
-        let (start, stubs) = (code.range.start, text.stubs_for(code.range.start));
+    /// Whether `text` can go at `start`. Only the stubs of earlier code may be in the way of its own.
+    pub(super) fn may_show(&self, state: &State, start: usize, text: &Text) -> bool {
+        let stubs = text.stubs_for(start);
         let has_room = stubs.end <= self.bounds.end
             && text.length <= STUB_DISTANCE
             && state.regions.overlapping(&stubs).all(|region| region.role == Role::Stubs);
-        if !state.patching || !(stubs.is_empty() || has_room) {
-            return Ok(());
-        }
+        state.patching && (stubs.is_empty() || has_room)
+    }
+
+    /// Shows `text` in place of the file's code in `code`, which is all of its mapping, and maps its stubs. It [may](Self::may_show).
+    pub(super) fn show(&self, state: &mut State, code: Region, text: &Arc<Text>) -> Result<()> {
+        let (start, stubs) = (code.range.start, text.stubs_for(code.range.start));
         let patch = Some(Patch { text: text.clone(), start });
         let copy = |offset: usize| Backing::Object { object: &text.copy, offset: offset as u64, shared: false };
         if !stubs.is_empty() {
@@ -70,8 +72,10 @@ impl Memory {
             let Some(code) = state.regions.at(address.wrapping_sub(1)).filter(is_unchanged) else { return };
             let code = Region { unpatched: None, ..code.clone() };
             state.regions.insert(code.clone());
-            if let Some(text) =
-                text.filter(|text| text.length == code.range.len() && !code.traits.contains(Traits::LOCKED))
+            if let Some(text) = text
+                && text.length == code.range.len()
+                && !code.traits.contains(Traits::LOCKED)
+                && self.may_show(state, code.range.start, &text)
             {
                 // If this fails, the code goes on trapping.
                 let _ = self.show(state, code, &text);

@@ -3,6 +3,7 @@
 use cloister_abi::Metadata;
 use cloister_hostcall::files::Place;
 
+use super::readers::Readers;
 use crate::host::{Host, OwnedHandle};
 use crate::prelude::*;
 
@@ -12,6 +13,7 @@ const MAX_CACHED: u64 = 1024;
 /// The handles that were last opened for lookups, oldest first.
 pub struct Handles {
     pub(super) host: Host,
+    pub(super) readers: Readers,
     capacity: usize,
     cached: Mutex<VecDeque<Arc<OwnedHandle>>>,
 }
@@ -19,7 +21,8 @@ pub struct Handles {
 impl Handles {
     /// A cache that takes a small share of the `allowed` handles.
     pub fn new(host: Host, allowed: u64) -> Self {
-        Self { host, capacity: (allowed / 8).min(MAX_CACHED).widen(), cached: Mutex::default() }
+        let (capacity, readers) = ((allowed / 8).min(MAX_CACHED).widen(), Readers::new((allowed / 32).widen()));
+        Self { host, readers, capacity, cached: Mutex::default() }
     }
 
     /// Keeps `handle` open for a while.
@@ -36,6 +39,7 @@ impl Handles {
         match self.host.open(place, flags, mode) {
             Err(Errno::EMFILE) => {
                 self.cached.lock().clear();
+                self.readers.clear();
                 self.host.open(place, flags, mode)
             }
             result => result,

@@ -7,6 +7,7 @@ mod handles;
 mod inherited;
 mod mapped;
 mod node;
+mod readers;
 mod stream;
 
 use cloister_abi::FsStat;

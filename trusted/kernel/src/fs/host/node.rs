@@ -11,6 +11,7 @@ use cloister_abi::{FileKind, Metadata};
 use cloister_hostcall::files::{Change, Detail, Make, Place};
 
 use super::file::{HostFile, HostFolder};
+use super::readers::Kept;
 use super::{Grant, stream};
 use crate::file::{File, OpenFile};
 use crate::fs::entry::Link;
@@ -29,6 +30,7 @@ struct Known {
     target: Option<Arc<[u8]>>,
     /// A handle of a FIFO or a device that has been opened, since the open file does not share its own.
     held: Hold,
+    kept: Kept,
 }
 
 pub struct HostNode {
@@ -67,6 +69,9 @@ impl HostNode {
 
     fn remember(&self, handle: Weak<OwnedHandle>) {
         let handles = &mut self.known.lock().handles;
+        if handles.last().is_some_and(|last| last.ptr_eq(&handle)) {
+            return;
+        }
         if handles.len() == handles.capacity() {
             handles.retain(|handle| handle.strong_count() > 0);
             handles.reserve(handles.len());
@@ -153,8 +158,7 @@ impl HostNode {
     }
 
     /// The node and the open file for a handle of a regular file or a folder.
-    fn opened(&self, handle: OwnedHandle, metadata: Metadata) -> (Found, Box<dyn File>) {
-        let handle = Arc::new(handle);
+    fn opened(&self, handle: Arc<OwnedHandle>, metadata: Metadata) -> (Found, Box<dyn File>) {
         (Found { node: Self::new(self.grant, Some(&handle)), metadata }, open_file(handle, metadata.kind()))
     }
 
@@ -245,8 +249,20 @@ impl Node for HostNode {
     }
 
     fn open_name(&self, at: At<'_>, name: &[u8], flags: u32) -> Result<Option<(Found, Box<dyn File>)>> {
+        let only_reads = flags & HOST_FLAGS == linux::O_RDONLY;
+        let candidate = only_reads.then(|| self.known.lock().kept.get(name)).flatten();
+        if let Some(candidate) = candidate
+            && let Ok(metadata) = self.stat_name(at, name)
+            && let Some(handle) = candidate.confirm(&metadata)
+        {
+            return Ok(Some(self.opened(handle, metadata)));
+        }
         match self.with_name(at.entry, name, |place| self.grant.handles.open(place, flags & HOST_FLAGS, 0)) {
             Ok((handle, metadata)) if matches!(metadata.kind(), FileKind::Regular | FileKind::Directory) => {
+                let handle = Arc::new(handle);
+                if only_reads && self.grant.handles.readers.keep(self.host(), &handle, &metadata) {
+                    self.known.lock().kept.insert(name, &handle, &metadata);
+                }
                 Ok(Some(self.opened(handle, metadata)))
             }
             // Closing it to start again would tell the other end that we had come and gone.
@@ -290,7 +306,7 @@ impl Node for HostNode {
         let open = |place: Place<'_>| self.grant.handles.open(place, (flags & HOST_FLAGS) | creation, ownership.mode);
         let (handle, made) = self.with_name(at.entry, name.unwrap_or(b"."), open)?;
         let metadata = self.hand_over(handle.get().into(), made, ownership)?;
-        Ok(self.opened(handle, metadata))
+        Ok(self.opened(Arc::new(handle), metadata))
     }
 
     fn link(&self, at: At<'_>, name: &[u8], file: &Arc<Entry>) -> Result<()> {

@@ -1,15 +1,13 @@
-//! An arena's threads. One whose body has ended waits for another, and keeps its name meanwhile.
+//! Threads that are used again. One whose body has ended waits for another, and keeps its name meanwhile.
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use cloister_hostcall::Host;
-use cloister_platform::sync::Mutex;
-use cloister_platform::{Cpu, SpaceKind, Spinner, ThreadBody, ThreadId};
 
-/// With this many waiting, a thread ends with its body.
-const MOST_IDLE: usize = 64;
+use crate::sync::Mutex;
+use crate::{Cpu, SpaceKind, Spinner, ThreadBody, ThreadId};
 
 /// One of a pool's threads.
 pub struct Worker {
@@ -36,19 +34,21 @@ impl Workers {
 /// The threads that wait for a body.
 pub struct Pool {
     host: &'static dyn Host,
+    kind: SpaceKind,
+    most_idle: usize,
     workers: Mutex<Workers>,
 }
 
 impl Pool {
-    /// It has no thread yet.
-    pub const fn new(host: &'static dyn Host) -> Self {
-        Self { host, workers: Mutex::new(Workers { idle: Vec::new(), reserved: Vec::new() }) }
+    /// It has no thread yet. They will serve one `kind` of space, and with `most_idle` waiting one ends with its body.
+    pub const fn new(host: &'static dyn Host, kind: SpaceKind, most_idle: usize) -> Self {
+        Self { host, kind, most_idle, workers: Mutex::new(Workers { idle: Vec::new(), reserved: Vec::new() }) }
     }
 
     /// The name of a thread that waits, if one can serve an address space of this kind.
     pub fn reserve(&self, kind: SpaceKind) -> Option<ThreadId> {
         let mut workers = self.workers.lock();
-        let worker = workers.idle.pop_if(|_| kind == SpaceKind::Domain)?;
+        let worker = workers.idle.pop_if(|_| kind == self.kind)?;
         let thread = worker.thread;
         workers.reserved.push(worker);
         Some(thread)
@@ -78,15 +78,15 @@ impl Pool {
 }
 
 impl Worker {
-    /// The whole life of its thread. It asks for a processor for each body, after the last body has returned.
-    pub fn work(self: Arc<Self>, new_processor: impl Fn() -> Box<dyn Cpu>) {
+    /// The whole life of its thread. It asks for a processor for each body, after the last body has returned. It waits for
+    /// another only if it `may_stay`.
+    pub fn work(self: Arc<Self>, new_processor: impl Fn() -> Box<dyn Cpu>, mut may_stay: impl FnMut() -> bool) {
         loop {
             self.wait()(new_processor());
-            let mut workers = self.pool.workers.lock();
-            if workers.idle.len() >= MOST_IDLE {
+            if self.pool.workers.lock().idle.len() >= self.pool.most_idle || !may_stay() {
                 return;
             }
-            workers.idle.push(self.clone());
+            self.pool.workers.lock().idle.push(self.clone());
         }
     }
 
