@@ -36,6 +36,7 @@ fn order<'a>(client: &Client, write: impl FnOnce(&mut Enclosures<'_>) -> Request
     client.ask(write, &mut []).map(drop)
 }
 
+#[inline(always)]
 fn stat(client: &Client, place: Place<'_>) -> Result<Metadata, Errno> {
     match (place.name, client.link.mode) {
         (b"", Mode::Brokered) => names::stat_without_path(descriptor(place.handle)).or_else(|_| client.stat(place)),

@@ -10,6 +10,7 @@ use cloister_abi::linux::general as linux;
 use cloister_bare::guest::Guest;
 use cloister_cell::LOW_ADDRESSES as GUEST;
 use cloister_cell::thread::Kind;
+use cloister_hostcall::{Handle, Reply, Untrusted};
 use cloister_linux::{descriptor, errno, raw};
 use cloister_platform::{AddressSpace, Advice, Backing, Fault, Founder, Protection, ThreadBody, ThreadId};
 use rustix::fd::AsFd;
@@ -125,6 +126,12 @@ impl AddressSpace for Resident {
 
     fn copy_out(&self, address: usize, bytes: &[u8]) -> usize {
         CONTENTS.write(address, bytes)
+    }
+
+    fn read_host_file(&self, file: Handle, offset: u64, to: Range<usize>) -> Option<Reply<usize>> {
+        let arguments = [file.0 as usize, guest_pages(&to).ok()?.addr(), to.len(), offset.try_into().ok()?];
+        // SAFETY: as in `map`.
+        Some(Untrusted::new(unsafe { raw::syscall(linux::__NR_pread64, arguments) }))
     }
 
     fn load(&self, address: usize) -> Result<u32, Fault> {

@@ -189,10 +189,11 @@ impl Task {
     #[inline]
     fn attend_to(&self, exit: Exit) {
         match exit {
-            Exit::Syscall => self.system_call(),
-            Exit::TrappedSyscall => {
-                let address = self.registers.borrow().rip;
-                self.memory.note_trap(self, address);
+            Exit::Syscall | Exit::TrappedSyscall => {
+                if exit == Exit::TrappedSyscall {
+                    let address = self.registers.borrow().rip;
+                    self.memory.note_trap(self, address);
+                }
                 self.system_call();
             }
             Exit::ForeignSyscall => self.registers.borrow_mut().rax = Errno::ENOSYS.to_register(),

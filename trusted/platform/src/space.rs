@@ -6,7 +6,7 @@ use core::ops::Range;
 
 use cloister_abi::Errno;
 use cloister_abi::linux::general as linux;
-use cloister_hostcall::Handle;
+use cloister_hostcall::{Handle, Reply};
 
 use crate::{Founder, ThreadBody, ThreadId};
 
@@ -165,6 +165,11 @@ pub trait AddressSpace: Send + Sync {
 
     /// Copies to any guest address, and returns how many bytes came before the first fault.
     fn copy_out(&self, address: usize, bytes: &[u8]) -> usize;
+
+    /// Has the host read a file straight to any guest address, if it can. A fault cuts the read short, or fails it.
+    fn read_host_file(&self, _file: Handle, _offset: u64, _to: Range<usize>) -> Option<Reply<usize>> {
+        None
+    }
 
     /// Reads an aligned word in one step.
     fn load(&self, address: usize) -> Result<u32, Fault>;

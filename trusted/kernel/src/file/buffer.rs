@@ -1,6 +1,6 @@
 //! The two ends of a transfer: where a read puts its bytes, and where a write gets them.
 
-use cloister_hostcall::MAX_TRANSFER;
+use cloister_hostcall::{Handle, MAX_TRANSFER};
 
 use crate::memory::Memory;
 use crate::prelude::*;
@@ -140,6 +140,15 @@ impl Sink<'_> {
     /// Stores all of `bytes`, or fails with `EFAULT`.
     pub fn write_all(&mut self, bytes: &[u8]) -> Result<usize> {
         require(self.write(bytes)? == bytes.len(), Errno::EFAULT).map(|()| bytes.len())
+    }
+
+    /// Fills it from a host file with no copy of the kernel's, where that is possible, and gives the count.
+    #[inline]
+    pub fn fill_from_host(&mut self, file: Handle, offset: u64) -> Option<usize> {
+        let End::User(Cursor { memory, current, rest: [] }) = self.end else { return None };
+        let count = memory.read_host_file(file, offset, current.base..current.base.checked_add(self.remaining())?)?;
+        self.skip(count);
+        Some(count)
     }
 
     /// Has `produce` fill buffers of at most [`MAX_TRANSFER`] bytes, until it comes up short. It is told the count so

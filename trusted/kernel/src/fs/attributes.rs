@@ -4,6 +4,7 @@ use core::ops::Range;
 
 use cloister_abi::{FileKind, Metadata, Timespec};
 use cloister_hostcall::files::Change;
+use cloister_hostcall::system::Clock;
 
 use super::{Access, Inherited, Location, Ownership, Target, Update, notify, regular};
 use crate::file::OpenFile;
@@ -42,10 +43,23 @@ fn plan(who: &Credentials, file: &Metadata, update: Update) -> Result<[Option<Up
     Ok([Some(update), None])
 }
 
+/// Whether `update` gives a file the owners that it has, at the very time of its last change. SQLite does so to each journal,
+/// and asking the host would take a trip to the broker. A program could lose its capabilities by it.
+fn changes_nothing(task: &Task, file: &Metadata, update: Update) -> bool {
+    let Update::Owner(uid, gid) = update else { return false };
+    (uid.unwrap_or(file.uid), gid.unwrap_or(file.gid)) == (file.uid, file.gid)
+        && file.mode & 0o7111 == 0
+        && file.changed >= task.kernel.host.now(Clock::RealtimeCoarse).into()
+}
+
 impl Target {
     /// Changes attributes, if `task` may.
     pub fn update(&self, task: &Task, update: Update) -> Result<()> {
-        let steps = || plan(&task.credentials(), &self.stat(task)?, update).map(|steps| steps.into_iter().flatten());
+        let steps = || -> Result<_> {
+            let file = self.stat(task)?;
+            let steps = plan(&task.credentials(), &file, update)?.into_iter().flatten();
+            Ok(steps.filter(move |&step| !changes_nothing(task, &file, step)))
+        };
         match self {
             Self::Location(location) => {
                 location.require_writable()?;

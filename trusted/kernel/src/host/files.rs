@@ -64,6 +64,7 @@ fn detail_is_well_formed(detail: Detail<'_>, bytes: &[u8]) -> bool {
 
 impl Host {
     /// Reads a file's attributes.
+    #[inline(always)]
     pub fn stat(self, place: Place<'_>) -> Result<Metadata> {
         self.calls.stat(place).accept(errors!(), well_formed).map(|metadata| self.with_our_owner(metadata))
     }

@@ -55,6 +55,7 @@ impl Host {
     }
 
     /// Sends once on a stream, at most [`MAX_TRANSFER`] bytes.
+    #[inline]
     pub fn send(self, socket: Handle, bytes: &[u8], manner: Manner) -> Result<usize> {
         let length = bytes.len().min(MAX_TRANSFER);
         let reply = self.calls.send(socket, &bytes[..length], manner, None);
@@ -68,6 +69,7 @@ impl Host {
     }
 
     /// Receives once from a stream, at most [`MAX_TRANSFER`] bytes.
+    #[inline]
     pub fn receive(self, socket: Handle, buffer: &mut [u8], manner: Manner) -> Result<usize> {
         let room = buffer.len().min(MAX_TRANSFER);
         let reply = self.calls.receive(socket, Transport::Tcp, &mut buffer[..room], manner);

@@ -1,7 +1,7 @@
 //! Checks on the calls on open handles.
 
 use cloister_hostcall::streams::{Answer, MAX_HARVEST, Position, Request, Watch};
-use cloister_hostcall::{Handle, MAX_TRANSFER};
+use cloister_hostcall::{Handle, MAX_TRANSFER, Reply};
 
 use super::{Host, OwnedHandle};
 use crate::prelude::*;
@@ -28,6 +28,11 @@ impl Host {
         let length = buffer.len().min(MAX_TRANSFER);
         let reply = self.calls.read(handle, position, &mut buffer[..length]);
         reply.accept(READ_ERRORS, |count| (count <= length).then_some(count))
+    }
+
+    /// The count of a read straight to `length` bytes of guest memory, unless it failed.
+    pub fn count_read(reply: Reply<usize>, length: usize) -> Option<usize> {
+        reply.accept(&[], |count| (count <= length).then_some(count)).ok()
     }
 
     /// Writes once, at most [`MAX_TRANSFER`] bytes.

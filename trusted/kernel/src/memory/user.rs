@@ -3,9 +3,11 @@
 use core::marker::PhantomData;
 use core::ops::Range;
 
+use cloister_hostcall::Handle;
 use cloister_platform::Fault;
 
 use super::{Access, Memory, Paging, Region};
+use crate::host::Host;
 use crate::prelude::*;
 
 /// An address that the program gave us. It may be null, unmapped, misaligned or outside the process.
@@ -60,6 +62,18 @@ impl Memory {
     /// Copies to the program, and returns how many bytes came before the first fault.
     pub fn copy_out(&self, address: usize, bytes: &[u8]) -> usize {
         self.copy(address, bytes.len(), Access::Write, |part| self.space.copy_out(address + part.start, &bytes[part]))
+    }
+
+    /// Has the host read a file straight to the program, and gives the count. With `None`, which any error gives, the read is
+    /// yet to be done.
+    #[inline]
+    pub fn read_host_file(&self, file: Handle, offset: u64, to: Range<usize>) -> Option<usize> {
+        /// The furthest before a missing page that a copy may stop.
+        const MARGIN: usize = 64;
+        let count = Host::count_read(self.space.read_host_file(file, offset, to.clone())?, to.len())?;
+        // The page may only need opening, as a stack's or a checked file's does.
+        let may_have_faulted = count < to.len() && (to.start + count + MARGIN) % PAGE_SIZE <= MARGIN && count > 0;
+        (!may_have_faulted).then_some(count)
     }
 
     /// Has `attempt` copy parts of `0..length`, and deals with the faults that a program would not notice.

@@ -15,6 +15,7 @@ impl Socket {
     }
 
     /// Sends one message or, on a stream, as much as patience allows. It raises no signal.
+    #[inline(always)]
     pub fn send(&self, task: &Task, source: &mut Source<'_>, message: &mut Outgoing, patience: Patience) -> SysResult {
         let sends_all = self.is_byte_stream() && !matches!(patience, Patience::None);
         let mut done = 0;
@@ -33,6 +34,7 @@ impl Socket {
     /// Receives one message or, on a stream, as much as `MSG_WAITALL` or `SO_RCVLOWAT` asks for.
     ///
     /// The protocol sees `MSG_DONTWAIT` whenever the caller will not wait.
+    #[inline(always)]
     pub fn receive(
         &self,
         task: &Task,

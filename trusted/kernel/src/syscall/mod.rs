@@ -67,6 +67,7 @@ pub fn calls() -> impl Iterator<Item = &'static Call> {
 
 impl Task {
     /// Makes the system call that the registers describe.
+    #[inline(always)]
     pub(crate) fn system_call(&self) {
         let registers = self.registers.borrow();
         // Linux ignores the high half of the number.

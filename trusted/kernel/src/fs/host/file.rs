@@ -2,7 +2,7 @@
 
 use cloister_abi::Metadata;
 use cloister_hostcall::files::{Flush, MAX_LISTING};
-use cloister_hostcall::streams::Position;
+use cloister_hostcall::streams::{Position, Request};
 
 use crate::file::{File, OpenFile, Sink, Source, Transfer};
 use crate::fs::{MAX_SIZE, Visitor, folder, regular};
@@ -52,7 +52,10 @@ impl File for HostFile {
             Some(pages) => pages.read_with_stores(offset + done as u64, buffer),
             None => task.kernel.host.read(self.0.get(), Position::At(offset + done as u64), buffer),
         };
-        let result = regular::reading(transfer.file, || sink.fill(task, read));
+        let result = regular::reading(transfer.file, || {
+            let direct = pages.is_none().then(|| sink.fill_from_host(self.0.get(), offset)).flatten();
+            direct.map_or_else(|| sink.fill(task, read), Ok)
+        });
         task.kernel.vfs.mapped_files.of(transfer.file).inspect(|pages| pages.await_change());
         result
     }
@@ -83,8 +86,15 @@ impl File for HostFile {
 
     fn seek(&self, task: &Task, current: u64, offset: i64, whence: u32) -> Result<u64> {
         let find = |extent, from| task.kernel.host.find(self.0.get(), extent, from);
-        let stat = || self.stat(task).inspect(|file| task.kernel.vfs.mapped_files.await_change(file));
-        regular::seek((current, offset, whence), || Ok(stat()?.size), find)
+        let size = || {
+            let mapped = &task.kernel.vfs.mapped_files;
+            if mapped.is_used() {
+                return self.stat(task).inspect(|file| mapped.await_change(file)).map(|file| file.size);
+            }
+            // That costs the host half as much, and nothing uses its own offset.
+            task.kernel.host.control_number(self.0.get(), Request::Seek(0, linux::SEEK_END))
+        };
+        regular::seek((current, offset, whence), size, find)
     }
 
     fn ioctl(&self, task: &Task, file: &OpenFile, request: u32, argument: usize) -> SysResult {

@@ -80,6 +80,11 @@ impl MappedFiles {
         self.files.lock().get(&id).and_then(Known::get)
     }
 
+    /// Whether any file has ever been mapped through them.
+    pub fn is_used(&self) -> bool {
+        self.is_used.load(SeqCst)
+    }
+
     fn by_id(&self, id: FileId) -> Option<Arc<Paged>> {
         self.is_used.load(SeqCst).then(|| self.files.lock().get(&id)?.0.upgrade())?
     }

@@ -153,6 +153,7 @@ impl HostNode {
     }
 
     /// Calls `action` with the place of a name in this folder.
+    #[inline(always)]
     fn with_name<T>(&self, folder: &Arc<Entry>, name: &[u8], action: impl FnOnce(Place<'_>) -> Result<T>) -> Result<T> {
         action(Place { handle: self.handle(folder)?.get(), name })
     }

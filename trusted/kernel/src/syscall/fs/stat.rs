@@ -99,6 +99,7 @@ fn write_stat(task: &Task, out: UserPtr<Stat>, file: &Metadata) -> SysResult {
     Ok(0)
 }
 
+#[inline(always)]
 fn stat_at(task: &Task, folder: Fd, path: PathPtr, flags: u32) -> Result<(Metadata, Option<&'static Mount>)> {
     require(flags & !STAT_FLAGS == 0, Errno::EINVAL)?;
     let omitted = path.non_null().is_none() && flags & linux::AT_EMPTY_PATH != 0;

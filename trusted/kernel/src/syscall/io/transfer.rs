@@ -20,10 +20,12 @@ fn open_for(task: &Task, fd: Fd, allowed: fn(&OpenFile) -> bool, options: Option
     Ok(file)
 }
 
+#[inline(always)]
 fn read(task: &Task, fd: Fd, buffer: UserPtr<u8>, length: usize, options: Options) -> SysResult {
     open_for(task, fd, OpenFile::readable, options)?.read(task, &mut Sink::user(&task.memory, buffer, length)?, options)
 }
 
+#[inline(always)]
 fn write(task: &Task, fd: Fd, bytes: UserPtr<u8>, length: usize, options: Options) -> SysResult {
     let file = open_for(task, fd, OpenFile::writable, options)?;
     file.write(task, &mut Source::user(&task.memory, bytes, length)?, options)
