@@ -35,7 +35,14 @@ for platform in direct "${CLOISTER_PLATFORM:-sgx-model}"; do
     cloister exec sh -c 'echo started; exec sleep 600' > started &
     eventually test -s started
     kill $! && ends 143 $!
-    [ "$platform" = direct ] || fails 125 'it is in an enclave' cloister gdb
+    if [ "$platform" = direct ]; then
+        # A client that says nothing holds the others up only for a while.
+        python3 -c 'import os, socket, subprocess
+silent = socket.socket(socket.AF_UNIX); silent.connect("app.sock")
+subprocess.run([os.environ["CLOISTER"], "exec", "true"], check=True, timeout=60)'
+    else
+        fails 125 'it is in an enclave' cloister gdb
+    fi
     echo exit >&3 && ends 0 "$app"
     fails 125 'start the run with --debug-socket' cloister exec true
 done

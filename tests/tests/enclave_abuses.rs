@@ -353,6 +353,7 @@ fn a_run_is_confined_unless_the_flag_says_otherwise() -> Result<()> {
     run("--platform sgx --confine none", "")?.exits(125)?.complains("only for measurements on sgx-model")?;
     run("--platform sgx-model --confine walls", "")?.exits(125)?.complains("`process` or `keys`")?;
     run("--platform direct --confine process", "")?.exits(125)?.complains("--confine is about enclaves")?;
+    run("--platform direct", "broker")?.exits(125)?.complains("a value of CLOISTER_CONFINEMENT")?;
     run("--platform direct", "process")?.success().map(drop)
 }
 

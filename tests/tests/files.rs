@@ -17,6 +17,7 @@ cloister_tests::suite![
     a_mount_cannot_be_removed_or_crossed,
     a_grant_inside_a_host_folder_leaves_no_trace,
     a_granted_file_can_be_replaced_from_outside,
+    a_granted_file_that_cannot_be_read_can_be_synchronised,
     a_large_tree_needs_few_handles,
     a_fifo_reaches_outside,
     an_inherited_file_can_be_truncated,
@@ -124,6 +125,12 @@ fn a_granted_file_can_be_replaced_from_outside() -> Result<()> {
     fs::rename(next, file)?;
     guest.send("\n")?;
     guest.expect("new").map(drop)
+}
+
+fn a_granted_file_that_cannot_be_read_can_be_synchronised() -> Result<()> {
+    let (scratch, user) = (Scratch::new()?, User::unprivileged());
+    user.command(&scratch, "sh")?.args(["-ec", "umask 577; touch file; sync -f file"]).run()?.success()?;
+    user.cloister_run(&scratch)?.args(["--rw", "file", "sync", "-f", "file"]).run()?.success().map(drop)
 }
 
 fn a_large_tree_needs_few_handles() -> Result<()> {

@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use anyhow::{Result, ensure};
 use cloister_tests::compile::{Linking, compile};
 use cloister_tests::configuration::User;
+use cloister_tests::product;
 use cloister_tests::run::{Outcome, Run};
 use cloister_tests::scratch::Scratch;
 
@@ -20,6 +21,8 @@ cloister_tests::suite![
     threads_are_limited_and_the_option_is_named,
     the_log_can_go_to_a_file,
     statistics_count_what_the_enclaves_did,
+    statistics_are_written_when_the_launcher_fails,
+    the_log_and_the_statistics_spoil_no_file_that_is_needed,
     bad_values_are_refused,
 ];
 
@@ -67,7 +70,9 @@ fn a_tmpfs_is_writable_and_private() -> Result<()> {
     run_in(&scratch, User::Current, &script)?.exits(2)?;
     let options = ["--tmpfs", "cache", "--tmpfs", "/new place"];
     run_in(&scratch, User::Current, &[&options[..], &script].concat())?.prints("one\ntwo\n")?;
-    ensure!(!scratch.work().join("cache/file").exists());
+    let deep = ["--rw", ".", "--tmpfs", "new/deep", "sh", "-c", "echo three > new/deep/file && cat new/deep/file"];
+    run_in(&scratch, User::Current, &deep)?.prints("three\n")?;
+    ensure!(!scratch.work().join("cache/file").exists() && !scratch.work().join("new").exists());
     Ok(())
 }
 
@@ -87,6 +92,8 @@ fn a_rootfs_is_all_that_the_program_sees() -> Result<()> {
     ["bin", "etc"].iter().try_for_each(|folder| fs::create_dir_all(root.join(folder)))?;
     fs::copy(compile(&source, Linking::Static, env!("CARGO_TARGET_TMPDIR"))?, root.join("bin/list"))?;
     fs::write(root.join("etc/passwd"), "app:x:77:77::/:/bin/list\n")?;
+    // Only the start of it is read.
+    fs::File::options().write(true).open(root.join("etc/passwd"))?.set_len(1 << 40)?;
     run_in(&scratch, User::Current, &["--rootfs", "root", "--user", "app", "list"])?
         .prints(". .. bin etc 77 -1 -1 0\n")?;
     run_in(&scratch, User::Current, &["--rootfs", "root", "sh"])?.exits(127).map(drop)
@@ -150,6 +157,36 @@ fn statistics_count_what_the_enclaves_did() -> Result<()> {
         );
         ensure!(Some(0) < alone("host_calls_by_exit") && alone("host_calls_by_exit") < alone("exits"));
     }
+    Ok(())
+}
+
+fn statistics_are_written_when_the_launcher_fails() -> Result<()> {
+    let scratch = Scratch::new()?;
+    let mut command = User::Current.cloister_run(&scratch)?;
+    command.env("CLOISTER_CONFINEMENT", "keys").args(["--statistics", "counts", "true"]);
+    command.run()?.exits(125)?.complains("CLOISTER_CONFINE takes `process` and `keys`")?;
+    let counts: serde_json::Value = serde_json::from_slice(&fs::read(scratch.work().join("counts"))?)?;
+    ensure!(counts["status"] == 125, "{counts}");
+    Ok(())
+}
+
+fn the_log_and_the_statistics_spoil_no_file_that_is_needed() -> Result<()> {
+    let scratch = Scratch::new()?;
+    for words in ["key new --volume key", "volume create data --key-file key"] {
+        User::Current.command(&scratch, product::binary()?)?.args(words.split(' ')).run()?.success()?;
+    }
+    fs::write(scratch.work().join("app"), "version = 1\nprogram = '/usr/bin/true'\n")?;
+    fs::write(scratch.work().join("notes"), "{}")?;
+    let contents = || ["key", "data", "app", "notes"].map(|name| fs::read(scratch.work().join(name)).ok());
+    let before = contents();
+    let refuses = |flag, file| {
+        let words = format!("{flag} {file} --manifest app --volume data:/data --key-file key");
+        let outcome = run_in(&scratch, User::Current, &Vec::from_iter(words.split(' ')))?;
+        outcome.exits(125)?.complains(&format!("cannot write to {file}: it"))?.complains(flag).map(drop)
+    };
+    ["key", "data", "app"].into_iter().try_for_each(|file| refuses("--log-file", file))?;
+    ["key", "data", "app", "notes"].into_iter().try_for_each(|file| refuses("--statistics", file))?;
+    ensure!(contents() == before);
     Ok(())
 }
 

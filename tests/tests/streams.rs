@@ -3,13 +3,16 @@
 use std::process::Command;
 
 use anyhow::Result;
-use cloister_tests::configuration::{System, wrap};
+use cloister_tests::configuration::{Configuration, System, wrap};
 use cloister_tests::run::Run;
 use cloister_tests::scratch::Scratch;
 
 cloister_tests::suite![
     a_redirected_input_can_be_sought_and_mapped,
     a_redirected_output_can_be_sought_and_cut,
+    a_mapping_of_a_redirected_file_agrees_with_its_reads_and_writes,
+    a_redirected_output_keeps_to_the_limit_on_size,
+    a_lock_on_a_redirected_file_starts_at_its_offset,
     the_streams_open_again_by_name,
     the_hosts_descriptions_stay_blocking,
     closing_the_output_ends_it_for_the_reader,
@@ -19,12 +22,14 @@ cloister_tests::suite![
 ];
 
 fn prints(script: &str, expected: &str) -> Result<()> {
-    System::each(|configuration| {
-        let scratch = Scratch::new()?;
-        let script = format!("cd ..; {script}");
-        let mut command = wrap("bash", &["-ec", &script, "bash"], &configuration.command(&scratch, "env")?);
-        command.run()?.success()?.prints(expected).map(drop)
-    })
+    System::each(|configuration| prints_in(configuration, script, expected))
+}
+
+fn prints_in(configuration: Configuration, script: &str, expected: &str) -> Result<()> {
+    let scratch = Scratch::new()?;
+    let script = format!("cd ..; {script}");
+    let mut command = wrap("bash", &["-ec", &script, "bash"], &configuration.command(&scratch, "env")?);
+    command.run()?.success()?.prints(expected).map(drop)
 }
 
 fn a_redirected_input_can_be_sought_and_mapped() -> Result<()> {
@@ -35,6 +40,32 @@ fn a_redirected_input_can_be_sought_and_mapped() -> Result<()> {
 fn a_redirected_output_can_be_sought_and_cut() -> Result<()> {
     let program = r#"import os; os.write(1, b"abcdef"); os.pwrite(1, b"X", 1); os.ftruncate(1, 3); os.fsync(1)"#;
     prints(&format!(r#""$@" python3 -c '{program}' >output; "$@" echo more >>output; cat output"#), "aXcmore\n")
+}
+
+/// In an enclave the kernel keeps the pages.
+fn a_mapping_of_a_redirected_file_agrees_with_its_reads_and_writes() -> Result<()> {
+    let program = r#"import mmap, os
+pages = mmap.mmap(0, 0); pages[:2] = b"AB"
+print(os.read(0, 3)); os.write(0, b"D"); os.pwrite(0, b"F", 5); print(pages[:])
+os.ftruncate(0, 7); os.ftruncate(0, 8); os.pwrite(0, b"I", 8); print(pages[:])"#;
+    let script = format!(r#"printf abcdefgh >file; "$@" python3 -c '{program}' 0<>file; tr '\0' . <file"#);
+    let expected = "b'ABc'\nb'ABcDeFgh'\nb'ABcDeFg\\x00'\nABcDeFg.I";
+    prints(&script, expected)?;
+    prints_in(Configuration::on(System::MODEL), &script, expected)
+}
+
+fn a_redirected_output_keeps_to_the_limit_on_size() -> Result<()> {
+    let script = r#""$@" prlimit --fsize=5 --core=0 sh -c 'printf 123; printf 456; printf 7' >output || echo $?
+        "$@" prlimit --fsize=7 --core=0 printf abc >>output || echo $?; cat output"#;
+    prints(script, "153\n153\n12345ab")
+}
+
+fn a_lock_on_a_redirected_file_starts_at_its_offset() -> Result<()> {
+    let program = r#"import fcntl, os, struct
+fcntl.lockf(0, fcntl.LOCK_EX, 2, 1, os.SEEK_CUR)
+question = struct.pack("hhqqq", fcntl.F_WRLCK, 0, 0, 0, 0)
+print(struct.unpack("hhqqq", fcntl.fcntl(0, fcntl.F_OFD_GETLK, question))[2:4])"#;
+    prints(&format!(r#"printf '12\n456' >file; {{ read line; "$@" python3 -c '{program}'; }} 0<>file"#), "(4, 2)\n")
 }
 
 fn the_streams_open_again_by_name() -> Result<()> {

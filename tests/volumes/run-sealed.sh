@@ -40,3 +40,9 @@ cp saved new.seal && mv new moved
 fails 125 'it does not exist' sealed new:/data signer true
 mv moved new
 same "$(cloister run --ro-volume new:/data --seal signer cat /data/file)" marmalade
+
+# A first run that was cut short has left its key and no header. Without that key, the file is someone else's.
+sealed cut:/data signer true
+head -c 100000 /dev/zero | tee cut > zeros
+same "$(sealed cut:/data signer sh -c 'echo again > /data/file; cat /data/file')" again
+fails 125 'it has no sealed key' sealed zeros:/data signer true

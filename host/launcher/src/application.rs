@@ -33,6 +33,8 @@ pub(crate) struct Settled {
 /// What only a manifest gives a plan.
 #[derive(Debug)]
 pub(crate) struct Rules {
+    /// The manifest's file.
+    pub path: PathBuf,
     pub code: Code,
     pub is_signed: bool,
     /// The files that the view's trusted nodes count in.
@@ -116,7 +118,7 @@ impl Application {
             },
             ..flags
         };
-        Ok(Settled { request, view, environment, user, rules: Rules { code: manifest.code, is_signed, signed } })
+        Ok(Settled { request, view, environment, user, rules: Rules { path, code: manifest.code, is_signed, signed } })
     }
 }
 

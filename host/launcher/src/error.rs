@@ -134,7 +134,9 @@ pub enum Error {
     #[error("cannot confine the program: this machine lacks {0}; see `cloister doctor`")]
     Lacks(#[from] Lack),
     /// The user asked for a mode of confinement that does not exist.
-    #[error("{variable} is {choice:?}; set it to `namespace` or `broker`, or unset it")]
+    #[error(
+        "{variable} is {choice:?}; set it to `namespace` or `broker`, or unset it; CLOISTER_CONFINE takes `process` and `keys`"
+    )]
     UnknownMode {
         /// The variable.
         variable: &'static str,

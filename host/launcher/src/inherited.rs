@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 
 use cloister_boot::{Machine, Program};
 use cloister_hostcall::Handle;
+use cloister_volumes::is_ignored;
 use rustix::fs::Mode;
 use rustix::process::{self, Resource};
 
@@ -53,14 +54,6 @@ fn original() -> &'static Original {
         ignored_signals: (1..=64).filter(|&signal| is_ignored(signal)).map(sys::only).sum(),
         stdio: [0, 1, 2].map(|number| is_open(number).then_some(Handle(number))),
     })
-}
-
-fn is_ignored(signal: i32) -> bool {
-    // SAFETY: All zeroes is a valid `sigaction`. With no new action, the call only writes the old one there.
-    unsafe {
-        let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal, std::ptr::null(), &raw mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
-    }
 }
 
 fn is_open(descriptor: u32) -> bool {

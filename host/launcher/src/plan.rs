@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use cloister_boot::journal::{Journal, Manner};
 use cloister_boot::network::Network;
 use cloister_boot::volume::{KeySource, Volume};
-use cloister_boot::{Alias, Aliases, Boot, Bytes, Code, Content, Limits, Machine, Patching, Program, Safeguards};
+use cloister_boot::{Alias, Aliases, Boot, Bytes, Code, Content, Machine, Patching, Program, Safeguards};
 use cloister_builder::{Contents, Enclave};
 use cloister_hostcall::Handle;
 use cloister_manifest::User;
@@ -26,80 +26,20 @@ use crate::error::Step;
 use crate::executable::Executable;
 use crate::install::Finder;
 use crate::journal::{self, Ending, Explainer, Footprint, Remedy};
-use crate::model::ModelRequest;
 use crate::operation::{DebugSocket, scribe};
-use crate::platform::{self, Images, Platform, Statistics};
+use crate::platform::{self, Images, Platform};
 use crate::spawn::Child;
+use crate::statistics::Statistics;
 use crate::supervise::Supervisor;
 use crate::view::{Node, View};
-use crate::volumes::Volumes;
-use crate::{
-    Access, AttestationRequest, Confine, Error, Grant, Mismatch, NetworkRequest, Operation, Variable, VolumeRequest,
-    broker, courier, inherited, probe,
-};
+use crate::volumes::{Volumes, is_same_file};
+use crate::{Access, Confine, Error, Mismatch, Request, broker, courier, inherited, probe};
 
 /// Where programs are looked for when there is no `PATH`, or the host's is for another tree.
 const DEFAULT_SEARCH_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// The file mode mask that a signed application starts with, whatever the host's is.
 pub(crate) const SIGNED_UMASK: u32 = 0o022;
-
-/// What the user asked for.
-#[derive(Debug, Default)]
-pub struct Request {
-    /// A path, or a name to look for on `PATH`.
-    pub program: OsString,
-    /// What the program is told that it is called, if not `program`.
-    pub name: Option<OsString>,
-    /// The arguments after the program's name.
-    pub arguments: Vec<OsString>,
-    /// The grants, in the order given.
-    pub grants: Vec<Grant>,
-    /// What the program may do on the network.
-    pub network: NetworkRequest,
-    /// Its encrypted volumes.
-    pub volumes: VolumeRequest,
-    /// The variables, in the order given.
-    pub variables: Vec<Variable>,
-    /// A folder to be the whole file tree, in place of the host's system folders.
-    pub root: Option<PathBuf>,
-    /// If that is an image's, the variables that the image sets. They stand in for the host's harmless ones.
-    pub image_variables: Option<Vec<Variable>>,
-    /// Where the toolchain keeps the libraries that domains load. The folder need not exist.
-    pub libraries: Option<PathBuf>,
-    /// Where to put more folders in memory.
-    pub memory_folders: Vec<PathBuf>,
-    /// The folder to start in.
-    pub folder: Option<PathBuf>,
-    /// Who to run as: `USER[:GROUP]`.
-    pub user: Option<String>,
-    /// The name of the machine.
-    pub hostname: Option<String>,
-    /// What the application may use.
-    pub limits: Limits,
-    /// Whether every process must be a domain.
-    pub domains_only: bool,
-    /// Where the kernel's words go, in place of standard error.
-    pub log_file: Option<PathBuf>,
-    /// Whether to log every system call.
-    pub trace: bool,
-    /// Whether the journal should hold what the application uses.
-    pub record: bool,
-    /// When to patch system call sites.
-    pub patching: Patching,
-    /// What to run the kernel on.
-    pub platform: Platform,
-    /// How to confine its enclaves, if the command line says.
-    pub confine: Option<Confine>,
-    /// Where to report what its enclaves did.
-    pub statistics: Option<PathBuf>,
-    /// The machine to play, if the platform is the model.
-    pub model: ModelRequest,
-    /// Its key server and its certificate.
-    pub attestation: AttestationRequest,
-    /// Its log, its stop and its debug socket.
-    pub operation: Operation,
-}
 
 /// An application that is ready to start.
 #[derive(Debug)]
@@ -215,13 +155,29 @@ impl Plan {
         let platform = self.request.platform;
         let confine = Confine::choose(self.request.confine, platform)?;
         probe::require(platform)?;
+        let statistics = |path: &PathBuf| {
+            self.require_spare(path).map_err(|source| Error::Statistics { path: path.clone(), source })?;
+            Statistics::new(path, platform, confine)
+        };
+        let statistics = self.request.statistics.as_ref().map(statistics).transpose()?;
+        let ending = self.launch(images, confine, statistics.as_ref());
+        let status = ending.as_ref().map_or_else(Error::status, |ending| ending.status);
+        let written = statistics.map_or(Ok(()), |statistics| statistics.write(status));
+        ending.and_then(|ending| written.map(|()| ending))
+    }
+
+    fn launch(
+        &self,
+        images: &Images,
+        confine: Option<Confine>,
+        statistics: Option<&Statistics>,
+    ) -> Result<Ending, Error> {
+        let platform = self.request.platform;
         let mut program = self.program().step("read this process's settings")?;
         let aliases = self.user.as_ref().map(|user| become_user(&mut program, user)).unwrap_or_default();
         let mut child = Child::new().step("prepare the kernel's process")?;
         let image = Executable::new(images.executed_on(platform)).step("load the kernel")?;
         self.signed().iter().try_for_each(Signed::check_if_small)?;
-        let statistics =
-            self.request.statistics.as_ref().map(|path| Statistics::new(path, platform, confine)).transpose()?;
         let (control, kernel_control) = UnixStream::pair().step("make the control socket")?;
         kernel_control.set_nonblocking(true).step("make the control socket")?;
         let terminal = open("/dev/tty", OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty());
@@ -272,7 +228,7 @@ impl Plan {
             if confine == Confine::Keys && !enclave.contents.has_inspector {
                 return Err(Unfit::NoInspector.into());
             }
-            child.launch = Some(platform::launch(processor, confine, enclave, model, statistics.as_ref(), &mut child)?);
+            child.launch = Some(platform::launch(processor, confine, enclave, model, statistics, &mut child)?);
         }
 
         let mut broker = broker::connect(&mut child, &mut boot, self.view.trusted()).step("prepare the broker")?;
@@ -282,7 +238,6 @@ impl Plan {
         self.volumes.save_roots()?;
         let status = status?;
         let code = status.exit_status().and_then(|code| u8::try_from(code).ok());
-        statistics.map_or(Ok(()), |statistics| statistics.write(code.unwrap_or(cloister_boot::STATUS_FAILED)))?;
         let status = code.ok_or_else(|| Error::Killed(status.terminating_signal().unwrap_or_default()))?;
         Ok(Ending { status, journal: journal::read(journal) })
     }
@@ -311,11 +266,20 @@ impl Plan {
         self.rules.as_ref().map_or(&[], |rules| &rules.signed)
     }
 
+    /// Fails if `path`, which is about to be written to, is a key or one of the files that the run is made of.
+    fn require_spare(&self, path: &Path) -> io::Result<()> {
+        let manifests = self.rules.iter().map(|rules| &rules.path).chain(self.signed().iter().map(|file| &file.path));
+        if cloister_volumes::is_key(path) || manifests.chain(&self.volumes.files).any(|file| is_same_file(file, path)) {
+            return Err(io::Error::other("it is a key, or one of this run's volumes or manifests"));
+        }
+        Ok(())
+    }
+
     fn log(&self) -> Result<OwnedFd, Error> {
         let Some(path) = &self.request.log_file else {
             return io::stderr().as_fd().try_clone_to_owned().step("duplicate standard error");
         };
-        let file = File::options().create(true).append(true).open(path);
+        let file = self.require_spare(path).and_then(|()| File::options().create(true).append(true).open(path));
         file.map(OwnedFd::from).map_err(|source| Error::Log { path: path.clone(), source })
     }
 

@@ -3,19 +3,17 @@
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
-use std::time::Instant;
 
 use cloister_boot::enclave::{Confinement, Launch, Processor};
 use cloister_builder::{Contents, Enclave};
-use cloister_enclave_abi::{Counter, DEFAULT_SIZE, SMALLEST_SIZE};
-use cloister_sgx_model::{Settings, Tally};
+use cloister_enclave_abi::{DEFAULT_SIZE, SMALLEST_SIZE};
+use cloister_sgx_model::Settings;
 use rustix::fs::{MemfdFlags, memfd_create};
 use zerocopy::IntoBytes;
 
 use crate::error::Step;
 use crate::spawn::Child;
+use crate::statistics::Statistics;
 use crate::{Confine, Error, probe};
 
 /// What the kernel runs on.
@@ -127,53 +125,7 @@ pub(crate) fn launch(
     })
 }
 
-fn memory_file(contents: &[u8]) -> io::Result<File> {
+pub(crate) fn memory_file(contents: &[u8]) -> io::Result<File> {
     let mut file = File::from(memfd_create(c"enclave", MemfdFlags::CLOEXEC)?);
     file.write_all(contents).map(|()| file)
-}
-
-/// What `--statistics` asks for.
-pub(crate) struct Statistics {
-    path: PathBuf,
-    report: File,
-    /// What the application counts in: a word for each `Counter`, and then the model's.
-    counters: File,
-    has_model: bool,
-    /// How the enclaves are confined, if there are any.
-    confine: Option<Confine>,
-    platform: Platform,
-    start: Instant,
-}
-
-impl Statistics {
-    /// Makes the report's file now, so that a bad path is found before the run.
-    pub fn new(path: &Path, platform: Platform, confine: Option<Confine>) -> Result<Self, Error> {
-        let report = File::create(path).map_err(|source| Error::Statistics { path: path.into(), source })?;
-        let counters =
-            memory_file(&[0; Counter::ALL.len() * size_of::<u64>() + size_of::<Tally>()]).step("make the counters")?;
-        // In place, the model counts nothing.
-        let has_model = platform == Platform::SgxModel && confine != Some(Confine::Keys);
-        Ok(Self { path: path.into(), report, counters, has_model, confine, platform, start: Instant::now() })
-    }
-
-    /// Writes the report, as JSON.
-    pub fn write(mut self, status: u8) -> Result<(), Error> {
-        let mut values = [0_u64; Counter::ALL.len()];
-        self.counters.read_exact_at(values.as_mut_bytes(), 0).step("read the counters")?;
-        let fields = Counter::ALL.iter().zip(values).map(|(counter, value)| (counter.key().to_owned(), value.into()));
-        let mut report = serde_json::Value::Object(fields.filter(|_| self.confine.is_some()).collect());
-        report["platform"] = self.platform.name().into();
-        report["status"] = status.into();
-        report["seconds"] = self.start.elapsed().as_secs_f64().into();
-        if let Some(confine) = self.confine {
-            report["confine"] = confine.name().into();
-        }
-        if self.has_model {
-            let mut bytes = [0; size_of::<Tally>()];
-            self.counters.read_exact_at(&mut bytes, size_of_val(&values) as u64).step("read the counters")?;
-            let tally: Tally = zerocopy::transmute!(bytes);
-            report["model"] = tally.named().into_iter().map(|(name, &count)| (name, count)).collect();
-        }
-        writeln!(self.report, "{report:#}").map_err(|source| Error::Statistics { path: self.path, source })
-    }
 }

@@ -199,12 +199,13 @@ impl VolumeRequest {
             opened[index].final_root = Some((from_kernel, RootFile::open(path)?));
         }
 
-        let files = opened.iter().map(|opened| opened.volume.file.clone()).chain(root_files.into_values().cloned());
+        let volumes = opened.iter().map(|opened| opened.volume.file.clone());
         let sealed = opened.iter().filter(|opened| opened.sealed.is_some()).map(|opened| seal_path(&opened.volume));
-        for file in files.chain(sealed).chain(self.keys.iter().map(|key| key.value.path())) {
-            view.hide(&file).map_err(|source| Mismatch::Exposed { file, source })?;
+        let files: Vec<_> = volumes.chain(sealed).chain(self.keys.iter().map(|key| key.value.path())).collect();
+        for file in files.iter().chain(root_files.into_values()) {
+            view.hide(file).map_err(|source| Mismatch::Exposed { file: file.clone(), source })?;
         }
-        Ok(Volumes { opened, layer })
+        Ok(Volumes { opened, layer, files })
     }
 }
 
@@ -213,7 +214,7 @@ fn misplaced(volume: &Volume) -> impl FnOnce(io::Error) -> Mismatch {
 }
 
 /// Whether both paths lead to one regular file.
-fn is_same_file(first: &Path, second: &Path) -> bool {
+pub(crate) fn is_same_file(first: &Path, second: &Path) -> bool {
     let both = first.metadata().ok().zip(second.metadata().ok());
     both.is_some_and(|(first, second)| first.is_file() && cloister_volumes::is_same_file(&first, &second))
 }
@@ -345,6 +346,8 @@ impl Choice<'_> {
 pub(crate) struct Volumes {
     opened: Vec<Opened>,
     pub layer: Option<usize>,
+    /// Their files, and those of their keys.
+    pub files: Vec<PathBuf>,
 }
 
 #[derive(Debug)]

@@ -167,7 +167,7 @@ impl Builder {
     /// The text of the program's file at `path`, or nothing.
     fn text_of(&self, path: &str) -> String {
         let host = self.follow(path.as_ref()).ok().and_then(|trail| host_path(&self.tree, &trail.end));
-        let bytes = host.filter(|(host, _)| host.is_file()).and_then(|(host, _)| fs::read(host).ok());
+        let bytes = host.and_then(|(host, _)| crate::read_table(&host));
         String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned()
     }
 

@@ -29,5 +29,5 @@ pub use network::{Destination, Host, Listen, parse_listen};
 pub use read::MAX_SIZE;
 pub use schema::json_schema;
 pub use tree::{Access, Node, Tree};
-pub use user::{UnknownName, User};
+pub use user::{UnknownName, User, read_table};
 pub use values::{Mount, Root, ServerIdentity, Signer, parse_hostname, parse_memory, parse_tls_name};

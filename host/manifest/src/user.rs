@@ -2,6 +2,19 @@
 //!
 //! The C library cannot be asked: with `--rootfs` those are not the host's files.
 
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+/// The most that is read of a table. An image can make one as large as it likes.
+const MAX_TABLE: u64 = 16 << 20;
+
+/// The start of a table such as /etc/passwd, if the host's `file` is a regular one that can be read.
+pub fn read_table(file: &Path) -> Option<Vec<u8>> {
+    let (file, mut bytes) = (file.is_file().then(|| File::open(file))?.ok()?, Vec::new());
+    file.take(MAX_TABLE).read_to_end(&mut bytes).ok().map(|_| bytes)
+}
+
 /// A user or group that has no record.
 #[derive(Debug, thiserror::Error)]
 #[error("{name:?} is not in the program's {file}")]

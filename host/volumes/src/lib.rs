@@ -19,7 +19,7 @@ pub use cloister_volume::{Access, Key, Report, Root};
 pub use error::{Error, Fault};
 pub use file::{VolumeFile, is_same_file, lock};
 pub use keys::{KeySource, create_key, is_key};
-pub use mount::Sharing;
+pub use mount::{Sharing, is_ignored};
 pub use roots::RootFile;
 pub use walk::{Step, Walk};
 

@@ -96,6 +96,8 @@ CASE(the_files_of_others) {
     FAILS(rename("open", "sticky/file"), EPERM);
     FAILS(chmod("open", 0777), EPERM);
     FAILS(open("open", O_RDONLY | O_NOATIME), EPERM);
+    FAILS(fcntl(MUST(open("open", O_RDONLY)), F_SETFL, O_NOATIME), EPERM);
+    OK(fcntl(new_file("own"), F_SETFL, O_NOATIME));
     OK(utimensat(AT_FDCWD, "open", NULL, 0));
     FAILS(utimensat(AT_FDCWD, "open", (struct timespec[2]){}, 0), EPERM);
     FAILS(utimensat(AT_FDCWD, "sticky/file", NULL, 0), EACCES);

@@ -75,6 +75,14 @@ CASE(processes) {
     FAILS(fork(), EAGAIN);
 }
 
+CASE(only_the_users_own_processes_count) {
+    if (geteuid() != 0) return;
+    // A user whom no other test is at the same time.
+    MUST(setuid(100000 + getpid()));
+    MUST(set_limit(RLIMIT_NPROC, 2, 2));
+    EXITS(SPAWN(FAILS(fork(), EAGAIN)), 0);
+}
+
 CASE(queued_signals) {
     MUST(set_limit(RLIMIT_SIGPENDING, 0, 0));
     BLOCK(SIGRTMIN, SIGUSR1);

@@ -49,8 +49,7 @@ fn the_programs_registers_survive() {
         with_vectors(|vectors| key.seal(vectors, [0; 12], &[], message)).unwrap();
     }
     extern "sysv64" fn not_saving(key: &Key, message: &mut [u8; 4096]) {
-        // SAFETY: no program runs here, and the key is no secret.
-        key.seal(&unsafe { Vectors::already_saved() }, [0; 12], &[], message).unwrap();
+        key.seal(&Vectors::unsaved(), [0; 12], &[], message).unwrap();
     }
     if !is_x86_feature_detected!("avx2") {
         return eprintln!("skipped: the processor has no AVX2");

@@ -19,13 +19,10 @@ struct Area {
 /// Proves that this thread's vector registers will be put back, over whatever key material they hold by then.
 pub struct Vectors(PhantomData<*const ()>);
 
+#[cfg(test)]
 impl Vectors {
-    /// For a caller that keeps the program's state itself, and so need not pay for [`with_vectors`].
-    ///
-    /// # Safety
-    /// Before this thread runs anything but trusted code, vector registers 0 to 15 must be overwritten in their whole
-    /// width, as by XRSTOR. What they hold now must not be needed.
-    pub unsafe fn already_saved() -> Self {
+    /// A false proof, for the control of the test.
+    pub(crate) fn unsaved() -> Self {
         Self(PhantomData)
     }
 }

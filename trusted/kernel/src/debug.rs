@@ -5,7 +5,7 @@ use cloister_boot::{Program, STATUS_FAILED, frame};
 use cloister_hostcall::Handle;
 use cloister_hostcall::sockets::Family;
 use cloister_hostcall::streams::Position;
-use cloister_hostcall::system::Watched;
+use cloister_hostcall::system::{Clock, Watched};
 use cloister_platform::{ThreadBody, ThreadId};
 
 use crate::attestation::merge_variables;
@@ -22,6 +22,8 @@ use crate::task::Departure;
 
 /// How long to wait after the host has refused a connection, as when it has no descriptor left.
 const PAUSE: Duration = Duration::from_millis(100);
+/// How long a client may take over its order. The others wait meanwhile.
+const PATIENCE: Duration = Duration::from_secs(5);
 /// The most sessions that may have sent streams and no job.
 const MAX_SESSIONS: usize = 64;
 
@@ -64,7 +66,8 @@ impl Server {
         loop {
             match host.accept(listener, Family::V4) {
                 Ok((client, _)) => {
-                    if let Some(order) = (Line { host, socket: client.get(), sleeper }).receive() {
+                    let deadline = Some(host.now(Clock::Monotonic).saturating_add(PATIENCE));
+                    if let Some(order) = (Line { host, socket: client.get(), sleeper, deadline }).receive() {
                         self.obey(order, client);
                     }
                 }
@@ -78,7 +81,7 @@ impl Server {
         let kernel = self.kernel;
         match order {
             Order::Stream(session) => {
-                if self.streams.len() == MAX_SESSIONS {
+                if self.streams.len() == MAX_SESSIONS && !self.streams.contains_key(&session) {
                     self.streams.pop_first();
                 }
                 self.streams.entry(session).or_default().push(client);

@@ -72,6 +72,8 @@ pub struct Kernel {
     pub(crate) memory: &'static Quota,
     /// The threads that may exist.
     pub(crate) threads: &'static Quota,
+    /// The asynchronous requests that contexts may have room for.
+    pub(crate) aio_requests: &'static Quota,
 }
 
 impl Kernel {
@@ -100,6 +102,7 @@ impl Kernel {
             processes: ProcessTable::default(),
             futexes: FutexTable::default(),
             ipc: Ipc::default(),
+            aio_requests: Quota::new(crate::aio::MOST_REQUESTS as u64),
             pages: PageCache::new(boot.machine.memory),
             texts: TextCache::default(),
             code: CodeCache::default(),

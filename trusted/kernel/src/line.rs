@@ -1,9 +1,9 @@
-//! Whole messages on a stream socket of the host's, for a thread that may sleep until they have passed.
+//! Whole messages on a stream of the host's, for a thread that may sleep until they have passed.
 
 use cloister_boot::frame;
 use cloister_hostcall::Handle;
 use cloister_hostcall::streams::Position;
-use cloister_hostcall::system::Watched;
+use cloister_hostcall::system::{Clock, Watched};
 use cloister_platform::ThreadId;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -17,11 +17,16 @@ pub struct Line {
     pub socket: Handle,
     /// A name to park under, which no other thread uses meanwhile.
     pub sleeper: ThreadId,
+    /// When it stops waiting, by the monotonic clock.
+    pub deadline: Option<Duration>,
 }
 
 impl Line {
     pub fn send(&self, message: &impl Serialize) -> Option<()> {
-        let bytes = frame::encode(message)?;
+        self.write(&frame::encode(message)?)
+    }
+
+    pub fn write(&self, bytes: &[u8]) -> Option<()> {
         self.transfer(bytes.len(), Events::OUT, |done| self.host.write(self.socket, Position::Stream, &bytes[done..]))
     }
 
@@ -39,7 +44,12 @@ impl Line {
         while done < length {
             match step(done) {
                 Ok(count @ 1..) => done += count,
-                Err(Errno::EAGAIN) => self.host.park(self.sleeper, None, &mut [Watched::new(self.socket, event)]),
+                Err(Errno::EAGAIN) => {
+                    match self.deadline.map(|end| end.saturating_sub(self.host.now(Clock::Monotonic))) {
+                        Some(Duration::ZERO) => return None,
+                        left => self.host.park(self.sleeper, left, &mut [Watched::new(self.socket, event)]),
+                    }
+                }
                 Ok(0) | Err(_) => return None,
             }
         }

@@ -3,11 +3,10 @@
 use core::fmt;
 
 use cloister_hostcall::Handle;
-use cloister_hostcall::streams::Position;
-use cloister_hostcall::system::Watched;
 use cloister_platform::ThreadId;
 
 use crate::host::Host;
+use crate::line::Line;
 use crate::prelude::*;
 
 /// A path as the log shows it.
@@ -15,18 +14,13 @@ pub fn shown(path: &[u8]) -> String {
     format!("{}", String::from_utf8_lossy(path).escape_debug())
 }
 
-/// Where the words go.
-pub struct Log {
-    host: Host,
-    handle: Handle,
-    /// A name to park under while the log is full. Its lock keeps lines whole, and is the last one taken.
-    sleeper: Mutex<ThreadId>,
-}
+/// Where the words go. Its lock keeps lines whole, and is the last one taken.
+pub struct Log(Mutex<Line>);
 
 impl Log {
-    /// A log that is never freed.
+    /// A log that is never freed. `sleeper` is a name to park under while it is full.
     pub fn new(host: Host, handle: Handle, sleeper: ThreadId) -> &'static Self {
-        Box::leak(Box::new(Self { host, handle, sleeper: Mutex::new(sleeper) }))
+        Box::leak(Box::new(Self(Mutex::new(Line { host, socket: handle, sleeper, deadline: None }))))
     }
 
     /// Tells the user something, on one line.
@@ -36,14 +30,6 @@ impl Log {
 
     /// Writes `text` as it is. What the host refuses is lost, as there is nowhere else to say so.
     pub fn write(&self, text: &str) {
-        let sleeper = self.sleeper.lock();
-        let mut rest = text.as_bytes();
-        while !rest.is_empty() {
-            match self.host.write(self.handle, Position::Stream, rest) {
-                Ok(count @ 1..) => rest = &rest[count..],
-                Err(Errno::EAGAIN) => self.host.park(*sleeper, None, &mut [Watched::new(self.handle, Events::OUT)]),
-                Ok(0) | Err(_) => break,
-            }
-        }
+        self.0.lock().write(text.as_bytes());
     }
 }

@@ -29,6 +29,11 @@ pub fn require(condition: bool, error: Errno) -> Result<()> {
     if condition { Ok(()) } else { Err(error) }
 }
 
+/// A count as an `int`, or the largest one.
+pub fn saturate(count: usize) -> i32 {
+    i32::try_from(count).unwrap_or(i32::MAX)
+}
+
 /// Conversion between `usize` and the unsigned integers, which loses nothing on a 64-bit machine.
 pub trait Widen {
     /// The same value as a `usize`.

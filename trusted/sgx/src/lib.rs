@@ -76,3 +76,6 @@ fn run_kernel(address: usize, length: usize) -> ! {
         .serve(service);
     fail(format_args!("the host did not end the application"))
 }
+
+// An enclave thread's number is its `ThreadId`.
+const _: () = assert!(cloister_enclave_abi::MAX_THREADS <= cloister_hostcall::system::MAX_THREADS);

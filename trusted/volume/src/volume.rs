@@ -14,6 +14,8 @@ use crate::store::{Growth, Store, Transaction};
 use crate::tree::Tree;
 
 const FILE_LOCKS: usize = 64;
+/// More than a new volume takes after its log.
+const MAX_NEW_BLOCKS: u64 = 2048;
 
 /// What a volume is opened for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,6 +92,14 @@ impl Volume {
         volume.store.lock().start_writing(checkpoint.fixed_blocks())?;
         volume.change(Growth::Grows, |transaction| files::make_top_folder(transaction, top))?;
         volume.close().map(|_| volume)
+    }
+
+    /// Whether a disk of `size` bytes is as [`create`](Self::create) leaves one if it is cut short: no larger than a new
+    /// volume, and with only zeros for its headers and its log. Nothing could be read from such a disk.
+    pub fn is_unfinished(disk: &dyn Disk, size: u64, options: Options) -> bool {
+        let (log_end, mut block) = (header::ADDRESSES[1] + 1 + u64::from(options.log_blocks), [0; BLOCK_SIZE]);
+        let is_blank = |address| disk.read(address * BLOCK, &mut block).is_ok() && block == [0; BLOCK_SIZE];
+        size / BLOCK <= log_end + MAX_NEW_BLOCKS && (0..log_end).all(is_blank)
     }
 
     /// Opens a volume, in the last state that was committed.

@@ -17,16 +17,6 @@ use self::memory::{Guest, address};
 use crate::syscalls::{self, Argument, Content, Direction, Length, Returns, Signature, low};
 use crate::{Errno, signal_name};
 
-/// The line for a call that has run, with no newline. `result` is `None` if it has none to show.
-pub fn format_call(
-    number: usize,
-    args: &[usize; 6],
-    result: Option<Result<usize, Errno>>,
-    read: &dyn Fn(usize, &mut [u8]) -> usize,
-) -> String {
-    format_arguments(number, args, result, read) + &format_result(number, result)
-}
-
 /// Whether the call's arguments must be formatted before it runs, because its memory or its thread may not outlast it.
 pub fn must_format_before(number: usize) -> bool {
     syscalls::lookup(number).is_some_and(|call| call.returns == Returns::Never)
@@ -53,11 +43,12 @@ pub fn format_arguments(
     format!("{}({})", signature.name, shown.join(", "))
 }
 
-/// The second half of a line, such as ` = -1 EBADF`.
+/// The second half of a line, such as ` = -1 EBADF`. `result` is `None` if the call has none to show.
 pub fn format_result(number: usize, result: Option<Result<usize, Errno>>) -> String {
     match (result, syscalls::lookup(number).map(|call| call.returns)) {
         (None, _) => " = ?".into(),
         (Some(Err(Errno::ERESTARTSYS)), _) => " = ? ERESTARTSYS".into(),
+        (Some(Err(Errno::ERESTARTNOINTR)), _) => " = ? ERESTARTNOINTR".into(),
         (Some(Err(Errno::ERESTARTNOHAND)), _) => " = ? ERESTARTNOHAND".into(),
         (Some(Err(error)), _) => format!(" = -1 {error}"),
         (Some(Ok(value)), Some(Returns::Location)) => format!(" = {value:#x}"),

@@ -6,7 +6,7 @@ use alloc::string::String;
 use linux_raw_sys::general::*;
 use zerocopy::IntoBytes;
 
-use super::{format_arguments, format_call, format_result, must_format_before};
+use super::{format_arguments, format_result, must_format_before};
 use crate::{Errno, signal_name, syscalls};
 
 /// Where a test's memory starts.
@@ -20,6 +20,15 @@ fn reader(memory: &[u8]) -> impl Fn(usize, &mut [u8]) -> usize {
         buffer[..len].copy_from_slice(&rest[..len]);
         len
     }
+}
+
+fn format_call(
+    number: usize,
+    args: &[usize; 6],
+    result: Option<Result<usize, Errno>>,
+    read: &dyn Fn(usize, &mut [u8]) -> usize,
+) -> String {
+    format_arguments(number, args, result, read) + &format_result(number, result)
 }
 
 fn line(number: u32, args: &[usize], result: Result<usize, Errno>, memory: &[u8]) -> String {
@@ -84,6 +93,7 @@ fn execve_is_formatted_in_halves_without_its_environment() {
 #[test]
 fn calls_with_no_result_or_no_name_still_get_a_line() {
     assert_eq!(format_call(__NR_exit_group as usize, &[0; 6], None, &reader(b"")), "exit_group(0) = ?");
+    assert_eq!(line(__NR_fork, &[], Err(Errno::ERESTARTNOINTR), b""), "fork() = ? ERESTARTNOINTR");
     assert_eq!(line(999, &[1], Err(Errno::ENOSYS), b""), "syscall_999(0x1, 0x0, 0x0, 0x0, 0x0, 0x0) = -1 ENOSYS");
 }
 

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 
 use crate::{Error, Platform};
 
-/// The variable that picks a way for every run. A platform with no enclaves ignores it.
+/// The variable that picks a way for every run. A platform with no enclaves ignores it, unless it was meant for another.
 const CHOICE: &str = "CLOISTER_CONFINE";
 
 /// What `--confine` asks for.
@@ -39,6 +39,9 @@ impl Confine {
     }
 
     fn decide(flag: Option<Self>, variable: Option<OsString>, platform: Platform) -> Result<Option<Self>, Unfit> {
+        if let Some(mode) = variable.as_ref().filter(|&name| name == "namespace" || name == "broker") {
+            return Err(Unfit::Mode(mode.clone()));
+        }
         if platform == Platform::Direct {
             return flag.map_or(Ok(None), |_| Err(Unfit::NoEnclaves));
         }
@@ -66,6 +69,9 @@ pub enum Unfit {
     /// The variable names no way.
     #[error("{CHOICE} is {0:?}; set it to `process` or `keys`, or unset it")]
     Variable(OsString),
+    /// The variable has a value of its near namesake's.
+    #[error("{CHOICE} is {0:?}, which is a value of CLOISTER_CONFINEMENT; set that instead")]
+    Mode(OsString),
     /// Real enclaves are always confined.
     #[error("--confine none is only for measurements on sgx-model; leave it out")]
     Unconfined,

@@ -8,6 +8,7 @@ use std::io;
 
 use cloister_boot::broker::Mode;
 use rustix::fs::{self, CWD, OFlags, ResolveFlags, openat2};
+use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
 use rustix::process::{self, Pid, Resource, WaitOptions};
 
 pub(crate) use self::sgx::enclave_size_bits;
@@ -34,12 +35,13 @@ pub struct Feature {
 }
 
 /// What the images take for granted. Each is cheap enough to try before every run.
-static PREREQUISITES: [Feature; 5] = [
+static PREREQUISITES: [Feature; 6] = [
     Feature { key: "user_dispatch", name: "syscall user dispatch", platforms: TRAPPING, probe: user_dispatch },
     Feature { key: "fsgsbase", name: "FSGSBASE", platforms: &Platform::ALL, probe: fsgsbase },
     Feature { key: "xsave", name: "XSAVE", platforms: &Platform::ALL, probe: xsave },
     Feature { key: "executable_memfd", name: "executable memfd", platforms: &Platform::ALL, probe: executable_memfd },
     Feature { key: "openat2", name: "openat2", platforms: &Platform::ALL, probe: open_beneath },
+    Feature { key: "overcommit", name: "overcommitted memory", platforms: &Platform::ALL, probe: overcommit },
 ];
 
 /// A run finds out about these by using them.
@@ -106,6 +108,24 @@ fn open_beneath() -> Finding {
     Ok(None)
 }
 
+/// An image reserves twice the machine's memory for its heap. Under strict accounting all of that counts as used.
+fn overcommit() -> Finding {
+    if !std::fs::read("/proc/sys/vm/overcommit_memory").is_ok_and(|mode| mode.starts_with(b"2")) {
+        return Ok(None);
+    }
+    let machine = rustix::system::sysinfo();
+    reserve(usize::try_from(machine.totalram.saturating_mul(2 * u64::from(machine.mem_unit))).unwrap_or(usize::MAX))
+}
+
+fn reserve(length: usize) -> Finding {
+    let (protection, flags) = (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | MapFlags::NORESERVE);
+    // SAFETY: Linux chooses addresses that are free, and nothing uses them before they are unmapped.
+    let tried =
+        unsafe { mmap_anonymous(std::ptr::null_mut(), length, protection, flags).and_then(|at| munmap(at, length)) };
+    let advice = "set vm.overcommit_memory to 0, or raise vm.overcommit_ratio well above 200";
+    tried.map(|()| None).map_err(|error| io::Error::other(format!("{error}; {advice}")))
+}
+
 fn seccomp() -> Finding {
     in_child(|| {
         const RETURN_CONSTANT: u16 = 0x06;
@@ -170,5 +190,14 @@ pub(crate) fn in_child(attempt: impl FnOnce() -> io::Result<i64>) -> Finding {
         Some(0) => Ok(None),
         Some(errno) => Err(io::Error::from_raw_os_error(errno)),
         None => Err(io::Error::other("the process that tried it was killed")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_reservation_that_is_refused_names_the_setting() {
+        assert_eq!(super::reserve(1 << 20).unwrap(), None);
+        assert!(super::reserve(1 << 60).unwrap_err().to_string().contains("set vm.overcommit_memory to 0"));
     }
 }

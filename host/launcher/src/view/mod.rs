@@ -17,8 +17,8 @@ use std::{fs, io};
 
 use cloister_boot::{Content, Entry};
 use cloister_domain_abi::{DYNAMIC_LOADER, LIBRARY_FOLDER};
-use cloister_manifest::check_mount;
 use cloister_manifest::walk::Trail;
+use cloister_manifest::{PRIVATE, check_mount, read_table};
 use cloister_signed::Kind;
 use walk::Unshown;
 
@@ -27,16 +27,6 @@ use crate::{Access, Error, Grant};
 
 /// Shown read-only, where the host has them.
 const SYSTEM: [&str; 9] = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/opt"];
-
-/// What the kernel provides itself. Only a grant at exactly such a path replaces it.
-const PRIVATE: [(&str, Node); 6] = [
-    ("/dev", Node::Devices),
-    ("/dev/shm", Node::Memory),
-    ("/proc", Node::Processes),
-    ("/sys", Node::System),
-    ("/tmp", Node::Memory),
-    ("/var/tmp", Node::Memory),
-];
 
 /// What is at one path of the tree.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -132,7 +122,14 @@ impl View {
     }
 
     fn private(home: Option<&Path>) -> Self {
-        let nodes = PRIVATE.into_iter().map(|(path, node)| (path.into(), node)).collect();
+        // Only a grant at exactly such a path replaces it.
+        let node = |path| match path {
+            "/dev" => Node::Devices,
+            "/proc" => Node::Processes,
+            "/sys" => Node::System,
+            _ => Node::Memory,
+        };
+        let nodes = PRIVATE.into_iter().map(|path| (path.into(), node(path))).collect();
         Self { nodes, home: home.and_then(|home| home.canonicalize().ok()), is_sealed: false, has_manifest: false }
     }
 
@@ -149,9 +146,9 @@ impl View {
         Ok(())
     }
 
-    /// The contents of the program's file at `path`, if that is a regular file of the host's.
+    /// The contents of the program's table of users, groups or hosts at `path`, if that is a regular file of the host's.
     pub fn read(&self, path: &Path) -> Option<Vec<u8>> {
-        fs::read(self.host_path(&self.walk(path, Unshown::Absent).ok()?.end).filter(|file| file.is_file())?).ok()
+        read_table(&self.host_path(&self.walk(path, Unshown::Absent).ok()?.end)?)
     }
 
     /// Every node, parents before children.
@@ -289,7 +286,7 @@ impl View {
         let holds_a_home = self.home.iter().any(|home| home.starts_with(path))
             || ["/home", "/root"].iter().any(|home| Path::new(home).starts_with(path))
             || path.parent() == Some("/home".as_ref());
-        holds_a_home || path.starts_with("/sys") || PRIVATE.iter().any(|(private, _)| path == Path::new(private))
+        holds_a_home || path.starts_with("/sys") || PRIVATE.iter().any(|private| path == Path::new(private))
     }
 
     fn grant(&mut self, grant: &Grant, current: &Path) -> io::Result<()> {

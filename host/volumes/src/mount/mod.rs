@@ -71,7 +71,7 @@ fn config(access: Access, sharing: Sharing) -> Config {
 fn serve(file: &Arc<VolumeFile>, folder: &Path, config: &Config, ready: impl FnOnce()) -> Result<(), Fault> {
     fit(folder.metadata()?.is_dir(), "it is not a folder")?;
     // Every later thread inherits the mask, so only the one that waits takes these.
-    let endings = SigSet::from_iter(ENDINGS.into_iter().filter(|&signal| !is_ignored(signal)));
+    let endings = SigSet::from_iter(ENDINGS.into_iter().filter(|&signal| !is_ignored(signal as i32)));
     endings.thread_block().map_err(std::io::Error::from)?;
     let mut session = Session::new(Server(Arc::downgrade(file)), folder, config).map_err(|error| {
         std::io::Error::other(format!("{error}; it takes /dev/fuse, and fusermount3 for a user other than root"))
@@ -92,12 +92,12 @@ fn serve(file: &Arc<VolumeFile>, folder: &Path, config: &Config, ready: impl FnO
     }
 }
 
-/// Linux delivers a blocked signal even if it is ignored, which would undo `nohup`.
+/// Whether this process ignores `signal`. Linux delivers a blocked signal even so, which would undo `nohup`.
 #[allow(unsafe_code)]
-fn is_ignored(signal: Signal) -> bool {
+pub fn is_ignored(signal: i32) -> bool {
     // SAFETY: All zeroes is a valid `sigaction`. With no new action, the call only writes the old one there.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
-        libc::sigaction(signal as i32, std::ptr::null(), &raw mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+        libc::sigaction(signal, std::ptr::null(), &raw mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
     }
 }

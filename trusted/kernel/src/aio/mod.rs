@@ -3,40 +3,20 @@
 
 mod ring;
 
-use core::sync::atomic::AtomicUsize;
-use core::sync::atomic::Ordering::Relaxed;
-
 pub use ring::Event;
 use ring::Ring;
 
 use crate::prelude::*;
+use crate::quota::Share;
 use crate::time::Deadline;
 use crate::wait::WaitQueue;
 
 /// The most requests that all contexts together may ask room for.
 pub const MOST_REQUESTS: usize = 65_536;
 
-/// Part of [`MOST_REQUESTS`], which is given back when it is dropped.
-struct Quota(usize);
-
-static RESERVED: AtomicUsize = AtomicUsize::new(0);
-
-impl Quota {
-    fn take(count: usize) -> Result<Self> {
-        let add = |reserved: usize| Some(reserved + count).filter(|&total| total <= MOST_REQUESTS);
-        RESERVED.try_update(Relaxed, Relaxed, add).map(|_| Self(count)).map_err(|_| Errno::EAGAIN)
-    }
-}
-
-impl Drop for Quota {
-    fn drop(&mut self) {
-        RESERVED.fetch_sub(self.0, Relaxed);
-    }
-}
-
 struct State {
     /// It goes when the context is destroyed.
-    ring: Option<(Ring, Quota)>,
+    ring: Option<(Ring, Share)>,
     /// The requests that are being carried out, each of which has been promised a place in the ring.
     running: usize,
 }
@@ -98,7 +78,7 @@ pub struct Contexts(Mutex<BTreeMap<usize, Arc<Context>>>);
 impl Contexts {
     /// Makes a context with room for at least `requests`, and returns its name.
     pub fn create(&self, task: &Task, requests: usize) -> Result<usize> {
-        let quota = Quota::take(requests)?;
+        let quota = task.kernel.aio_requests.take(requests as u64).map_err(|_| Errno::EAGAIN)?;
         let ring = Ring::new(task, requests)?;
         let name = ring.address();
         let state = Mutex::new(State { ring: Some((ring, quota)), running: 0 });

@@ -19,7 +19,7 @@ impl Courier {
     /// There is none outside an enclave.
     pub fn new(platform: &'static dyn Platform, host: Host, socket: Option<Handle>) -> Result<Option<Self>> {
         let Some((identity, socket)) = platform.identity().zip(socket) else { return Ok(None) };
-        let line = Mutex::new(Line { host, socket, sleeper: platform.reserve_thread()? });
+        let line = Mutex::new(Line { host, socket, sleeper: platform.reserve_thread()?, deadline: None });
         Ok(Some(Self { platform, identity, line }))
     }
 

@@ -46,6 +46,11 @@ impl<'a> Notifier<'a> {
     }
 }
 
+/// Ends an `ioctl` that stores a count in an `int`.
+pub fn store_count(task: &Task, argument: usize, count: usize) -> SysResult {
+    task.memory.write(UserPtr::new(argument), &saturate(count)).map(|()| 0)
+}
+
 /// What one kind of open file does. Each `open` makes a new one, and it is dropped at the last `close`.
 ///
 /// Reads and writes never wait: they fail with `EAGAIN`, and [`OpenFile`] waits for readiness and tries again.

@@ -10,7 +10,7 @@ use cloister_platform::sync::Once;
 use super::File;
 use super::owner::Signaller;
 use crate::fs::layer::LayerFile;
-use crate::fs::{HostFile, Location, locks};
+use crate::fs::{HostFile, Location, Ownership, locks};
 use crate::poll::Memberships;
 use crate::prelude::*;
 
@@ -98,7 +98,11 @@ impl OpenFile {
 
     /// Carries out `F_SETFL`.
     pub fn set_status_flags(&self, task: &Task, fd: super::Fd, flags: u32) -> Result<()> {
-        if flags & !self.flags() & linux::O_DIRECT != 0 {
+        let added = flags & !self.flags();
+        if added & linux::O_NOATIME != 0 {
+            require(Ownership::from(&self.stat(task)?).is_controlled_by(&task.credentials()), Errno::EPERM)?;
+        }
+        if added & linux::O_DIRECT != 0 {
             require(matches!(self.stat(task)?.kind(), FileKind::Fifo | FileKind::Regular), Errno::EINVAL)?;
         }
         self.change_flags(SETTABLE, flags);

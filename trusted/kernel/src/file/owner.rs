@@ -17,6 +17,14 @@ pub enum Owner {
     Group(Pid),
 }
 
+impl Owner {
+    /// The process with this number or, if it is negative, the group.
+    pub fn from_number(number: i32) -> Result<Self> {
+        require(number != i32::MIN, Errno::EINVAL)?;
+        Ok(if number < 0 { Self::Group(number.unsigned_abs()) } else { Self::Process(number.unsigned_abs()) })
+    }
+}
+
 #[derive(Clone, Copy)]
 struct Target {
     owner: Owner,
@@ -93,6 +101,15 @@ impl OpenFile {
     /// Who gets the signals.
     pub fn owner(&self) -> Owner {
         self.signaller.with(|settings| settings.target.lock().owner)
+    }
+
+    /// Sets an owner that a program has named, if there is such a one.
+    pub fn choose_owner(&self, task: &Task, owner: Owner) -> SysResult {
+        let (Owner::Thread(id) | Owner::Process(id) | Owner::Group(id)) = owner;
+        let processes = &task.kernel.processes;
+        require(id == 0 || processes.thread(id).is_some() || !processes.group(id).is_empty(), Errno::ESRCH)?;
+        self.set_owner(task, owner);
+        Ok(0)
     }
 
     /// Says who gets the signals.

@@ -24,7 +24,7 @@ mod open;
 mod permission;
 mod proc;
 mod record;
-mod regular;
+pub mod regular;
 pub mod seals;
 mod shortcuts;
 mod tmp;

@@ -1,7 +1,6 @@
 //! What the regular files of every file system have in common.
 
 use cloister_abi::Timespec;
-use cloister_abi::linux::ioctl::FIONREAD;
 use cloister_hostcall::files::Extent;
 
 use super::{Location, MAX_SIZE, Update, notify};
@@ -29,14 +28,6 @@ pub fn seek(
         linux::SEEK_HOLE => find(Extent::Hole, start?),
         _ => Err(Errno::EINVAL),
     }
-}
-
-/// Carries out the requests that every regular file takes.
-pub fn ioctl(task: &Task, file: &OpenFile, request: u32, argument: usize) -> SysResult {
-    require(request == FIONREAD, Errno::ENOTTY)?;
-    let left = file.stat(task)?.size.wrapping_sub(*file.offset());
-    task.memory.write_slice(UserPtr::new(argument), &left.to_le_bytes()[..size_of::<i32>()])?;
-    Ok(0)
 }
 
 /// The largest that `task` may make a file.

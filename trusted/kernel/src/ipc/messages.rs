@@ -3,7 +3,7 @@
 use super::access::{READ, WRITE};
 use super::sleeper::{Sleeper, Wakeups};
 use super::table::Object;
-use super::{IPC_NOWAIT, Id, Key, Kind, Permissions, Table, clamp, now};
+use super::{IPC_NOWAIT, Id, Key, Kind, Permissions, Table, now};
 use crate::prelude::*;
 use crate::process::Pid;
 use crate::wait::WaitQueue;
@@ -233,6 +233,6 @@ impl Table<Queue> {
         let highest = self.survey(|queue| used = [used[0] + 1, used[1] + queue.messages.len(), used[2] + queue.bytes]);
         let [pool, map, headers] =
             if usage { used } else { [Queue::MOST * USUAL_CAPACITY / 1024, USUAL_CAPACITY, USUAL_CAPACITY] };
-        (highest, [pool, map, LONGEST, USUAL_CAPACITY, Queue::MOST, SEGMENT_SIZE, headers, SEGMENTS].map(clamp))
+        (highest, [pool, map, LONGEST, USUAL_CAPACITY, Queue::MOST, SEGMENT_SIZE, headers, SEGMENTS].map(saturate))
     }
 }

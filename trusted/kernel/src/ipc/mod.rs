@@ -42,8 +42,3 @@ pub struct Ipc {
 fn now(kernel: &Kernel) -> u64 {
     kernel.host.now(Clock::RealtimeCoarse).as_secs()
 }
-
-/// A count for one of the `int` fields of `IPC_INFO`.
-fn clamp(count: usize) -> i32 {
-    i32::try_from(count).unwrap_or(i32::MAX)
-}

@@ -198,6 +198,11 @@ impl Memory {
         self.kind() == SpaceKind::Domain
     }
 
+    /// Whether the platform maps host files itself. Otherwise the kernel keeps their pages.
+    pub fn maps_host_files(&self) -> bool {
+        self.space.maps_host_files()
+    }
+
     /// Counts one more task as running here.
     pub fn enter(self: &Arc<Self>) -> Tenancy {
         self.tenants.fetch_add(1, SeqCst);
@@ -288,11 +293,6 @@ impl Memory {
             }
         }
         Ok(seen)
-    }
-
-    /// The region that holds `address`.
-    pub fn region_at(&self, address: usize) -> Option<Region> {
-        self.state.lock().regions.at(address).cloned()
     }
 
     /// The first thing that `find` makes of a region that overlaps `range`. It runs under the lock.

@@ -98,8 +98,10 @@ impl Task {
         let credentials = self.credentials().clone();
         let settings = self.thread.settings.lock().for_child();
         let mut tree = self.kernel.processes.tree.lock();
-        let exempt = credentials.user.real == 0 || credentials.capable(linux::CAP_SYS_RESOURCE);
-        require(exempt || (tree.threads.len() as u64) < self.process.limits.soft(linux::RLIMIT_NPROC), Errno::EAGAIN)?;
+        let (user, limit) = (credentials.user.real, self.process.limits.soft(linux::RLIMIT_NPROC).widen());
+        let exempt = user == 0 || credentials.capable(linux::CAP_SYS_RESOURCE);
+        let own = || tree.threads.values().filter(|thread| thread.credentials().user.real == user).count();
+        require(exempt || tree.threads.len() < limit || own() < limit, Errno::EAGAIN)?;
         let (id, place) = (tree.next_id()?, self.kernel.threads.take(1).map_err(|_| Errno::EAGAIN)?);
         let thread = |process| Thread::new((process, id), runner, self.thread.blocked(), credentials, settings);
 

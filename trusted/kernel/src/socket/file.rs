@@ -51,7 +51,9 @@ impl File for Socket {
     fn ioctl(&self, task: &Task, file: &OpenFile, request: u32, argument: usize) -> SysResult {
         let value = UserPtr::<i32>::new(argument);
         match request {
-            ioctl::FIOSETOWN | ioctl::SIOCSPGRP => file.set_owner(task, find_owner(task, task.memory.read(value)?)?),
+            ioctl::FIOSETOWN | ioctl::SIOCSPGRP => {
+                return file.choose_owner(task, Owner::from_number(task.memory.read(value)?)?);
+            }
             ioctl::FIOGETOWN | ioctl::SIOCGPGRP => match file.owner() {
                 Owner::Thread(id) | Owner::Process(id) => task.memory.write(value, &id.cast_signed())?,
                 Owner::Group(id) => task.memory.write(value, &id.cast_signed().wrapping_neg())?,
@@ -69,12 +71,4 @@ impl File for Socket {
     fn describe(&self) -> String {
         format!("socket:[{}]", self.metadata.inode)
     }
-}
-
-/// The process with this number or, if it is negative, the group.
-fn find_owner(task: &Task, number: i32) -> Result<Owner> {
-    require(number != i32::MIN, Errno::EINVAL)?;
-    let (id, processes) = (number.unsigned_abs(), &task.kernel.processes);
-    require(id == 0 || processes.thread(id).is_some() || !processes.group(id).is_empty(), Errno::ESRCH)?;
-    Ok(if number < 0 { Owner::Group(id) } else { Owner::Process(id) })
 }

@@ -16,7 +16,7 @@ pub fn host_stream(task: &Task, handle: OwnedHandle, flags: u32) -> Result<Box<d
     let metadata = stat(task, &handle)?;
     match metadata.kind() {
         FileKind::Regular | FileKind::BlockDevice | FileKind::Directory => {
-            return Ok(Box::new(InheritedFile::new(handle, flags)));
+            return Ok(Box::new(InheritedFile::new(handle, &metadata, flags)));
         }
         FileKind::CharDevice => {
             if let Some(device) = device::Plain::find(metadata.special) {
@@ -35,7 +35,7 @@ pub fn host_stream(task: &Task, handle: OwnedHandle, flags: u32) -> Result<Box<d
     Ok(Box::new(HostStream { handle: Arc::new(handle), flags, name: format!("{name}:[{}]", metadata.inode) }))
 }
 
-pub(super) fn stat(task: &Task, handle: &OwnedHandle) -> Result<Metadata> {
+fn stat(task: &Task, handle: &OwnedHandle) -> Result<Metadata> {
     task.kernel.host.stat(handle.get().into())
 }
 

@@ -15,6 +15,7 @@ pub use copy::{copy_range, send_file};
 pub use eventfd::EventCounter;
 pub use fifo::Fifo;
 pub use host::{HostStream, host_stream};
+pub use inherited::InheritedFile;
 pub use pipe::{MAX_CAPACITY as MAX_PIPE_CAPACITY, PipeEnd, new_pipe};
 pub use splice::{Side, splice, tee};
 

@@ -7,7 +7,7 @@ use cloister_abi::linux::ioctl;
 use cloister_abi::{FileKind, Metadata};
 
 use super::ring::Ring;
-use crate::file::{File, Notifier, OpenFile, Sink, Source, Transfer, pathless_metadata};
+use crate::file::{File, Notifier, OpenFile, Sink, Source, Transfer, pathless_metadata, store_count};
 use crate::prelude::*;
 use crate::wait::WaitQueue;
 
@@ -202,8 +202,8 @@ impl File for PipeEnd {
 
     fn ioctl(&self, task: &Task, _: &OpenFile, request: u32, argument: usize) -> SysResult {
         require(request == ioctl::FIONREAD, Errno::ENOTTY)?;
-        let count = i32::try_from(self.pipe.state.lock().ring.len()).unwrap_or(i32::MAX);
-        task.memory.write(UserPtr::new(argument), &count).map(|()| 0)
+        let count = self.pipe.state.lock().ring.len();
+        store_count(task, argument, count)
     }
 
     fn describe(&self) -> String {

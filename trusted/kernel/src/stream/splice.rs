@@ -1,7 +1,7 @@
 //! Moving bytes between a pipe and another file. They are copied, but none is taken that cannot be delivered.
 //!
-//! A pipe's lock is held over a write to the other file, which does not wait. Of two pipes, the one at the lower
-//! address is locked first.
+//! A pipe's lock is let go while another kind of file is read or written. During a write the pipe is marked as `lent`,
+//! which keeps other readers away. Of two pipes, the one at the lower address is locked first.
 
 use cloister_abi::FileKind;
 use cloister_hostcall::MAX_TRANSFER;

@@ -3,6 +3,7 @@
 use cloister_abi::Timespec;
 use cloister_hostcall::system::Clock;
 
+use super::time::read_timeout;
 use super::{Argument, syscall_table};
 use crate::futex::ANY;
 use crate::prelude::*;
@@ -33,8 +34,7 @@ fn sys_futex(
     let has_clock = matches!(command, linux::FUTEX_WAIT_BITSET | linux::FUTEX_WAIT_REQUEUE_PI | linux::FUTEX_LOCK_PI2);
     require(has_clock || !realtime, Errno::ENOSYS)?;
     let futex = |word| task.futex(word, operation & linux::FUTEX_PRIVATE_FLAG != 0);
-    let timeout =
-        || task.memory.read_optional(UserPtr::<Timespec>::new(fourth))?.map(Timespec::to_duration).transpose();
+    let timeout = || read_timeout(task, UserPtr::new(fourth));
     let clock = if realtime || command == linux::FUTEX_LOCK_PI { Clock::Realtime } else { Clock::Monotonic };
     let absolute = || Ok::<_, Errno>(timeout()?.map(|time| Deadline { clock, time }));
     // Linux wakes one waiter before it looks at the count.

@@ -13,7 +13,7 @@ syscall_table! {
     __NR_mmap => partial(sys_mmap, "`MAP_HUGETLB` gives ENOMEM, as on a machine with no huge pages set aside."),
     __NR_munmap => full(|task: &Task, start: usize, length: usize| task.memory.unmap(start, length).map(|()| 0)),
     __NR_mprotect => full(sys_mprotect),
-    __NR_mremap => partial(sys_mremap, "`MREMAP_DONTUNMAP` takes only private anonymous memory."),
+    __NR_mremap => partial(sys_mremap, "`MREMAP_DONTUNMAP` takes only private anonymous memory. Once the code in a host file has been patched, its mapping cannot grow: the call gives EFAULT, or the new pages SIGBUS."),
     __NR_remap_file_pages => partial(sys_remap_file_pages, "The range must lie in one region."),
     __NR_brk => full(|task: &Task, wanted: usize| Ok(task.memory.set_break(wanted))),
     __NR_madvise => partial(sys_madvise, "Page merging and poisoning give EINVAL, and `MADV_REMOVE` on a host file EOPNOTSUPP."),

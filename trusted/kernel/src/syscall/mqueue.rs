@@ -3,7 +3,9 @@
 use cloister_abi::Timespec;
 use cloister_hostcall::system::Clock;
 
+use super::io::require_free_descriptor;
 use super::syscall_table;
+use super::time::{SigEvent, read_timeout};
 use crate::file::{Fd, OpenFile, Patience};
 use crate::ipc::posix::{Message, Notice, PRIORITIES, Queue, QueueFile, Shape, USUAL};
 use crate::prelude::*;
@@ -31,25 +33,12 @@ struct Attributes {
     unused: [u64; 4],
 }
 
-/// `struct sigevent`.
-#[derive(FromBytes, IntoBytes)]
-#[repr(C)]
-struct Event {
-    value: u64,
-    signal: u32,
-    kind: u32,
-    unused: [u64; 6],
-}
-
-const _: () = assert!(size_of::<Event>() == size_of::<linux::sigevent>());
-
 fn queue_of(file: &OpenFile) -> Result<&Queue> {
     Ok(&file.downcast::<QueueFile>().ok_or(Errno::EBADF)?.0)
 }
 
 fn read_deadline(task: &Task, time: UserPtr<Timespec>) -> Result<Option<Deadline>> {
-    let time = task.memory.read_optional(time)?.map(Timespec::to_duration).transpose()?;
-    Ok(time.map(|time| Deadline { clock: Clock::Realtime, time }))
+    Ok(read_timeout(task, time)?.map(|time| Deadline { clock: Clock::Realtime, time }))
 }
 
 fn patience(file: &OpenFile, deadline: Option<Deadline>) -> Patience {
@@ -64,7 +53,7 @@ fn sys_mq_open(task: &Task, name: UserPtr<u8>, flags: u32, mode: u32, attributes
     let shape = task.memory.read_optional(attributes)?.map_or(USUAL, |attributes| attributes.shape);
     let name = task.memory.read_path(name)?;
     // A call that can get no descriptor must make no queue.
-    require(task.files().next_free() < task.descriptor_limit(), Errno::EMFILE)?;
+    require_free_descriptor(task)?;
     task.install(task.kernel.ipc.posix.open(task, &name, flags, mode, shape)?, true)
 }
 
@@ -107,7 +96,7 @@ fn sys_mq_timedreceive(
     task.memory.write_slice(text, &message.text).map(|()| message.text.len())
 }
 
-fn sys_mq_notify(task: &Task, fd: Fd, event: UserPtr<Event>) -> SysResult {
+fn sys_mq_notify(task: &Task, fd: Fd, event: UserPtr<SigEvent>) -> SysResult {
     let notice = task.memory.read_optional(event)?.map(|event| match event.kind {
         linux::SIGEV_NONE => Ok(Notice::None),
         linux::SIGEV_SIGNAL => Ok(Notice::Signal(Signal::optional(event.signal)?, event.value)),

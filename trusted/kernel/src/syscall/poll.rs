@@ -3,6 +3,7 @@
 use cloister_abi::{Timespec, Timeval};
 
 use super::syscall_table;
+use super::time::read_timeout;
 use crate::file::{Fd, OpenFile};
 use crate::poll::{self, Epoll, Polled, Report};
 use crate::prelude::*;
@@ -39,10 +40,6 @@ const SELECTED: [Events; 3] = [
 
 fn milliseconds(timeout: i32) -> Option<Duration> {
     u64::try_from(timeout).ok().map(Duration::from_millis)
-}
-
-fn read_timeout(task: &Task, timeout: UserPtr<Timespec>) -> Result<Option<Duration>> {
-    task.memory.read_optional(timeout)?.map(Timespec::to_duration).transpose()
 }
 
 fn use_mask(task: &Task, mask: UserPtr<SignalSet>, size: usize) -> Result<()> {

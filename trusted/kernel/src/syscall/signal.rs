@@ -3,6 +3,7 @@
 use cloister_abi::Timespec;
 
 use super::syscall_table;
+use super::time::read_timeout;
 use crate::prelude::*;
 use crate::process::{Process, Thread};
 use crate::signal::{Action, RawSigInfo, SigInfo, Signal, SignalSet, SignalStack};
@@ -78,7 +79,7 @@ fn sys_rt_sigtimedwait(
     size: usize,
 ) -> SysResult {
     let wanted = task.memory.read_signal_set(set, size)?;
-    let timeout = task.memory.read_optional(timeout)?.map(Timespec::to_duration).transpose()?;
+    let timeout = read_timeout(task, timeout)?;
     let info =
         task.await_signal(wanted, timeout.map(|timeout| task.deadline_after(timeout))).map_err(
             |error| match error {

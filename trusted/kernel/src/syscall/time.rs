@@ -45,13 +45,18 @@ fn raw<T: From<Duration>>(setting: Setting) -> RawSetting<T> {
     [setting.interval.into(), setting.value.into()]
 }
 
+/// Reads a length of time or a moment, unless the pointer is null.
+pub(super) fn read_timeout(task: &Task, timeout: UserPtr<Timespec>) -> Result<Option<Duration>> {
+    task.memory.read_optional(timeout)?.map(Timespec::to_duration).transpose()
+}
+
 /// `struct sigevent`.
 #[derive(FromBytes, IntoBytes)]
 #[repr(C)]
-struct SigEvent {
-    value: u64,
-    signal: u32,
-    kind: u32,
+pub(super) struct SigEvent {
+    pub value: u64,
+    pub signal: u32,
+    pub kind: u32,
     thread: Pid,
     unused: [u32; 11],
 }

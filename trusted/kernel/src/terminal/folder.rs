@@ -80,13 +80,9 @@ impl Node for Name {
                 (metadata.uid, metadata.gid) = (uid.unwrap_or(metadata.uid), gid.unwrap_or(metadata.gid));
             }
             Update::Times(accessed, modified) => {
-                for (slot, time) in [(&mut metadata.accessed, accessed), (&mut metadata.modified, modified)] {
-                    match u32::try_from(time.nanoseconds) {
-                        Ok(linux::UTIME_OMIT) => {}
-                        Ok(linux::UTIME_NOW) => *slot = now,
-                        _ => *slot = time,
-                    }
-                }
+                let [accessed, modified] = Update::resolve([accessed, modified], now);
+                metadata.accessed = accessed.unwrap_or(metadata.accessed);
+                metadata.modified = modified.unwrap_or(metadata.modified);
             }
         }
         metadata.changed = now;

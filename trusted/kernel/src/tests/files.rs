@@ -88,3 +88,30 @@ fn a_pipe_carries_more_than_it_holds_between_address_spaces() {
         assert_eq!(guest.wait(child), 0);
     });
 }
+
+#[test]
+fn a_mapped_file_in_memory_is_charged_once_for_each_page() {
+    run(|guest, _| {
+        let free = || {
+            let report = guest.push(&[0_u64; 15]);
+            sys!(guest, statfs("/tmp", report)).unwrap();
+            u64::read_from_bytes(&guest.load_bytes(report + 24, 8)).unwrap()
+        };
+        let (at_first, fd, page) = (free(), guest.create("/tmp/file", "x"), guest.map(1, ANONYMOUS, -1));
+        sys!(guest, fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, 4 * PAGE_SIZE)).unwrap();
+        guest.map(1, MAP_SHARED, fd);
+        for _ in 0..2 {
+            sys!(guest, fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, 8 * PAGE_SIZE)).unwrap();
+            assert_eq!(at_first - free(), 8);
+        }
+        for index in 1..10 {
+            sys!(guest, pwrite64(fd, page, PAGE_SIZE, index * PAGE_SIZE)).unwrap();
+            assert_eq!(at_first - free(), 8.max(index as u64 + 1));
+        }
+        sys!(guest, fallocate(fd, FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE, 1, 4 * PAGE_SIZE)).unwrap();
+        assert_eq!(at_first - free(), 7);
+        sys!(guest, ftruncate(fd, 0)).unwrap();
+        sys!(guest, pwrite64(fd, page, PAGE_SIZE, 0)).unwrap();
+        assert_eq!(at_first - free(), 1);
+    });
+}

@@ -89,14 +89,6 @@ impl Volume {
         })
     }
 
-    /// Records that a file was read. As with `relatime`, only the first read after a change counts.
-    pub fn mark_read(&self, inode: u64) -> Result<()> {
-        self.change(Growth::Shrinks, |transaction| match transaction.inode(inode)? {
-            file if file.accessed > file.modified.max(file.changed) => Ok(()),
-            file => transaction.set_inode(&records::Inode { accessed: transaction.now, ..file }),
-        })
-    }
-
     /// The target of a symbolic link.
     pub fn read_link(&self, inode: u64) -> Result<Vec<u8>> {
         self.view(|view| {

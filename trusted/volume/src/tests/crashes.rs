@@ -151,3 +151,29 @@ fn a_reader_writes_nothing_even_after_a_crash() {
     });
     assert!(events.is_empty());
 }
+
+#[test]
+fn a_volume_whose_making_was_cut_short_can_be_made_again() {
+    let options = Options::default();
+    let make = |disk: &Arc<Simulated>| Volume::create(disk.clone(), TestMachine::fresh(), key(), FOLDER, options);
+    let is_unfinished = |disk: &Simulated| {
+        let size = disk.0.lock().size;
+        Volume::is_unfinished(disk, size * BLOCK, options)
+    };
+    let disk = Arc::new(Simulated::default());
+    disk.0.lock().failing_flushes = true;
+    assert!(make(&disk).is_err());
+    disk.0.lock().failing_flushes = false;
+    assert_eq!(open(&disk, Access::Read).err(), Some(Error::NotAVolume));
+    assert!(is_unfinished(&disk) && !Volume::is_unfinished(&*disk, 1 << 30, options));
+
+    let volume = make(&disk).unwrap();
+    assert!(!is_unfinished(&disk));
+    close_and_audit(&disk, &volume);
+
+    // One that was used and has lost its headers is damaged, not new.
+    put(&volume, "first", b"text").and_then(|_| volume.sync()).unwrap();
+    put(&volume, "second", b"text").and_then(|_| volume.sync()).unwrap();
+    crate::header::ADDRESSES.into_iter().for_each(|address| disk.edit(address, |block| block.fill(0)));
+    assert!(!is_unfinished(&disk));
+}

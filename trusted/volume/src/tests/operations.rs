@@ -189,11 +189,6 @@ impl Pair {
                     Ok(())
                 });
             }
-            5 => self.agree(self.volume.mark_read(inode), |model| {
-                let (now, times) = (model.now, &mut model.file(inode)?.times);
-                times[0] = if times[0] > times[1].max(times[2]) { times[0] } else { now };
-                Ok(())
-            }),
             6 => self.agree(self.volume.stat(inode).map(|file| file.blocks), |model| {
                 Ok(model.blocks(inode)?.len() as u64 * 8)
             }),

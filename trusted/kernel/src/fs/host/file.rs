@@ -21,11 +21,16 @@ fn flush(task: &Task, handle: &OwnedHandle, data_only: bool) -> Result<()> {
 pub struct HostFile(pub Arc<OwnedHandle>);
 
 impl HostFile {
-    fn write_once(&self, task: &Task, file: &OpenFile, position: Position, bytes: &[u8]) -> Result<usize> {
+    /// Makes one write of the host's, and shows it to the mappings of `file`.
+    pub fn write_once(&self, task: &Task, file: &OpenFile, position: Position, bytes: &[u8]) -> Result<usize> {
         let (host, mapped) = (task.kernel.host, &task.kernel.vfs.mapped_files);
         // Where the bytes start, once `written` of them are in the file.
         let start = |written: usize| match position {
             Position::At(offset) => Ok(offset),
+            Position::Shared => {
+                let end: u64 = host.control_number(self.0.get(), Request::Seek(0, linux::SEEK_CUR))?;
+                Ok(end.saturating_sub(written as u64))
+            }
             _ => self.stat(task).map(|metadata| metadata.size.saturating_sub(written as u64)),
         };
         if let Some(pages) = mapped.of(file) {
@@ -95,10 +100,6 @@ impl File for HostFile {
             task.kernel.host.control_number(self.0.get(), Request::Seek(0, linux::SEEK_END))
         };
         regular::seek((current, offset, whence), size, find)
-    }
-
-    fn ioctl(&self, task: &Task, file: &OpenFile, request: u32, argument: usize) -> SysResult {
-        regular::ioctl(task, file, request, argument)
     }
 
     fn pages(&self, _: &Task, _shared_write: bool) -> Result<Pages> {

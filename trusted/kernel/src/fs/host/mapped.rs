@@ -16,6 +16,7 @@ use crate::fs::FileId;
 use crate::host::{Host, OwnedHandle};
 use crate::memory::{Destination, Need, Origin, Paged};
 use crate::prelude::*;
+use crate::stream::InheritedFile;
 
 /// The host files that are mapped.
 #[derive(Default)]
@@ -76,7 +77,10 @@ impl MappedFiles {
     }
 
     fn find(&self, file: &OpenFile) -> Option<(Arc<Paged>, Arc<Handles>)> {
-        let id = self.is_used.load(SeqCst).then(|| file.location())??.entry.id;
+        let id = self.is_used.load(SeqCst).then(|| match file.location() {
+            Some(location) => Some(location.entry.id),
+            None => file.downcast::<InheritedFile>().map(|file| file.id),
+        })??;
         self.files.lock().get(&id).and_then(Known::get)
     }
 

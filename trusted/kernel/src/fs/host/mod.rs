@@ -58,6 +58,10 @@ impl FileSystem for &'static Grant {
 
     fn sync(&self) -> Result<()> {
         let place = Place { handle: self.folder.get(), name: self.file.as_deref().unwrap_or(b".") };
-        self.handles.host.flush(self.handles.open(place, linux::O_RDONLY, 0)?.0.get(), Flush::FileSystem)
+        let (handle, _) = match self.handles.open(place, linux::O_RDONLY, 0) {
+            Err(Errno::EACCES) if self.file.is_some() => self.handles.open(place, linux::O_WRONLY, 0)?,
+            opened => opened?,
+        };
+        self.handles.host.flush(handle.get(), Flush::FileSystem)
     }
 }

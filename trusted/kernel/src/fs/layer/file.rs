@@ -80,10 +80,6 @@ impl File for LayerFile {
         self.current(task)?.inner().seek(task, current, offset, whence)
     }
 
-    fn ioctl(&self, task: &Task, file: &OpenFile, request: u32, argument: usize) -> SysResult {
-        self.current(task)?.inner().ioctl(task, file, request, argument)
-    }
-
     fn pages(&self, task: &Task, shared_write: bool) -> Result<Pages> {
         self.current(task)?.inner().pages(task, shared_write)
     }

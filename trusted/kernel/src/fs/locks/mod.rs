@@ -51,6 +51,8 @@ impl Flock {
     fn range(&self, task: &Task, file: &OpenFile) -> Result<(u64, u64)> {
         let base = match self.whence.into() {
             linux::SEEK_SET => 0,
+            // The host keeps an inherited file's offset.
+            linux::SEEK_CUR if file.inner().seekable() => file.seek(task, 0, linux::SEEK_CUR)?,
             linux::SEEK_CUR => *file.offset(),
             linux::SEEK_END => file.stat(task)?.size,
             _ => return Err(Errno::EINVAL),

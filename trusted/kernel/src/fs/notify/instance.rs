@@ -4,7 +4,7 @@ use cloister_abi::Metadata;
 use cloister_abi::linux::ioctl::FIONREAD;
 
 use super::{Event, Watch, Watchers, Watches};
-use crate::file::{File, Notifier, OpenFile, Sink, Transfer, anonymous_metadata};
+use crate::file::{File, Notifier, OpenFile, Sink, Transfer, anonymous_metadata, store_count};
 use crate::fs::{Access, FileId, Location, regular};
 use crate::prelude::*;
 use crate::wait::WaitQueue;
@@ -148,8 +148,7 @@ impl File for Inotify {
     fn ioctl(&self, task: &Task, _: &OpenFile, request: u32, argument: usize) -> SysResult {
         require(request == FIONREAD, Errno::ENOTTY)?;
         let queued: usize = self.queue.state.lock().events.iter().map(Vec::len).sum();
-        task.memory.write(UserPtr::new(argument), &i32::try_from(queued).unwrap_or(i32::MAX))?;
-        Ok(0)
+        store_count(task, argument, queued)
     }
 
     fn describe(&self) -> String {

@@ -113,7 +113,7 @@ pub fn status(task: &Task, subject: Subject) -> Result<Vec<u8>> {
     for (name, Ids { real, effective, saved, fs }) in [("Uid", who.user), ("Gid", who.group)] {
         put(name, format_args!("{real}\t{effective}\t{saved}\t{fs}"));
     }
-    put("FDSize", format_args!("{}", resources.as_ref().map_or(0, |resources| resources.files.capacity().max(64))));
+    put("FDSize", format_args!("{}", resources.as_ref().map_or(0, |resources| resources.files.capacity())));
     put("Groups", format_args!("{}", who.groups.iter().map(|id| format!("{id} ")).collect::<String>()));
     let sizes = [
         ("VmSize", it.sizes.total),

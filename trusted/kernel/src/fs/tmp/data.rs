@@ -16,8 +16,10 @@ const WRITE_SEALS: u32 = linux::F_SEAL_WRITE | linux::F_SEAL_FUTURE_WRITE;
 pub struct Data {
     size: u64,
     /// Once there is an object this holds no bytes. Stores through a mapping are not seen, so its share then counts
-    /// only what writes have added at the end.
+    /// only what writes and `fallocate` have added at the end.
     extents: Extents,
+    /// Some pages past the end that the share already counts.
+    reserved: Range<u64>,
     object: Option<Arc<dyn MemoryObject>>,
     /// Whether one of the object's mappings may be able to change it.
     mapped_to_write: bool,
@@ -27,7 +29,7 @@ pub struct Data {
 impl Data {
     pub fn new(budget: &'static Budget) -> Self {
         let extents = Extents::new(budget.pages.nothing());
-        Self { size: 0, extents, object: None, mapped_to_write: false, seals: linux::F_SEAL_SEAL }
+        Self { size: 0, extents, reserved: 0..0, object: None, mapped_to_write: false, seals: linux::F_SEAL_SEAL }
     }
 
     pub fn size(&self) -> u64 {
@@ -74,11 +76,18 @@ impl Data {
         source.drain(task, |done, bytes| {
             let (start, end) = (offset + done as u64, offset + (done + bytes.len()) as u64);
             if end > self.size {
-                self.extents.share.grow(pages(end) - pages(self.size).max(start / PAGE))?;
+                self.charge(start..end)?;
                 self.resize(end)?;
             }
             object.write(start, bytes).map(|()| bytes.len())
         })
+    }
+
+    /// Counts the pages of `bytes` that lie past the end of the object, unless they are reserved.
+    fn charge(&mut self, bytes: Range<u64>) -> Result<()> {
+        let (start, end) = (pages(self.size).max(bytes.start / PAGE), pages(bytes.end));
+        let reserved = end.min(self.reserved.end).saturating_sub(start.max(self.reserved.start));
+        self.extents.share.grow(end.saturating_sub(start) - reserved)
     }
 
     pub fn resize(&mut self, size: u64) -> Result<()> {
@@ -87,9 +96,13 @@ impl Data {
         }
         if let Some(object) = &self.object {
             object.resize(size)?;
-            self.extents.share.shrink(self.extents.share.count().saturating_sub(pages(size)));
-        } else if size <= self.size {
-            self.extents.discard(size..u64::MAX)?;
+        }
+        if size <= self.size {
+            match self.object {
+                Some(_) => self.extents.share.shrink_to(pages(size)),
+                None => self.extents.discard(size..u64::MAX)?,
+            }
+            self.reserved = 0..0;
         }
         self.size = size;
         Ok(())
@@ -100,20 +113,31 @@ impl Data {
         self.require_unsealed(if range.end > self.size { linux::F_SEAL_GROW } else { 0 })?;
         let size = if keep_size { self.size } else { self.size.max(range.end) };
         if self.object.is_some() {
-            self.extents.share.grow(pages(range.end).saturating_sub(pages(self.size).max(range.start / PAGE)))?;
+            self.charge(range.clone())?;
         } else {
-            self.extents.allocate(range)?;
+            self.extents.allocate(range.clone())?;
+        }
+        let (new, old) = (range.start / PAGE..pages(range.end), &self.reserved);
+        if new.start <= old.end && old.start <= new.end {
+            self.reserved = new.start.min(old.start)..new.end.max(old.end);
+        } else if new.end > pages(size) {
+            self.reserved = new;
         }
         if size > self.size { self.resize(size) } else { Ok(()) }
     }
 
     pub fn punch_hole(&mut self, range: Range<u64>) -> Result<()> {
         self.require_unsealed(WRITE_SEALS)?;
-        match &self.object {
-            Some(object) if range.start < self.size => object.discard(range.start..range.end.min(self.size)),
-            Some(_) => Ok(()),
-            None => self.extents.discard(range),
+        let Some(object) = &self.object else {
+            self.reserved = 0..0;
+            return self.extents.discard(range);
+        };
+        if range.start < self.size {
+            object.discard(range.start..range.end.min(self.size))?;
+            // Which pages were counted is not known, and a count that is too high would refuse writes that fit.
+            self.extents.share.shrink((range.end / PAGE).min(pages(self.size)).saturating_sub(pages(range.start)));
         }
+        Ok(())
     }
 
     /// Where the next data or hole starts.

@@ -71,10 +71,6 @@ impl File for TmpFile {
         regular::seek((current, offset, whence), || Ok(data.size()), |extent, from| data.find(extent, from))
     }
 
-    fn ioctl(&self, task: &Task, file: &OpenFile, request: u32, argument: usize) -> SysResult {
-        regular::ioctl(task, file, request, argument)
-    }
-
     fn pages(&self, _: &Task, shared_write: bool) -> Result<Pages> {
         self.0.state.lock().data()?.object(self.0.system.budget, shared_write).map(Pages::Object)
     }

@@ -4,7 +4,7 @@ use cloister_abi::Metadata;
 use cloister_hostcall::files::Extent;
 
 use super::contents::Contents;
-use crate::file::{File, OpenFile, Sink, Transfer};
+use crate::file::{File, Sink, Transfer};
 use crate::fs::regular;
 use crate::memory::{Need, Origin, Paged, Pages};
 use crate::prelude::*;
@@ -64,10 +64,6 @@ impl File for TrustedFile {
                 require(from < size, Errno::ENXIO).map(|()| if extent == Extent::Data { from } else { size })
             },
         )
-    }
-
-    fn ioctl(&self, task: &Task, file: &OpenFile, request: u32, argument: usize) -> SysResult {
-        regular::ioctl(task, file, request, argument)
     }
 
     fn pages(&self, task: &Task, _shared_write: bool) -> Result<Pages> {

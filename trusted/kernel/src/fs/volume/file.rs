@@ -70,10 +70,6 @@ impl File for VolumeFile {
             .inspect(|_| contents.await_mappings())
     }
 
-    fn ioctl(&self, task: &Task, file: &OpenFile, request: u32, argument: usize) -> SysResult {
-        regular::ioctl(task, file, request, argument)
-    }
-
     fn pages(&self, _: &Task, _shared_write: bool) -> Result<Pages> {
         self.contents.pages(self.node.clone()).map(Pages::Paged)
     }

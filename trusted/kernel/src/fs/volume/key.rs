@@ -33,15 +33,27 @@ pub fn open_engine(
             let (server, secret) =
                 boot.attestation.key_server.as_ref().zip(released.get(name)).ok_or("it has no key server")?;
             let key = Zeroizing::new(secret.value[..].try_into().or(Err("the key server's key is malformed"))?);
-            if opener.is_empty()? && !secret.is_unused {
-                return Err("it is missing or empty, and the key server has a root for it; restore it".into());
-            } else if opener.is_empty()? {
-                opener.create(&key)?;
+            match (opener.progress()?, secret.is_unused) {
+                (Progress::Empty | Progress::Unfinished, true) => opener.create(&key)?,
+                (Progress::Empty, false) => {
+                    return Err("it is missing or empty, and the key server has a root for it; restore it".into());
+                }
+                _ => {}
             }
             let notary = Notary::new(kernel, Witness::new(&server.application, name, &secret.value), opener.origin);
             opener.open(&key, Some(Arc::new(notary)))
         }
     }
+}
+
+/// How far the making of a volume has got.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Progress {
+    Empty,
+    /// A run began it, and failed or was killed.
+    Unfinished,
+    /// It is not for this run to make.
+    Done,
 }
 
 #[derive(Clone, Copy)]
@@ -52,9 +64,16 @@ struct Opener<'a> {
 }
 
 impl Opener<'_> {
-    /// Whether it is for this run to make.
-    fn is_empty(self) -> Result<bool, String> {
-        Ok(self.origin.writable && self.kernel.host.stat(self.origin.file.into()).map_err(unreadable)?.size == 0)
+    fn progress(self) -> Result<Progress, String> {
+        if !self.origin.writable {
+            return Ok(Progress::Done);
+        }
+        let disk = HostDisk { kernel: self.kernel, file: self.origin.file, notary: None };
+        Ok(match self.kernel.host.stat(disk.file.into()).map_err(unreadable)?.size {
+            0 => Progress::Empty,
+            size if Volume::is_unfinished(&disk, size, Options::default()) => Progress::Unfinished,
+            _ => Progress::Done,
+        })
     }
 
     fn create(self, key: &KeyBytes) -> Result<(), String> {
@@ -99,17 +118,18 @@ fn open_sealed(
 
     let mut bytes = [0; size_of::<Sealed>() + 1];
     let length = kernel.host.read_all(file.get(), 0, &mut bytes).map_err(unreadable)?;
-    let is_new = opener.is_empty()?;
-    let key = match (length, is_new) {
-        (0, false) => return Err("it has no sealed key; restore its .seal file, or give --key-file once".into()),
-        (0, true) => {
+    let progress = opener.progress()?;
+    let key = match (length, progress) {
+        (0, Progress::Empty) => {
             let mut key = KeyBytes::default();
             kernel.platform.random(&mut *key);
             store(kernel, file.get(), sealer, &key).map(|()| key)?
         }
+        // A run seals the key before it writes to the volume.
+        (0, _) => return Err("it has no sealed key; restore its .seal file, or give --key-file once".into()),
         _ => sealer.unseal(&bytes[..length])?,
     };
-    if is_new {
+    if progress != Progress::Done {
         opener.create(&key)?;
     }
     opener.open(&key, None)

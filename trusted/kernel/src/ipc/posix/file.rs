@@ -4,6 +4,7 @@ use cloister_abi::Metadata;
 
 use super::Queue;
 use crate::file::{File, Notifier, Sink, Transfer};
+use crate::fs::regular;
 use crate::prelude::*;
 
 /// The size that Linux reports, whatever the line's length.
@@ -26,13 +27,7 @@ impl File for QueueFile {
     }
 
     fn seek(&self, _: &Task, current: u64, offset: i64, whence: u32) -> Result<u64> {
-        let base = match whence {
-            linux::SEEK_SET => 0,
-            linux::SEEK_CUR => current,
-            linux::SEEK_END => SIZE,
-            _ => return Err(Errno::EINVAL),
-        };
-        base.checked_add_signed(offset).filter(|&new| i64::try_from(new).is_ok()).ok_or(Errno::EINVAL)
+        regular::seek((current, offset, whence), || Ok(SIZE), |_, _| Err(Errno::EINVAL))
     }
 
     fn readiness(&self, _: &Task) -> Events {

@@ -9,7 +9,7 @@ use super::access::{READ, WRITE};
 use super::sleeper::{Sleeper, Wakeups};
 use super::table::Object;
 use super::undo::Owner;
-use super::{Id, Key, Kind, Permissions, Table, clamp, now};
+use super::{Id, Key, Kind, Permissions, Table, now};
 use crate::prelude::*;
 use crate::process::Pid;
 use crate::time::Deadline;
@@ -186,6 +186,6 @@ impl Table<Set> {
         let (size, adjustment) = if usage { (sets, semaphores) } else { (UNDO_SIZE, largest) };
         let fields =
             [total, Set::MOST, total, total, MOST_IN_SET, MOST_OPERATIONS, MOST_OPERATIONS, size, largest, adjustment];
-        (highest, fields.map(clamp))
+        (highest, fields.map(saturate))
     }
 }

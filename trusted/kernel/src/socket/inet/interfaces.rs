@@ -11,7 +11,8 @@ use crate::prelude::*;
 use crate::socket::net::net_device_flags::IFF_BROADCAST;
 use crate::socket::parse;
 
-const QUEUE_LENGTH: u32 = 1000;
+/// The length that every interface gives for its queue of packets to send.
+pub const QUEUE_LENGTH: u32 = 1000;
 
 /// `struct ifreq`.
 #[derive(Clone, Copy, Default, FromBytes, IntoBytes, Immutable)]

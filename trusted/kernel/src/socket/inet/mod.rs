@@ -22,7 +22,7 @@ mod tcp;
 mod udp;
 
 use cloister_hostcall::sockets::{Family, Transport};
-pub use interfaces::{broadcast, ioctl as interface_ioctl, traffic_listing, v6_listing};
+pub use interfaces::{QUEUE_LENGTH, broadcast, ioctl as interface_ioctl, traffic_listing, v6_listing};
 pub use network::Network;
 
 use self::endpoint::Endpoint;
@@ -55,9 +55,4 @@ fn number(value: i32) -> Vec<u8> {
 /// The value of `SO_ERROR`.
 fn error_number(error: Option<Errno>) -> Vec<u8> {
     number(error.map_or(0, |error| error.raw().cast_signed()))
-}
-
-/// Ends an `ioctl` that stores an `int`.
-fn store_count(task: &Task, argument: usize, count: usize) -> SysResult {
-    task.memory.write(UserPtr::new(argument), &i32::try_from(count).unwrap_or(i32::MAX)).map(|()| 0)
 }

@@ -6,7 +6,7 @@ use cloister_abi::linux::netlink as abi;
 use cloister_boot::network::{Interface, Subnet};
 
 use crate::prelude::*;
-use crate::socket::inet::broadcast;
+use crate::socket::inet::{QUEUE_LENGTH, broadcast};
 use crate::socket::net::net_device_flags::{IFF_LOOPBACK, IFF_RUNNING};
 use crate::socket::{net, parse};
 
@@ -21,7 +21,6 @@ const STATE_DOWN: u8 = 2;
 const STATE_UP: u8 = 6;
 /// `IFA_F_PERMANENT`.
 const PERMANENT: u8 = 0x80;
-const QUEUE_LENGTH: u32 = 1000;
 
 /// `struct ifinfomsg`.
 #[derive(FromBytes, IntoBytes, Immutable)]

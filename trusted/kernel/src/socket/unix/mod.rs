@@ -18,7 +18,7 @@ use credentials::Ucred;
 use endpoint::Endpoint;
 
 use super::{Incoming, Options, Outgoing, Protocol, net, parse};
-use crate::file::{Notifier, Sink, Source};
+use crate::file::{Notifier, Sink, Source, store_count};
 use crate::prelude::*;
 
 /// What all of an application's Unix sockets share.
@@ -152,7 +152,7 @@ impl Protocol for Unix {
             ioctl::TIOCOUTQ => self.end.charged(),
             _ => return Err(Errno::ENOTTY),
         };
-        task.memory.write(UserPtr::new(argument), &saturate(count)).map(|()| 0)
+        store_count(task, argument, count)
     }
 
     fn readiness(&self, _: &Task) -> Events {
@@ -172,8 +172,4 @@ impl Drop for Unix {
         self.end.close(false);
         self.kernel.unix.flights.collect();
     }
-}
-
-fn saturate(count: usize) -> i32 {
-    i32::try_from(count).unwrap_or(i32::MAX)
 }

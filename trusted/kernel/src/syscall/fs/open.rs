@@ -4,6 +4,7 @@ use super::{HERE, PathPtr};
 use crate::file::Fd;
 use crate::fs::{self, How, Path, Resolve};
 use crate::prelude::*;
+use crate::syscall::io::require_free_descriptor;
 
 const PATH_FLAGS: u32 = linux::O_PATH | linux::O_DIRECTORY | linux::O_NOFOLLOW | linux::O_CLOEXEC;
 const CREATING_FLAGS: u32 = linux::O_CREAT | linux::__O_TMPFILE;
@@ -33,13 +34,6 @@ pub struct OpenHow {
     resolve: u64,
 }
 
-fn has_free_descriptor(task: &Task) -> bool {
-    let (files, limit) = (task.files(), task.descriptor_limit());
-    limit.checked_sub(1).is_some_and(|last| {
-        files.get(Fd::from_index(last)).is_err() || (0..last).any(|index| files.get(Fd::from_index(index)).is_err())
-    })
-}
-
 fn open(task: &Task, folder: Fd, path: PathPtr, mut how: How, limits: Resolve) -> SysResult {
     let has = |flags: u32| how.flags & flags == flags;
     require(!has(linux::O_CREAT | linux::O_DIRECTORY), Errno::EINVAL)?;
@@ -48,7 +42,9 @@ fn open(task: &Task, folder: Fd, path: PathPtr, mut how: How, limits: Resolve) -
     how.flags |= implied | if has(linux::__O_SYNC) { linux::O_DSYNC } else { 0 };
     let text = task.memory.read_path(path)?;
     // A call that will fail for want of a descriptor must not create or empty a file first.
-    require(how.flags & (linux::O_CREAT | linux::O_TRUNC) == 0 || has_free_descriptor(task), Errno::EMFILE)?;
+    if how.flags & (linux::O_CREAT | linux::O_TRUNC) != 0 {
+        require_free_descriptor(task)?;
+    }
     let file = fs::open(task, Path { limits, ..Path::at(folder, &text, 0) }, how)?;
     task.install(file, how.flags & linux::O_CLOEXEC != 0)
 }

@@ -14,6 +14,11 @@ use crate::syscall::Argument;
 const CLOSE_RANGE_UNSHARE: u32 = 2;
 const CLOSE_RANGE_CLOEXEC: u32 = 4;
 
+/// For a call that must do nothing unless it can then have a descriptor.
+pub fn require_free_descriptor(task: &Task) -> Result<()> {
+    require(task.files().next_free() < task.descriptor_limit(), Errno::EMFILE)
+}
+
 pub fn sys_close(task: &Task, fd: Fd) -> SysResult {
     task.files().close(fd).map(|()| 0)
 }
@@ -78,11 +83,7 @@ pub fn sys_fcntl(task: &Task, fd: Fd, command: u32, argument: usize) -> SysResul
             Owner::Thread(id) | Owner::Process(id) => id.widen(),
             Owner::Group(id) => id.widen().wrapping_neg(),
         }),
-        linux::F_SETOWN => match number.cast_signed() {
-            i32::MIN => Err(Errno::EINVAL),
-            group @ ..0 => set_owner(task, &file, Owner::Group(group.unsigned_abs())),
-            _ => set_owner(task, &file, Owner::Process(number)),
-        },
+        linux::F_SETOWN => file.choose_owner(task, Owner::from_number(number.cast_signed())?),
         linux::F_GETOWN_EX => {
             let owner = match file.owner() {
                 Owner::Thread(id) => [linux::F_OWNER_TID, id],
@@ -92,21 +93,13 @@ pub fn sys_fcntl(task: &Task, fd: Fd, command: u32, argument: usize) -> SysResul
             task.memory.write(UserPtr::new(argument), &owner).map(|()| 0)
         }
         linux::F_SETOWN_EX => match task.memory.read(UserPtr::<[u32; 2]>::new(argument))? {
-            [linux::F_OWNER_TID, id] => set_owner(task, &file, Owner::Thread(id)),
-            [linux::F_OWNER_PID, id] => set_owner(task, &file, Owner::Process(id)),
-            [linux::F_OWNER_PGRP, id] => set_owner(task, &file, Owner::Group(id)),
+            [linux::F_OWNER_TID, id] => file.choose_owner(task, Owner::Thread(id)),
+            [linux::F_OWNER_PID, id] => file.choose_owner(task, Owner::Process(id)),
+            [linux::F_OWNER_PGRP, id] => file.choose_owner(task, Owner::Group(id)),
             _ => Err(Errno::EINVAL),
         },
         _ => Err(Errno::EINVAL),
     }
-}
-
-fn set_owner(task: &Task, file: &OpenFile, owner: Owner) -> SysResult {
-    let (Owner::Thread(id) | Owner::Process(id) | Owner::Group(id)) = owner;
-    let processes = &task.kernel.processes;
-    require(id == 0 || processes.thread(id).is_some() || !processes.group(id).is_empty(), Errno::ESRCH)?;
-    file.set_owner(task, owner);
-    Ok(0)
 }
 
 pub fn sys_ioctl(task: &Task, fd: Fd, request: u32, argument: usize) -> SysResult {

@@ -5,6 +5,7 @@ mod descriptors;
 mod transfer;
 
 use copy::*;
+pub(super) use descriptors::require_free_descriptor;
 use descriptors::*;
 use transfer::*;
 pub(super) use transfer::{sync_if_asked, with_flags};

@@ -4,6 +4,7 @@ use super::{length_of, read_address, write_address, write_length};
 use crate::file::{Fd, OpenFile};
 use crate::prelude::*;
 use crate::socket::{Socket, net};
+use crate::syscall::io::require_free_descriptor;
 
 /// The bits of `socket`'s second argument that are the type. The rest are flags.
 const KIND: u32 = 0xf;
@@ -55,7 +56,7 @@ pub fn sys_accept4(task: &Task, fd: Fd, out: UserPtr<u8>, room: UserPtr<i32>, fl
     let (file, flags) = (task.file(fd)?, Flags::new(flags)?);
     let listener = Socket::of(&file)?;
     // A server that is out of descriptors must find the connection still waiting once it has freed one.
-    require(task.files().next_free() < task.descriptor_limit(), Errno::EMFILE)?;
+    require_free_descriptor(task)?;
     let (socket, peer) = listener.accept(task, file.patience(task, Events::READABLE, false))?;
     if out.non_null().is_some() {
         write_address(task, &peer, out, room)?;

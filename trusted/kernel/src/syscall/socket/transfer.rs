@@ -9,6 +9,7 @@ use crate::file::{Fd, IoVec, MAX_COUNT, OpenFile, Sink, Source};
 use crate::prelude::*;
 use crate::signal::Signal;
 use crate::socket::{Incoming, Outgoing, Socket, control, net};
+use crate::syscall::time::read_timeout;
 use crate::time::Deadline;
 
 /// Has `recvmmsg` wait only for the first message.
@@ -176,7 +177,7 @@ pub fn sys_recvmmsg(
     flags: u32,
     timeout: UserPtr<Timespec>,
 ) -> SysResult {
-    let time = task.memory.read_optional(timeout)?.map(Timespec::to_duration).transpose()?;
+    let time = read_timeout(task, timeout)?;
     let deadline = time.map(|time| Deadline::after(task.kernel, time));
     let file = open_socket(task, fd, flags)?;
     let later_flags = if flags & MSG_WAITFORONE == 0 { flags } else { flags | net::MSG_DONTWAIT };

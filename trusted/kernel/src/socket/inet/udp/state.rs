@@ -198,6 +198,8 @@ impl State {
                 host.receive_datagram(socket, &mut [], Manner::empty())?;
             }
         }
+        // More may be waiting, of which the host will not tell an edge-triggered watcher again.
+        self.mailbox.queue.wake(Events::READABLE);
         Err(Errno::EAGAIN)
     }
 }
