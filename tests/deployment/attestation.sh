@@ -79,6 +79,7 @@ printf '%s\n' 'version = 1' "mrenclave = ['$(od -An -v -tx1 -j64 -N32 out/report
 fails 1 'its measurement is' cloister attest connect "localhost:$port" --policy policy.toml --save-certificate pinned.pem
 [ ! -e pinned.pem ]
 fails 0 accepted cloister attest connect "localhost:$port" --policy server.toml --save-certificate pinned.pem
+fails 125 'is not just a certificate' cloister attest connect "localhost:$port" --policy server.toml --save-certificate publisher
 fails 0 'HTTP/1.0 200' cloister attest connect "localhost:$port" --policy server.toml --talk <<< 'GET / HTTP/1.0'
 pinned() { openssl s_client -connect "localhost:$port" -verify_return_error -verify_hostname localhost -CAfile "$1" < /dev/null; }
 fails 0 'Verification: OK' pinned pinned.pem

@@ -29,6 +29,7 @@ for platform in direct "${CLOISTER_PLATFORM:-sgx-model}"; do
     same "$(cloister exec --env MORE=1 -- sh -c 'cat /tmp/file -; echo $WHO $MORE' <<< input)" $'private\ninput\nfirst 1'
     same "$(noise 3000000 | tee large | cloister exec cat | cksum)" "$(cksum < large)"
     fails 9 oops cloister exec sh -c 'echo oops >&2; exit 9'
+    fails 125 'No space left' sh -c 'cloister exec echo lost > /dev/full'
     fails 127 'not found on PATH' cloister exec no-such-program
     fails 125 'cannot listen at app.sock' cloister run --debug-socket app.sock true
     rm -f started

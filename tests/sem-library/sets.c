@@ -9,16 +9,6 @@
 
 #include "ipc/sysv.h"
 
-#define STEPS(...) (struct sembuf[]){__VA_ARGS__}, COUNT(((struct sembuf[]){__VA_ARGS__}))
-#define OPERATE(id, ...) semop(id, STEPS(__VA_ARGS__))
-#define VALUE(id, index) semctl(id, index, GETVAL)
-
-static int new_set(int count) { return MUST(semget(IPC_PRIVATE, count, 0600)); }
-
-static void await_waiters(int id, int index, int command, int count) {
-    while (MUST(semctl(id, index, command)) != count) nap();
-}
-
 SYSV_CASE(values) {
     int id = new_set(3);
     unsigned short values[3];

@@ -8,6 +8,7 @@ pub mod domain;
 pub mod example;
 pub mod host;
 pub mod keys;
+pub mod manual;
 pub mod page;
 pub mod product;
 mod rehearsal;

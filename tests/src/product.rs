@@ -1,10 +1,10 @@
 //! The `cloister` binary under test.
 
-use std::env;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
+use std::{env, fs};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use memchr::memmem;
@@ -13,6 +13,7 @@ use object::elf::{ET_DYN, FileHeader64};
 use object::read::elf::FileHeader;
 use serde_json::Value;
 
+use crate::run::Run;
 use crate::suite::Skip;
 
 /// The binary's path: `CLOISTER_BIN`, or else a debug build that the first call makes.
@@ -26,6 +27,24 @@ pub fn binary() -> Result<&'static Path> {
     let linux_only = env::var_os("CLOISTER_TEST_LINUX_ONLY").is_some_and(|value| value == "1");
     ensure!(!linux_only, Skip("not run on Cloister: CLOISTER_TEST_LINUX_ONLY is set"));
     BINARY.as_deref().map_err(|error| anyhow!("{error:#}"))
+}
+
+/// Copies the binary into a folder, without its debugging information. That is most of a debug build, and makes images slow to pack.
+pub fn strip_into(folder: &Path) -> Result<PathBuf> {
+    let copy = folder.join("cloister");
+    fs::create_dir_all(folder)?;
+    Command::new("objcopy").arg("--strip-debug").arg(binary()?).arg(&copy).run()?.success()?;
+    Ok(copy)
+}
+
+/// The variable that has the carrier play `trick`. A release build lacks even its name, and so this is a [`Skip`].
+pub fn mischief(trick: &str) -> Result<[(&'static str, &str); 1]> {
+    const VARIABLE: &str = "CLOISTER_MISCHIEF";
+    static LACKS_IT: OnceLock<bool> = OnceLock::new();
+    let path = binary()?;
+    let look = || fs::read(path).is_ok_and(|bytes| memmem::find(&bytes, VARIABLE.as_bytes()).is_none());
+    ensure!(!LACKS_IT.get_or_init(look), Skip("only a debug build plays tricks on its enclaves"));
+    Ok([(VARIABLE, trick)])
 }
 
 /// One of the programs that the binary embeds.

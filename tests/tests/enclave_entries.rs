@@ -1,10 +1,10 @@
 //! The kernel's enclave on `sgx-model`, with a host that enters it wrongly. `cloister-probe` tests the runtime alone.
 
 use anyhow::{Context, Result};
-use cloister_tests::compile;
 use cloister_tests::configuration::{Configuration, System};
 use cloister_tests::run::{Outcome, Run};
 use cloister_tests::scratch::Scratch;
+use cloister_tests::{compile, product};
 
 cloister_tests::suite![
     an_honest_host_runs_the_program,
@@ -17,7 +17,8 @@ fn spin(mischief: Option<&str>) -> Result<Outcome> {
     let scratch = Scratch::new()?;
     let program = scratch.install(&compile::guest("spinner", env!("CARGO_TARGET_TMPDIR"))?, "spinner")?;
     let mut command = Configuration::on(System::DEFAULT).command(&scratch, program)?;
-    command.env("CLOISTER_PLATFORM", "sgx-model").envs(mischief.map(|name| ("CLOISTER_MISCHIEF", name))).run()
+    let mischief = mischief.map(product::mischief).transpose()?;
+    command.env("CLOISTER_PLATFORM", "sgx-model").envs(mischief.into_iter().flatten()).run()
 }
 
 fn stops(mischief: &'static str, reason: &str) -> Result<()> {

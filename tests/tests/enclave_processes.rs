@@ -15,6 +15,7 @@ use anyhow::{Context, Result, ensure};
 use cloister_enclave_abi::DEFAULT_SIZE;
 use cloister_tests::configuration::{Configuration, System};
 use cloister_tests::host::{Mapping, mappings};
+use cloister_tests::product;
 use cloister_tests::run::{Outcome, Run};
 use cloister_tests::scratch::Scratch;
 use cloister_tests::suite::Skip;
@@ -48,7 +49,7 @@ fn family(scratch: &Scratch, options: &'static [&'static str], role: &str) -> Re
 }
 
 fn with_mischief(mischief: &str, role: &str) -> Result<Outcome> {
-    family(&Scratch::new()?, &[], role)?.env("CLOISTER_MISCHIEF", mischief).run()
+    family(&Scratch::new()?, &[], role)?.envs(product::mischief(mischief)?).run()
 }
 
 fn stops(mischief: &str, role: &str, reason: &str) -> Result<()> {

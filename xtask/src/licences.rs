@@ -1,9 +1,12 @@
 //! The licences of the crates that Cloister is built from.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use cloister_toolchain::tool;
+use serde_json::Value;
 use spdx::{Expression, ParseMode};
 
 use crate::command;
@@ -20,6 +23,30 @@ pub fn of_crates() -> Result<BTreeSet<(String, String)>> {
     let crates = tree.lines().filter_map(|line| line.split_once('|')).filter(|(name, _)| !name.contains("(/"));
     let own = |text: &str| text.replace(" (proc-macro)", "").replace(" (*)", "");
     Ok(crates.map(|(name, licence)| (own(name), own(licence))).collect())
+}
+
+/// The text of each licence and notice that those crates carry, with the crates that carry it.
+pub fn notices() -> Result<BTreeMap<String, Vec<String>>> {
+    let line = "cargo metadata --locked --all-features --format-version 1 --filter-platform x86_64-unknown-linux-gnu";
+    let metadata: Value = serde_json::from_str(&tool::run(&mut command(line))?)?;
+    let (used, mut notices) = (BTreeMap::from_iter(of_crates()?), BTreeMap::<_, Vec<_>>::new());
+    for package in metadata["packages"].as_array().context("Cargo listed no crates")? {
+        let [name, version, manifest] =
+            ["name", "version", "manifest_path"].map(|key| package[key].as_str().unwrap_or_default());
+        let name = format!("{name} v{version}");
+        if !used.contains_key(&name) {
+            continue;
+        }
+        for file in fs::read_dir(Path::new(manifest).with_file_name(""))? {
+            let file = file?;
+            let title = file.file_name().to_string_lossy().to_uppercase();
+            if ["COPY", "LICEN", "NOTICE"].iter().any(|start| title.starts_with(start)) && file.path().is_file() {
+                let text = String::from_utf8_lossy(&fs::read(file.path())?).trim_end().to_owned();
+                notices.entry(text).or_default().push(name.clone());
+            }
+        }
+    }
+    Ok(notices)
 }
 
 pub fn check() -> Result<()> {

@@ -20,6 +20,8 @@ use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use serde_json::Value;
 
+const WORKSPACE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+
 /// The project's checks and benchmarks.
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -43,7 +45,7 @@ fn main() -> ExitCode {
 }
 
 fn perform(task: Task) -> Result<()> {
-    std::env::set_current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/..")).context("cannot enter the workspace")?;
+    std::env::set_current_dir(WORKSPACE).context("cannot enter the workspace")?;
     match task {
         Task::Sdk => sdk::build().map(|folder| println!("{}", folder.display())),
         Task::Deb => deb::build().map(|package| println!("{}", package.display())),
@@ -87,7 +89,8 @@ fn product() -> Result<String> {
 
 /// Builds Cloister for release, and returns the path of its binary.
 fn build_release() -> Result<String> {
-    let mut cargo = command("cargo build --release --package cloister --message-format json-render-diagnostics");
+    let mut cargo =
+        command("cargo build --locked --release --package cloister --message-format json-render-diagnostics");
     let output = cargo.stderr(Stdio::inherit()).output().context("cannot start cargo")?;
     ensure!(output.status.success(), "the release build failed");
     let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>().flatten();

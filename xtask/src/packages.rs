@@ -14,6 +14,7 @@ pub const FOR_TESTS: &[Package] = &[
     ("autoconf", "autoconf"),
     ("binutils", "objdump"),
     ("cmake", "cmake"),
+    ("dpkg-dev", "dpkg-shlibdeps"),
     ("fuse3", "fusermount3"),
     ("g++", "g++"),
     ("gcc", "gcc"),

@@ -52,7 +52,8 @@ pub fn write(path: &Path, bytes: &[u8], mode: u32, old: Old) -> Result<(), Error
             Old::Replace => file.persist(path)?,
             Old::Keep => file.as_file().sync_all().and_then(|()| Ok(file.persist_noclobber(path)?))?,
         };
-        Ok(())
+        // A folder that cannot be read cannot be synced.
+        File::open(folder.join(".")).map_or(Ok(()), |folder| folder.sync_all())
     };
     write().map_err(|cause| Error::at(path, cause))
 }

@@ -38,8 +38,8 @@ impl Role {
 
     fn own_key(self) -> Result<PathBuf, Error> {
         let under = |name, rest| Some(Path::new(&env::var_os(name).filter(|value| !value.is_empty())?).join(rest));
-        let folder = under("XDG_CONFIG_HOME", "cloister").or_else(|| under("HOME", ".config/cloister"));
-        let folder = folder.ok_or(Error::NoHome)?;
+        let folder = under("XDG_CONFIG_HOME", "cloister").filter(|folder| folder.is_absolute());
+        let folder = folder.or_else(|| under("HOME", ".config/cloister")).ok_or(Error::NoHome)?;
         let path = folder.join(match self {
             Self::Guardian => "guardian.key",
             Self::Signer => "guardian-signer.key",

@@ -79,16 +79,18 @@ impl Guest {
     /// `CLOISTER_GUARDIAN_LINUX` names a built tree to use instead, and `CLOISTER_GUARDIAN_MONITOR` a built monitor.
     pub fn prepare(cache: &Cache, progress: &dyn Fn(&str)) -> Result<Self, Error> {
         let given = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let monitor = given("CLOISTER_GUARDIAN_MONITOR").or_else(|| monitor::find(cache));
-        let compiler = monitor.is_none().then(monitor::Compiler::find);
-
         let missing: Vec<_> = PACKAGES.iter().filter(|(_, sign)| tool::locate(sign).is_err()).map(|it| it.0).collect();
-        let mut commands = Vec::from_iter((!missing.is_empty()).then(|| format!("apt install {}", missing.join(" "))));
-        commands.extend(matches!(compiler, Some(None)).then(|| format!("rustup target add {}", monitor::TARGET)));
-        let monitor = match (monitor, compiler.flatten()) {
-            (Some(monitor), _) if commands.is_empty() => monitor,
-            (_, Some(compiler)) if commands.is_empty() => compiler.build(cache)?,
-            _ => return Err(Error::Lacking(commands)),
+        let apt = (!missing.is_empty()).then(|| format!("apt install {}", missing.join(" ")));
+        let monitor = match (given("CLOISTER_GUARDIAN_MONITOR").or_else(|| monitor::find(cache)), apt) {
+            (Some(monitor), None) => monitor,
+            (Some(_), Some(apt)) => return Err(Error::Lacking(vec![apt])),
+            (None, apt) => match monitor::Compiler::find() {
+                Some(compiler) if apt.is_none() => compiler.build(cache)?,
+                compiler => {
+                    let rustup = compiler.is_none().then(|| format!("rustup target add {}", monitor::TARGET));
+                    return Err(Error::Lacking(apt.into_iter().chain(rustup).collect()));
+                }
+            },
         };
         let linux = given("CLOISTER_GUARDIAN_LINUX").map_or_else(|| linux::build(cache, progress), Ok)?;
         Ok(Self { linux, monitor, init: build_init(cache)? })

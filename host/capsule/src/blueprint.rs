@@ -1,10 +1,8 @@
 //! What an enclave is built from. It is the same however the enclave is confined, and so is its measurement.
 
-use std::arch::x86_64::{__cpuid_count, _xgetbv};
-
 use cloister_enclave_abi::{Layout, layout};
 use cloister_sgx_abi::{Measurement, SigStruct};
-use cloister_sgx_driver::{Blueprint, CPUID_LEAF};
+use cloister_sgx_driver::{Blueprint, available_xfrm};
 use zerocopy::FromBytes;
 
 use crate::{Error, Options, Platform};
@@ -25,10 +23,7 @@ pub fn draw(image: &[u8], options: &Options) -> Result<Blueprint, Error> {
         Some(bytes) => read_signature(bytes, measurement).map_err(|fault| Error::Load(fault.into()))?,
         None => cloister_builder::sign_for_debugging(measurement).map_err(|error| Error::Load(error.to_string()))?,
     };
-    let offered = if options.platform == Platform::Sgx { __cpuid_count(CPUID_LEAF, 1).ecx.into() } else { u64::MAX };
-    // SAFETY: Linux has enabled XSAVE on every machine that Cloister supports.
-    let available = unsafe { _xgetbv(0) } & offered & cloister_enclave_abi::XFRM_ALLOWED;
-    let fixed = signature.attribute_mask.xfrm;
+    let (available, fixed) = (available_xfrm(options.platform == Platform::Sgx), signature.attribute_mask.xfrm);
     Ok(Blueprint::new(&layout, &signature, signature.attributes.xfrm & fixed | available & !fixed))
 }
 

@@ -10,6 +10,7 @@ use cloister_linux::WAKE_SIGNAL;
 use cloister_linux::filter::Test::{Is, Masked};
 use cloister_linux::filter::{List, Otherwise};
 use cloister_sgx_abi::linux::{ModifyTypes, RemovePages, Request, RestrictPermissions};
+use cloister_sgx_model::ARCH_SET_CPUID;
 
 /// Filters the calling process, which has one thread. On the model, it has a child that is its `processor`.
 pub fn confine_holder(processor: Option<u32>) -> Result<(), Errno> {
@@ -30,7 +31,6 @@ pub fn confine_holder(processor: Option<u32>) -> Result<(), Errno> {
 
 /// Filters the model's processor process, which is the caller and has one thread.
 pub fn confine_processor() -> Result<(), Errno> {
-    const ARCH_SET_CPUID: u32 = 0x1012;
     let mut list = for_both();
     // The file that holds the enclave's pages.
     list.allow([__NR_pread64, __NR_pwrite64, __NR_fallocate]);

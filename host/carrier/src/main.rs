@@ -34,7 +34,6 @@ mod thread;
 
 use alloc::boxed::Box;
 use alloc::vec::Vec;
-use core::arch::x86_64::{__cpuid_count, _xgetbv};
 
 use cloister_abi::Errno;
 use cloister_boot::Boot;
@@ -42,7 +41,7 @@ use cloister_boot::enclave::{Confinement, Launch, Processor};
 use cloister_cell::{fail, keeper, or_fail, read_and_close};
 use cloister_enclave_abi::{XFRM_ALLOWED, layout};
 use cloister_sgx_abi::SigStruct;
-use cloister_sgx_driver::Blueprint;
+use cloister_sgx_driver::{Blueprint, available_xfrm};
 use zerocopy::FromBytes;
 
 use crate::buffers::Desk;
@@ -107,13 +106,8 @@ fn blueprint(launch: &Launch, image: &[u8], allowed_xfrm: u64) -> Blueprint {
     let signature = SigStruct::read_from_bytes(&launch.sigstruct).map_err(|_| Errno::EINVAL);
     let layout = layout(image, &launch.measured, launch.size).unwrap_or_else(|error| fail(format_args!("{error}")));
     let layout = if launch.has_inspector { layout.with_inspector() } else { layout };
-    // SAFETY: the launcher has checked that XSAVE is enabled.
-    let enabled = unsafe { _xgetbv(0) } & allowed_xfrm;
-    let offered = match launch.processor {
-        Processor::Hardware => __cpuid_count(cloister_sgx_driver::CPUID_LEAF, 1).ecx.into(),
-        Processor::Model => u64::MAX,
-    };
-    Blueprint::new(&layout, &or_fail("read the enclave's signature", signature), enabled & offered)
+    let xfrm = available_xfrm(launch.processor == Processor::Hardware) & allowed_xfrm;
+    Blueprint::new(&layout, &or_fail("read the enclave's signature", signature), xfrm)
 }
 
 impl Application {

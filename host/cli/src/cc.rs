@@ -13,7 +13,7 @@ pub fn run_if_asked() -> Option<u8> {
         _ => return None,
     };
     Some(Driver::open().and_then(|driver| driver.run(language, arguments.collect())).unwrap_or_else(|error| {
-        error.to_string().lines().for_each(crate::say);
+        crate::say_lines(error);
         // As for any other compiler's failure.
         1
     }))

@@ -1,11 +1,13 @@
 //! `cloister doctor`.
 
-use std::io::{self, Write};
+use std::io;
 
 use cloister_launcher::Platform;
 use cloister_launcher::probe::{self, Feature, features};
 use cloister_toolchain::{Cache, tool};
 use serde_json::{Map, json};
+
+use crate::print;
 
 /// Say what this machine supports
 #[derive(clap::Args)]
@@ -44,9 +46,9 @@ struct Finding {
 }
 
 /// Prints the report, and returns the status to exit with.
-pub fn run(options: &Options) -> io::Result<u8> {
+pub fn run(options: &Options) -> Result<u8, String> {
     let findings: Vec<_> = features().chain(&TOOLCHAIN).map(examine).collect();
-    writeln!(io::stdout(), "{}", if options.json { as_json(&findings) } else { as_table(&findings) })?;
+    print(if options.json { as_json(&findings) } else { as_table(&findings) } + "\n")?;
     Ok(missing(&findings, Platform::Direct).next().is_some().into())
 }
 

@@ -4,20 +4,20 @@ use std::env;
 use std::error::Error;
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, Write};
 use std::path::PathBuf;
 
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use cloister_boot::{STATUS_CANNOT_START, STATUS_NOT_FOUND};
 use cloister_guardian_adapter::keys::{self, Role};
 use cloister_guardian_adapter::{self as adapter, Search};
 use cloister_guardian_guest::{Guest, Job, Machine, Provision};
+use cloister_launcher::Variable;
 use cloister_toolchain::{About, Cache};
 use indicatif::ProgressBar;
 
-use crate::say;
+use crate::{print, say};
 
-const CANNOT_START: u8 = 126;
-const NOT_FOUND: u8 = 127;
-const PATH: &str = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 /// Keep an arm64 program's memory from the Linux that runs it
 #[derive(clap::Subcommand)]
@@ -72,7 +72,8 @@ pub struct Run {
     rootfs: Option<PathBuf>,
     /// Set a variable, or pass one on
     #[arg(long, value_name = "NAME[=VALUE]")]
-    env: Vec<OsString>,
+    #[arg(value_parser = OsStringValueParser::new().try_map(|text| Variable::parse(&text)))]
+    env: Vec<Variable>,
     /// Lead this TCP port of 127.0.0.1 to the same port of the guest
     #[arg(long, value_name = "PORT", value_parser = clap::value_parser!(u16).range(1..))]
     listen: Vec<u16>,
@@ -105,7 +106,7 @@ pub fn run(action: Action) -> Result<u8, Box<dyn Error>> {
             adapter::adapt(&program, &output, &Search { root: sysroot, loaded: library }, &guardian, &signer)?;
         }
         Action::Run(options) => return boot(options),
-        Action::Build => writeln!(io::stdout(), "{}", guest()?.linux.display())?,
+        Action::Build => print(format_args!("{}\n", guest()?.linux.display()))?,
     }
     Ok(0)
 }
@@ -118,10 +119,13 @@ fn boot(options: Run) -> Result<u8, Box<dyn Error>> {
         Ok(status)
     };
     if !program.exists() {
-        return refuse(NOT_FOUND, &format_args!("{}: no such file; give its path on this machine", program.display()));
+        return refuse(
+            STATUS_NOT_FOUND,
+            &format_args!("{}: no such file; give its path on this machine", program.display()),
+        );
     }
     if !program.is_file() || File::open(&program).is_err() {
-        return refuse(CANNOT_START, &format_args!("{} is not a file that you can read", program.display()));
+        return refuse(STATUS_CANNOT_START, &format_args!("{} is not a file that you can read", program.display()));
     }
     // These are used only once the guest has been built.
     for path in options.rootfs.iter().chain(&options.swap) {
@@ -130,7 +134,7 @@ fn boot(options: Run) -> Result<u8, Box<dyn Error>> {
     let is_adapted = adapter::is_adapted(&program);
     if !is_adapted && !options.unprotected {
         let next = "adapt it with `cloister guardian adapt`, or give --unprotected";
-        return refuse(CANNOT_START, &format_args!("{} is not an adapted program; {next}", program.display()));
+        return refuse(STATUS_CANNOT_START, &format_args!("{} is not an adapted program; {next}", program.display()));
     }
 
     let mut machine = Machine {
@@ -144,7 +148,7 @@ fn boot(options: Run) -> Result<u8, Box<dyn Error>> {
         let key = Role::Guardian.private(options.key.as_deref())?;
         let signer = Role::Signer.public(options.signer.as_deref())?;
         if is_adapted && let Err(refusal) = adapter::check(&program, &key, &signer) {
-            return refuse(CANNOT_START, &refusal);
+            return refuse(STATUS_CANNOT_START, &refusal);
         }
         machine.guardian = Some(Provision { secret: key.to_bytes(), signer: signer.to_bytes(), seed: keys::random()? });
     }
@@ -153,18 +157,13 @@ fn boot(options: Run) -> Result<u8, Box<dyn Error>> {
 }
 
 /// The user's choices, and the defaults that they leave.
-fn variables(chosen: Vec<OsString>) -> Vec<OsString> {
-    let name = |variable: &OsString| variable.as_encoded_bytes().split(|&byte| byte == b'=').next().map(Vec::from);
-    let mut variables: Vec<OsString> = vec![PATH.into(), "HOME=/".into()];
-    for choice in chosen {
-        variables.retain(|other| name(other) != name(&choice));
-        if choice.as_encoded_bytes().contains(&b'=') {
-            variables.push(choice);
-        } else if let Some(value) = env::var_os(&choice) {
-            variables.push([choice, value].join("=".as_ref()));
-        }
+fn variables(chosen: Vec<Variable>) -> Vec<OsString> {
+    let mut variables: Vec<(OsString, OsString)> = vec![("PATH".into(), PATH.into()), ("HOME".into(), "/".into())];
+    for Variable { name, value } in chosen {
+        variables.retain(|(other, _)| *other != name);
+        variables.extend(value.or_else(|| env::var_os(&name)).map(|value| (name, value)));
     }
-    variables
+    variables.into_iter().map(|(name, value)| [name, value].join("=".as_ref())).collect()
 }
 
 fn guest() -> Result<Guest, Box<dyn Error>> {

@@ -47,7 +47,7 @@ pub struct Options {
 }
 
 /// What a conversion would ignore.
-const FOR_A_RUN: [&str; 25] = [
+const FOR_A_RUN: [&str; 26] = [
     "command",
     "image",
     "attested_tls",
@@ -60,6 +60,7 @@ const FOR_A_RUN: [&str; 25] = [
     "volume",
     "ro_volume",
     "layer",
+    "seal",
     "key_file",
     "key_fd",
     "expect_root",

@@ -25,6 +25,9 @@ mod progress;
 mod run;
 mod sem;
 mod sign;
+mod signer;
+#[cfg(test)]
+mod tests;
 mod verify;
 mod volume;
 
@@ -116,10 +119,11 @@ fn main() -> ExitCode {
         Ok(Command::Verify(options)) => verify::run(&options).unwrap_or_else(fail),
         Ok(Command::Edl(options)) => edl::run(options).map_or_else(fail, |()| 0),
         Ok(Command::Sem(action)) => sem::run(action).unwrap_or_else(fail),
-        Ok(Command::Guardian(action)) => guardian::run(action).unwrap_or_else(fail),
-        Ok(Command::Doctor(options)) => {
-            doctor::run(&options).unwrap_or_else(|error| fail(format_args!("cannot write the report: {error}")))
-        }
+        Ok(Command::Guardian(action)) => guardian::run(action).unwrap_or_else(|error| {
+            say_lines(error);
+            STATUS_FAILED
+        }),
+        Ok(Command::Doctor(options)) => doctor::run(&options).unwrap_or_else(fail),
         Ok(Command::Completions(options)) => help::completions(&options).map_or_else(fail, |()| 0),
         Ok(Command::ManPages(options)) => help::man_pages(&options).map_or_else(fail, |()| 0),
         // Clap's own status, 2, could be taken for the program's.
@@ -141,6 +145,11 @@ fn say(message: impl Display) {
         false => format!("cloister: {}\n", printable(message)),
     };
     let _ = io::stderr().write_all(line.as_bytes());
+}
+
+/// The same for a message that may quote another program's lines.
+fn say_lines(message: impl Display) {
+    message.to_string().lines().for_each(say);
 }
 
 /// Writes a result to standard output. It is no failure if `head` has seen enough.

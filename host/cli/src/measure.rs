@@ -1,7 +1,6 @@
 //! `cloister measure`.
 
 use std::error::Error;
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use cloister_builder::{Contents, Identity};
@@ -14,6 +13,7 @@ use serde_json::{Value, json};
 
 use crate::progress::with_bar;
 use crate::run::IMAGES;
+use crate::{print, signer};
 
 /// Print the measurement (MRENCLAVE) of an application's enclave
 #[derive(clap::Args)]
@@ -24,18 +24,16 @@ pub struct Options {
     /// Print JSON, with the rest of the enclave's identity
     #[arg(long)]
     json: bool,
-    /// Refuse FILE unless this public key, or the one with this sha256:HEX fingerprint, signed it
-    #[arg(long, value_name = "PUBLIC_KEY", value_parser = |text: &str| Signer::try_from(text.to_owned()))]
-    signer: Option<Signer>,
+    #[command(flatten)]
+    expected: signer::Expected,
 }
 
 pub fn run(options: &Options) -> Result<(), Box<dyn Error>> {
-    let is_signed = options.signer.is_some() || is_signed(&options.file);
-    let report =
-        if is_signed { of_signed(&options.file, options.signer.as_ref())? } else { of_manifest(&options.file)? };
+    let (file, signer) = (&options.file, options.expected.signer.as_ref());
+    let report = if signer.is_some() || is_signed(file) { of_signed(file, signer)? } else { of_manifest(file)? };
     let text =
         if options.json { format!("{report:#}") } else { report["mrenclave"].as_str().unwrap_or_default().into() };
-    Ok(writeln!(io::stdout(), "{text}").map_err(|error| format!("cannot write the measurement: {error}"))?)
+    Ok(print(text + "\n")?)
 }
 
 /// It is computed afresh from the manifest, so a signer cannot show one manifest and have another measured.

@@ -6,11 +6,10 @@ use std::process::Command;
 
 use cloister_attestation::https::Replicas;
 use cloister_launcher::{AttestationRequest, Platform};
-use cloister_manifest::Signer;
 use cloister_oci::pack::{Cluster, Order};
 use cloister_signer::Signed;
 
-use crate::{print, say};
+use crate::{print, say, signer};
 
 /// Where distributions keep the system's certificates.
 const SYSTEM_AUTHORITIES: [&str; 2] = ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"];
@@ -30,9 +29,8 @@ pub struct Options {
     /// The folder to write the layout to
     #[arg(short, long, value_name = "DIR")]
     output: PathBuf,
-    /// Refuse FILE unless this public key, or the one with this sha256:HEX fingerprint, signed it
-    #[arg(long, value_name = "PUBLIC_KEY", value_parser = |text: &str| Signer::try_from(text.to_owned()))]
-    signer: Option<Signer>,
+    #[command(flatten)]
+    expected: signer::Expected,
     /// What the container runs it on: direct, sgx or sgx-model
     #[arg(long, env = "CLOISTER_PLATFORM", default_value = "direct", value_parser = crate::run::parse_platform)]
     platform: Platform,
@@ -54,7 +52,7 @@ pub struct Options {
 }
 
 pub fn run(options: &Options) -> Result<(), Box<dyn Error>> {
-    let signed = Signed::open(&options.file, options.signer.as_ref())?;
+    let signed = Signed::open(&options.file, options.expected.signer.as_ref())?;
     check(options, &signed)?;
     let own_name =
         signed.manifest.name.clone().unwrap_or(options.file.file_stem().unwrap_or_default().display().to_string());

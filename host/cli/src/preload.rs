@@ -1,13 +1,14 @@
 //! Gives a program the library that replaces glibc's semaphores.
 
 use std::ffi::OsString;
-use std::fs::{self, DirBuilder, Permissions};
+use std::fs::{self, Permissions};
 use std::hash::{DefaultHasher, Hasher};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use cloister_sem_service::make_own_folder;
 use cloister_toolchain::tool;
 use rustix::fs::StatVfsMountFlags;
 use rustix::process::{getegid, geteuid};
@@ -20,6 +21,7 @@ static LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libcloister-se
 pub const NAME: &str = "libcloister-sem";
 /// A program may become another user and then start a third, so every user must reach the library.
 const PARENTS: [&str; 2] = ["/var/tmp", "/tmp"];
+const OPEN_TO_ALL: u32 = 0o755;
 
 /// Why a program cannot have the library.
 #[derive(Debug, thiserror::Error)]
@@ -32,7 +34,7 @@ pub enum Error {
 
 /// Has `command` load the library before any other.
 pub fn prepare(command: &mut Command) -> Result<(), Error> {
-    if let Some(program) = command.get_program().to_str().and_then(locate)
+    if let Some(program) = command.get_program().to_str().and_then(|name| tool::locate(name).ok())
         && let Some(reason) = obstacle(&program)
     {
         return Err(Error::Unreachable { program, reason });
@@ -53,19 +55,10 @@ pub fn library() -> Result<PathBuf, Error> {
 }
 
 fn install(folder: &Path) -> io::Result<PathBuf> {
-    let open_to_all = || Permissions::from_mode(0o755);
-    match DirBuilder::new().mode(0o700).create(folder) {
-        Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
-        _ => {}
-    }
-    let found = fs::symlink_metadata(folder)?;
-    if !found.is_dir() || found.uid() != geteuid().as_raw() || found.mode() & 0o022 != 0 {
-        return Err(io::Error::other("another user could change it"));
-    }
+    make_own_folder(folder, OPEN_TO_ALL)?;
     if rustix::fs::statvfs(folder)?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
         return Err(io::Error::other("it is mounted with noexec"));
     }
-    fs::set_permissions(folder, open_to_all())?;
 
     // Each release has its own name, since programs that an older one started may still be running.
     let mut digest = DefaultHasher::new();
@@ -74,14 +67,10 @@ fn install(folder: &Path) -> io::Result<PathBuf> {
     if !fs::read(&path).is_ok_and(|bytes| bytes == LIBRARY) {
         let mut draft = tempfile::NamedTempFile::new_in(folder)?;
         draft.write_all(LIBRARY)?;
-        draft.as_file().set_permissions(open_to_all())?;
+        draft.as_file().set_permissions(Permissions::from_mode(OPEN_TO_ALL))?;
         draft.persist(&path)?;
     }
     Ok(path)
-}
-
-fn locate(name: &str) -> Option<PathBuf> {
-    if name.contains('/') { Some(name.into()) } else { tool::locate(name).ok() }
 }
 
 /// Why the dynamic linker would not preload anything into a program.

@@ -1,12 +1,11 @@
 //! `cloister sem`.
 
 use std::ffi::OsString;
-use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::Command;
-use std::{env, path};
+use std::{env, io, path};
 
 use clap::{Args, Subcommand};
 use cloister_boot::{STATUS_CANNOT_START, STATUS_NOT_FOUND};
@@ -16,7 +15,7 @@ use cloister_sem_service::{
 };
 use serde_json::Value;
 
-use crate::preload;
+use crate::{preload, print, say};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
@@ -128,11 +127,11 @@ pub fn run(action: Action) -> Result<u8> {
         Action::Run(options) => return execute(options),
         Action::Status { place, json } => {
             let status = place.find()?.status()?;
-            print(&if json { format!("{status:#}") } else { describe(&status) })?;
+            print(if json { format!("{status:#}\n") } else { describe(&status) })?;
         }
         Action::Stop(place) => place.find()?.stop()?,
-        Action::Measure(threads) => print(&hex::encode(measurement(IMAGE, threads.seating(Binding::Process)?)?))?,
-        Action::Library => print(&preload::library()?.to_string_lossy())?,
+        Action::Measure(threads) => print(hex::encode(measurement(IMAGE, threads.seating(Binding::Process)?)?) + "\n")?,
+        Action::Library => print(format_args!("{}\n", preload::library()?.display()))?,
     }
     Ok(0)
 }
@@ -157,7 +156,7 @@ fn serve(flags: Serve) -> Result<()> {
         users: flags.users.allow_user,
         until_unmapped: flags.until_idle.then(|| preload::NAME.into()),
     };
-    Ok(cloister_sem_service::serve(options, || crate::say(greeting))?)
+    Ok(cloister_sem_service::serve(options, || say(greeting))?)
 }
 
 /// It returns only if the program cannot start.
@@ -175,7 +174,7 @@ fn execute(Run { place, users, service_user, command }: Run) -> Result<u8> {
     users.allow_user.into_iter().try_for_each(|user| service.allow(user))?;
 
     let error = program.exec();
-    crate::say(format_args!("cannot start {}: {error}", command[0].display()));
+    say(format_args!("cannot start {}: {error}", command[0].display()));
     Ok(if error.kind() == io::ErrorKind::NotFound { STATUS_NOT_FOUND } else { STATUS_CANNOT_START })
 }
 
@@ -235,11 +234,7 @@ fn describe(status: &Value) -> String {
         other => other.to_string(),
     };
     let fields = status.as_object().into_iter().flatten();
-    fields.map(|(name, value)| format!("{name:13}{}", show(value))).collect::<Vec<_>>().join("\n")
-}
-
-fn print(text: &str) -> Result<()> {
-    Ok(writeln!(io::stdout(), "{text}").map_err(|error| format!("cannot write to standard output: {error}"))?)
+    fields.map(|(name, value)| format!("{name:13}{}\n", show(value))).collect()
 }
 
 fn parse_platform(name: &str) -> std::result::Result<Platform, &'static str> {

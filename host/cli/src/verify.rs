@@ -1,6 +1,6 @@
 //! `cloister verify`.
 
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use cloister_domain_abi::NoteError;
@@ -9,7 +9,7 @@ use cloister_verifier::Refusal;
 use serde_json::{Value, json};
 
 use crate::program::{Fault, Piece, Program};
-use crate::say;
+use crate::{print, say};
 
 /// Check that a program or a library cannot get out of its domain
 #[derive(clap::Args)]
@@ -31,19 +31,17 @@ pub fn run(options: &Options) -> Result<u8, String> {
     let name = options.file.display();
     let verdict = judge(&options.file).or_else(|fault| of_file(fault).map(Err));
     let verdict = verdict.map_err(|error| format!("cannot read {name}: {error}"))?;
-    let written = match &verdict {
+    match &verdict {
         _ if options.json => {
             let (code_bytes, refusal) = (verdict.as_ref().ok(), verdict.as_ref().err());
             let report = json!({ "verified": verdict.is_ok(), "code_bytes": code_bytes, "refusal": refusal });
-            writeln!(io::stdout(), "{report:#}")
+            print(format_args!("{report:#}\n"))?;
         }
-        Ok(code_bytes) => writeln!(io::stdout(), "{} is verified: {code_bytes} bytes of code", printable(name)),
+        Ok(code_bytes) => print(format_args!("{} is verified: {code_bytes} bytes of code\n", printable(name)))?,
         Err(refusal) => {
             say(format_args!("{name} is refused: {}", refusal["message"].as_str().unwrap_or_default()));
-            Ok(())
         }
-    };
-    written.map_err(|error| format!("cannot write the verdict: {error}"))?;
+    }
     Ok(verdict.is_err().into())
 }
 

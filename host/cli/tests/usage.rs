@@ -23,6 +23,8 @@ fn a_mistake_gets_its_status_and_a_message_on_standard_error() {
         (&["run", "--key-server", "https://127.0.0.1:1", "true"], "sgx-model", 125, "needs a manifest"),
         (&["run", "--statistics", "/no/folder", "true"], "sgx-model", 125, "cannot write to /no/folder"),
         (&["edl", "Cargo.toml"], "direct", 125, "Cargo.toml:1:1: expected `enclave`"),
+        (&["guardian", "run", "--env", "=1", "true"], "direct", 125, "NAME is empty"),
+        (&["init", "-o", "a", "--from-gramine", "b", "--seal", "signer"], "direct", 125, "--seal"),
         (&["sem", "serve"], "direct", 125, "runs on `sgx` or `sgx-model`"),
         (&["sem", "measure", "--threads", "65"], "direct", 125, "give from 2 to 64"),
         (&["sem", "serve", "--binding", "thread"], "sgx-model", 125, "give `process` or `semaphore`"),
@@ -50,6 +52,17 @@ fn help_completions_and_man_pages_describe_the_commands() {
     assert!(["bash", "fish", "zsh"].iter().all(|shell| printed(&["completions", shell]).contains("key-file")));
     printed(&["man-pages", &folder.path().join("a b").to_string_lossy()]);
     assert!(std::fs::read_to_string(folder.path().join("a b/cloister-volume-put.1")).unwrap().contains("Example"));
+}
+
+#[test]
+fn inspect_names_the_keys_that_it_cannot_show() {
+    let folder = tempfile::tempdir().unwrap();
+    for kind in ["volume", "guardian"] {
+        let key = folder.path().join(kind).display().to_string();
+        assert!(cloister(&["key", "new", &format!("--{kind}"), &key], "direct").status.success());
+        let message = String::from_utf8(cloister(&["inspect", &key], "direct").stderr).unwrap();
+        assert!(message.contains(&format!("is a key for `cloister {kind}`")), "{message}");
+    }
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! The folder that makes a server what it is. Its replicas each have a copy.
 
 use std::fs::{DirBuilder, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
@@ -13,7 +13,6 @@ use cloister_volumes::KeySource;
 use rustls::ServerConfig;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use zeroize::Zeroizing;
 
 use crate::{Error, random};
 
@@ -105,11 +104,7 @@ impl Home {
 
 /// Reads a file in the format of a volume's key.
 pub fn read_key(path: &Path) -> Result<Key, Error> {
-    let mut key = Zeroizing::new([0; _]);
-    for mut pipe in KeySource::File(path.into()).send(1).map_err(|error| Error(error.to_string()))? {
-        pipe.read_exact(&mut *key).map_err(|error| Error(format!("cannot read {}: {error}", path.display())))?;
-    }
-    Ok(Key(key))
+    KeySource::File(path.into()).read_bytes().map(Key).map_err(|error| Error(error.to_string()))
 }
 
 pub fn read_token(path: &Path) -> Result<String, Error> {

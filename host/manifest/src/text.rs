@@ -1,5 +1,6 @@
 //! Shows text that someone else chose, so that it cannot steer a terminal or pass for a line of its own.
 
+use std::ffi::OsStr;
 use std::fmt::Display;
 use std::ops::Range;
 
@@ -15,6 +16,12 @@ pub fn is_printable(letter: char) -> bool {
 pub fn printable(text: impl Display) -> String {
     let escape = |letter: char| if is_printable(letter) { letter.into() } else { letter.escape_debug().to_string() };
     text.to_string().chars().map(escape).collect()
+}
+
+/// The same for a path, which need not be UTF-8. A backslash is doubled, so that no two paths look alike.
+pub fn printable_path(path: impl AsRef<OsStr>) -> String {
+    let chunks = path.as_ref().as_encoded_bytes().utf8_chunks();
+    chunks.map(|it| format!("{}{}", printable(it.valid().replace('\\', r"\\")), it.invalid().escape_ascii())).collect()
 }
 
 /// `text` as a printable TOML string.

@@ -8,6 +8,7 @@ use std::marker::PhantomData;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
+use cloister_enclave_abi::{DEFAULT_SIZE, SMALLEST_SIZE};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{Error, MapAccess, Visitor};
@@ -352,7 +353,8 @@ pub(crate) mod memory {
 }
 
 pub(crate) fn enclave_size<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
-    let size = memory::deserialize(from)?.filter(|size| size.is_power_of_two() && (1 << 28..=1 << 46).contains(size));
+    let sizes = SMALLEST_SIZE as u64..=DEFAULT_SIZE as u64;
+    let size = memory::deserialize(from)?.filter(|size| size.is_power_of_two() && sizes.contains(size));
     size.map(Some).ok_or_else(|| Error::custom("an enclave's size is a power of two from 256M to 64T, such as \"64G\""))
 }
 

@@ -2,15 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::fs::{self, Permissions};
-use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use crate::draft::Draft;
 use crate::layout::{Descriptor, Layout, Platform};
 use crate::tree::Tree;
 use crate::{Error, fault, layer};
@@ -121,11 +120,7 @@ impl Image {
     fn make(&self, folder: &Path, limit: u64) -> io::Result<()> {
         let parent = std::path::absolute(folder)?.with_file_name("");
         fs::create_dir_all(&parent)?;
-        // An image's /tmp is open to all, so the folder above must keep other users out.
-        let draft = tempfile::Builder::new()
-            .prefix(".unpacking")
-            .permissions(Permissions::from_mode(0o700))
-            .tempdir_in(parent)?;
+        let draft = Draft::new(&parent, ".unpacking")?;
         let mut tree = Tree::new(draft.path().join("rootfs"), limit)?;
         for blob in &self.layers {
             let applied = layer::apply(self.layout.blob(blob, limit)?, &mut tree);

@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod draft;
 mod image;
 mod layer;
 mod layout;

@@ -1,16 +1,12 @@
 //! Asking the service, over its Unix socket.
 
-use core::mem::MaybeUninit;
-
+use cloister_linux::wire::{self, Packet};
 use cloister_sem_abi::local::{Hello, Welcome, Wish};
 use cloister_sem_abi::{Error, Key, SessionId};
-use rustix::fd::OwnedFd;
-use rustix::io::{IoSliceMut, retry_on_intr};
+use rustix::fd::{AsFd, OwnedFd};
+use rustix::io::retry_on_intr;
 use rustix::net::sockopt::{Timeout, set_socket_timeout};
-use rustix::net::{
-    self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendFlags, SocketAddrUnix, SocketFlags,
-    SocketType,
-};
+use rustix::net::{self, AddressFamily, SendFlags, SocketAddrUnix, SocketFlags, SocketType};
 use zerocopy::IntoBytes;
 
 use crate::sys::{PATIENCE, peer_user};
@@ -80,18 +76,12 @@ impl Address {
 pub fn exchange(connection: OwnedFd, wish: Wish, session: SessionId, argument: u32) -> Result<Greeting, Error> {
     let (hello, mut welcome) = (Hello::new(wish, session, argument), Welcome::default());
     // If this fails, the service has hung up. It may have said why.
-    let _ = retry_on_intr(|| net::send(&connection, hello.as_bytes(), SendFlags::NOSIGNAL));
-    let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-    let mut control = RecvAncillaryBuffer::new(&mut room);
-    let parts = &mut [IoSliceMut::new(welcome.as_mut_bytes())];
-    let received = retry_on_intr(|| net::recvmsg(&connection, parts, &mut control, RecvFlags::CMSG_CLOEXEC));
-    let files = match control.drain().next() {
-        Some(RecvAncillaryMessage::ScmRights(mut files)) => [files.next(), files.next()],
-        _ => [None, None],
-    };
-    match (received.map(|it| it.bytes), welcome.error) {
-        (Err(_) | Ok(0), _) => Err(Error::Unreachable),
-        (Ok(length), 0) if length == size_of::<Welcome>() => Ok(Greeting { welcome, files, connection }),
-        (Ok(_), error) => Err(Error::from_raw(error).unwrap_or(Error::Version)),
+    let _ = wire::send(connection.as_fd(), [hello.as_bytes(), &[]], &[], SendFlags::empty());
+    let received = wire::receive(connection.as_fd(), [welcome.as_mut_bytes(), &mut []]);
+    let Packet { length, files, .. } = received.or(Err(Error::Unreachable))?;
+    match (length, welcome.error) {
+        (0, _) => Err(Error::Unreachable),
+        (length, 0) if length == size_of::<Welcome>() => Ok(Greeting { welcome, files, connection }),
+        (_, error) => Err(Error::from_raw(error).unwrap_or(Error::Version)),
     }
 }

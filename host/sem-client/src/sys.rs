@@ -4,6 +4,7 @@ use core::time::Duration;
 
 use cloister_abi::linux::general as linux;
 use cloister_linux::raw;
+use cloister_sgx_driver::signals::set_signal_mask;
 use rustix::fd::{AsRawFd, OwnedFd};
 use rustix::thread::{nanosleep, sched_yield};
 use rustix::time::Timespec;
@@ -64,12 +65,4 @@ impl Drop for Undisturbed {
     fn drop(&mut self) {
         set_signal_mask(self.0);
     }
-}
-
-fn set_signal_mask(mask: u64) -> u64 {
-    let mut old = 0;
-    let arguments = [linux::SIG_SETMASK as usize, &raw const mask as usize, &raw mut old as usize, size_of::<u64>()];
-    // SAFETY: Linux reads one mask and writes the other. With these arguments the call cannot fail.
-    let _ = unsafe { raw::syscall(linux::__NR_rt_sigprocmask, arguments) };
-    old
 }

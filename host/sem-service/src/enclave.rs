@@ -1,18 +1,17 @@
 //! Building the enclave, and the service's own calls to it.
 
-use std::arch::x86_64::{__cpuid_count, _xgetbv};
 use std::fs::File;
 use std::io;
 use std::sync::{Mutex, PoisonError};
 
 use cloister_builder::{Identity, measure};
-use cloister_enclave_abi::{Layout, XFRM_ALLOWED, layout_with_threads, slot};
+use cloister_enclave_abi::{Layout, layout_with_threads, slot};
 use cloister_sem_abi::entry::{self, Start};
 use cloister_sem_abi::local::Site;
 use cloister_sem_abi::{self as abi, Handle, Key, Op, Request, Seating, SessionId, limit};
 use cloister_sem_client::{Call, Roaming};
 use cloister_sgx_abi::{AttributeFlags, Attributes, Leaf, Measurement, ReportBody};
-use cloister_sgx_driver::{self as driver, Blueprint, CPUID_LEAF, DEVICE_PATH, Device, Hardware, Seat};
+use cloister_sgx_driver::{self as driver, Blueprint, DEVICE_PATH, Device, Hardware, Seat};
 use cloister_sgx_model::{InPlace, Settings};
 use rustix::fd::OwnedFd;
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous};
@@ -82,24 +81,23 @@ fn open_hardware() -> Result<Hardware, Error> {
 impl Enclave {
     /// It lasts as long as the process.
     pub fn build(options: &Options) -> Result<Self, Error> {
-        let (device, model, file, offered): (&'static dyn Device, _, _, u64) = match options.processor {
+        let (device, model, file): (&'static dyn Device, _, _) = match options.processor {
             Processor::Model(secret) => {
                 let model =
                     &*Box::leak(Box::new(InPlace::open(&Settings { secret, ..Settings::default() }).map_err(unbuilt)?));
-                (model, Some(model), model.share().map_err(unbuilt)?, u64::MAX)
+                (model, Some(model), model.share().map_err(unbuilt)?)
             }
             Processor::Hardware => {
                 let hardware = Box::leak(Box::new(open_hardware()?));
                 let file = hardware.file.try_clone().step("share the device")?;
-                (hardware, None, file, __cpuid_count(CPUID_LEAF, 1).ecx.into())
+                (hardware, None, file)
             }
         };
         let layout = layout(options.image, options.seating)?;
         // Clients know it by its measurement and it seals nothing, so its signer means nothing. But no debugger may read it.
         let identity = Identity { product_id: 0, security_version: 0, is_debug: false };
         let signature = cloister_builder::sign_with_common_key(identity, measure(&layout)).map_err(unbuilt)?;
-        // SAFETY: Linux has enabled XSAVE on every machine that Cloister supports.
-        let xfrm = unsafe { _xgetbv(0) } & XFRM_ALLOWED & offered;
+        let xfrm = driver::available_xfrm(model.is_none());
         let base = reserve().step("reserve the enclave's addresses")?;
         let blueprint = Blueprint::new(&layout, &signature, xfrm).moved(base);
         // SAFETY: the range is reserved for good.

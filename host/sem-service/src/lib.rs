@@ -28,7 +28,7 @@ pub use control::Control;
 pub use enclave::{Processor, measurement};
 pub use error::Error;
 pub use peer::parse_user;
-pub use place::usual_socket;
+pub use place::{make_own_folder, usual_socket};
 use rustix::fd::OwnedFd;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 

@@ -4,14 +4,12 @@ use std::ffi::CString;
 use std::io;
 use std::mem::MaybeUninit;
 
+use cloister_linux::wire;
 use cloister_sem_abi::local::{Hello, Welcome};
 use cloister_sem_abi::{Credentials, Error, SessionId, VERSION, limit};
-use rustix::fd::{AsRawFd, BorrowedFd, OwnedFd};
-use rustix::io::{Errno, IoSlice, IoSliceMut};
-use rustix::net::{
-    self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
-    Shutdown,
-};
+use rustix::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use rustix::io::{Errno, IoSliceMut};
+use rustix::net::{self, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendFlags, Shutdown};
 use zerocopy::{FromBytes, IntoBytes};
 
 pub struct Peer {
@@ -91,12 +89,7 @@ impl Peer {
 
     /// A peer that does not read loses it.
     pub fn send(&self, bytes: &[u8], files: &[BorrowedFd<'_>]) {
-        let mut room = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
-        let mut control = SendAncillaryBuffer::new(&mut room);
-        if !files.is_empty() {
-            control.push(SendAncillaryMessage::ScmRights(files));
-        }
-        let _ = net::sendmsg(&self.socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL);
+        let _ = wire::send(self.socket.as_fd(), [bytes, &[]], files, SendFlags::empty());
     }
 
     pub fn refuse(&self, error: Error) {

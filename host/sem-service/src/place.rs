@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::fd::OwnedFd;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::process::geteuid;
 
 use crate::Error;
 
@@ -14,18 +15,21 @@ use crate::Error;
 ///
 /// That is in /tmp and open to all, since a client may change its user and must still reach it.
 pub fn usual_socket(platform: &str) -> Result<PathBuf, Error> {
-    let user = rustix::process::geteuid().as_raw();
-    let folder = PathBuf::from(format!("/tmp/cloister-sem-{user}"));
-    let make = || {
-        if DirBuilder::new().mode(0o700).create(&folder).is_ok() {
-            fs::set_permissions(&folder, Permissions::from_mode(0o711))?;
-        }
-        let found = fs::symlink_metadata(&folder)?;
-        let is_ours = found.is_dir() && found.uid() == user && found.mode() & 0o022 == 0;
-        is_ours.then_some(()).ok_or_else(|| io::Error::other("another user can write to it"))
-    };
-    make().map_err(|source| Error::Socket { path: folder.clone(), source })?;
+    let folder = PathBuf::from(format!("/tmp/cloister-sem-{}", geteuid().as_raw()));
+    make_own_folder(&folder, 0o711).map_err(|source| Error::Socket { path: folder.clone(), source })?;
     Ok(folder.join(platform).with_extension("socket"))
+}
+
+/// Makes a folder with this mode, if it is missing. One that another user could have changed is refused.
+pub fn make_own_folder(folder: &Path, mode: u32) -> io::Result<()> {
+    match DirBuilder::new().mode(0o700).create(folder) {
+        Ok(()) => fs::set_permissions(folder, Permissions::from_mode(mode))?,
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+        Err(error) => return Err(error),
+    }
+    let found = fs::symlink_metadata(folder)?;
+    let is_ours = found.is_dir() && found.uid() == geteuid().as_raw() && found.mode() & 0o022 == 0;
+    is_ours.then_some(()).ok_or_else(|| io::Error::other("another user can write to it"))
 }
 
 /// Opens the file whose name is the socket's with this ending.

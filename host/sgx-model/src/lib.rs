@@ -25,6 +25,9 @@ pub use native::roaming;
 pub use processor::{Exception, State, is_report_for};
 pub use settings::{Costs, Counters, Settings, Stepping, Tally};
 
+/// The request of `arch_prctl` with which the model traps `cpuid`. A filter on its processor must allow it.
+pub const ARCH_SET_CPUID: u32 = 0x1012;
+
 /// The size of a page.
 const PAGE: u64 = cloister_sgx_abi::PAGE_SIZE as u64;
 

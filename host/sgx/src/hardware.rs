@@ -4,6 +4,7 @@
 //! asynchronous exit lands. To get the thread out, the handler makes the address of the TCS misaligned. ERESUME then
 //! raises #GP before it has done anything, and the vDSO returns as it does for any exception.
 
+use core::arch::x86_64::{__cpuid_count, _xgetbv};
 use core::arch::{asm, naked_asm};
 use core::ffi::c_void;
 use core::mem::offset_of;
@@ -13,6 +14,7 @@ use core::sync::atomic::{AtomicU32, AtomicU64};
 
 use cloister_abi::Errno;
 use cloister_abi::linux::general as linux;
+use cloister_enclave_abi::XFRM_ALLOWED;
 use cloister_linux::{errno, raw};
 use cloister_platform::Registers;
 use cloister_sgx_abi::Leaf;
@@ -29,6 +31,13 @@ pub const DEVICE_PATH: &str = "/dev/sgx_enclave";
 
 /// The leaf of CPUID that describes SGX.
 pub const CPUID_LEAF: u32 = 0x12;
+
+/// The XSAVE components that an enclave gets on this machine. SGX may offer fewer than Linux has enabled.
+pub fn available_xfrm(on_hardware: bool) -> u64 {
+    let offered = if on_hardware { __cpuid_count(CPUID_LEAF, 1).ecx.into() } else { u64::MAX };
+    // SAFETY: Linux has enabled XSAVE on every machine that Cloister supports.
+    XFRM_ALLOWED & offered & unsafe { _xgetbv(0) }
+}
 
 /// The bit that makes the address of a TCS misaligned.
 const SPOILED: u8 = 1;

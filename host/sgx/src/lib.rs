@@ -24,5 +24,5 @@ pub use blueprint::Blueprint;
 pub use device::{Device, Passed, Seat};
 pub use enclave::Enclave;
 pub use error::{Error, Step};
-pub use hardware::{CPUID_LEAF, DEVICE_PATH, Hardware};
+pub use hardware::{CPUID_LEAF, DEVICE_PATH, Hardware, available_xfrm};
 pub use vdso::Function;

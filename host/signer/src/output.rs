@@ -75,7 +75,8 @@ impl Output {
             fill(file.as_file_mut())?;
             file.as_file().sync_all()?;
             if self.may_replace { file.persist(&self.path) } else { file.persist_noclobber(&self.path) }?;
-            Ok(())
+            // A folder that cannot be read cannot be synced.
+            File::open(self.folder()).map_or(Ok(()), |folder| folder.sync_all())
         };
         write().map_err(|source| self.fail(source))
     }

@@ -18,6 +18,8 @@ pub(crate) const SMALL_HEAP: u64 = 4 << 20;
 pub struct Signed {
     /// Where it was opened.
     pub path: PathBuf,
+    /// The version of its format.
+    pub format: u32,
     /// Who signed it.
     pub signer: Fingerprint,
     /// The manifest, in its canonical form.
@@ -47,11 +49,6 @@ impl Signed {
     pub(crate) fn check_rest(&self) -> Result<(), Fault> {
         self.enclave.iter().try_for_each(SignedEnclave::check_image)?;
         self.heap.check(&self.heap_hash)
-    }
-
-    /// The version of its format.
-    pub fn format(&self) -> u32 {
-        1 + u32::from(self.enclave.is_some())
     }
 
     /// The same file, unless its security version is below `lowest`.
@@ -85,14 +82,14 @@ impl Signed {
     /// Checks all but the signature and the heap.
     pub(crate) fn accept(path: &Path, envelope: Envelope) -> Result<Self, Fault> {
         envelope.check_length()?;
-        let enclave = SignedEnclave::of(&envelope)?;
+        let (enclave, format) = (SignedEnclave::of(&envelope)?, envelope.statement.version());
         let (signer, front) = (envelope.signer.fingerprint(), [envelope.message, envelope.signature].concat());
         let Envelope { statement: Statement { manifest, mounts, heap_hash, .. }, heap, .. } = envelope;
         let manifest = Manifest::parse(&manifest, "/".as_ref()).map_err(|error| Fault::Manifest(error.into()))?;
         if !agree(&manifest, &mounts) {
             return Err(Fault::Malformed);
         }
-        Ok(Self { path: path.into(), signer, manifest, mounts, enclave, front, heap, heap_hash })
+        Ok(Self { path: path.into(), format, signer, manifest, mounts, enclave, front, heap, heap_hash })
     }
 }
 

@@ -61,7 +61,7 @@ impl Cache {
         let under =
             |variable, rest| Some(Path::new(&env::var_os(variable).filter(|value| !value.is_empty())?).join(rest));
         let root = under("CLOISTER_CACHE", "")
-            .or_else(|| under("XDG_CACHE_HOME", "cloister"))
+            .or_else(|| under("XDG_CACHE_HOME", "cloister").filter(|folder| folder.is_absolute()))
             .or_else(|| under("HOME", ".cache/cloister"));
         Self::at(root.ok_or(Error::NoCache)?)
     }
@@ -117,6 +117,8 @@ impl Cache {
         let draft = Draft { out: folder.path().join("out"), scratch: folder.path().join("scratch"), home };
         fs::create_dir(&draft.out).and_then(|()| fs::create_dir(&draft.scratch)).map_err(unwritable)?;
         build(&draft)?;
+        // Otherwise a crash could leave an entry of empty files, which would never be built again.
+        rustix::fs::syncfs(&lock).map_err(|errno| unwritable(errno.into()))?;
         fs::rename(&draft.out, &draft.home).map_err(unwritable)?;
         Ok(draft.home)
     }

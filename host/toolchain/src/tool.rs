@@ -5,6 +5,7 @@ use std::process::{Command, Stdio};
 use std::{env, io};
 
 use rayon::prelude::*;
+use rustix::fs::{Access, access};
 
 use crate::error::{Error, Result};
 
@@ -37,11 +38,22 @@ pub fn run_all(commands: Vec<Command>) -> Result<()> {
     commands.into_iter().par_bridge().try_for_each(|mut command| run(&mut command).map(drop))
 }
 
-/// Finds the file that starting `program` would run.
+/// Finds the file that starting `program` would run. A name with a slash is a path, and may be that of any file.
 pub fn locate(program: &str) -> Result<PathBuf> {
-    // Joining an absolute path gives that path.
-    env::split_paths(&env::var_os("PATH").unwrap_or_default())
-        .map(|folder| folder.join(program))
-        .find(|path| path.is_file())
-        .ok_or_else(|| Error::Start { program: program.into(), cause: io::ErrorKind::NotFound.into() })
+    let found = if program.contains('/') {
+        Some(PathBuf::from(program)).filter(|path| path.is_file())
+    } else {
+        env::split_paths(&env::var_os("PATH").unwrap_or_default())
+            .map(|folder| folder.join(program))
+            .find(|path| path.is_file() && access(path, Access::EXEC_OK).is_ok())
+    };
+    found.ok_or_else(|| Error::Start { program: program.into(), cause: io::ErrorKind::NotFound.into() })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_relative_path_is_not_looked_for_on_the_path() {
+        assert!(super::locate("src/tool.rs").is_ok() && super::locate("./sh").is_err() && super::locate("sh").is_ok());
+    }
 }

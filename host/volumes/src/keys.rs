@@ -36,6 +36,11 @@ impl KeySource {
         self.with_key(|bytes| Ok(Key::new(bytes)))
     }
 
+    /// The same, for a caller that needs the key's bytes.
+    pub fn read_bytes(&self) -> Result<Zeroizing<[u8; Key::SIZE]>, Error> {
+        self.with_key(|bytes| Ok(Zeroizing::new(*bytes)))
+    }
+
     /// Reads the key into `count` pipes, each of which gives it once, and keeps no copy.
     pub fn send(&self, count: usize) -> Result<Vec<PipeReader>, Error> {
         let before = dumpable_behavior();

@@ -4,16 +4,6 @@
 
 #include "sysv.h"
 
-#define STEPS(...) (struct sembuf[]){__VA_ARGS__}, COUNT(((struct sembuf[]){__VA_ARGS__}))
-#define OPERATE(id, ...) semop(id, STEPS(__VA_ARGS__))
-#define VALUE(id, index) semctl(id, index, GETVAL)
-
-static int new_set(int count) { return MUST(semget(IPC_PRIVATE, count, 0600)); }
-
-static void await_waiters(int id, int index, int command, int count) {
-    while (MUST(semctl(id, index, command)) != count) nap();
-}
-
 SYSV_CASE(keys_and_sizes) {
     key_t key = fresh_key();
     FAILS(semget(key, 1, 0600), ENOENT);

@@ -76,3 +76,13 @@ static inline char *listed(const char *path, int id) {
 }
 
 static inline void ignore(UNUSED int number, UNUSED siginfo_t *info, UNUSED void *context) {}
+
+#define STEPS(...) (struct sembuf[]){__VA_ARGS__}, COUNT(((struct sembuf[]){__VA_ARGS__}))
+#define OPERATE(id, ...) semop(id, STEPS(__VA_ARGS__))
+#define VALUE(id, index) semctl(id, index, GETVAL)
+
+static inline int new_set(int count) { return MUST(semget(IPC_PRIVATE, count, 0600)); }
+
+static inline void await_waiters(int id, int index, int command, int count) {
+    while (MUST(semctl(id, index, command)) != count) nap();
+}

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::sync::{LazyLock, mpsc};
 use std::time::Duration;
-use std::{env, fs, thread};
+use std::{env, fs, io, thread};
 
 use anyhow::{Context, Result};
 use rustix::process::{getegid, geteuid};
@@ -104,7 +104,7 @@ fn boot() -> Result<Running> {
         files.push((module, fs::read(kernel.join(module)).with_context(|| format!("cannot read {module}"))?));
     }
     let initrd = tempfile::NamedTempFile::new()?;
-    fs::write(&initrd, archive(files))?;
+    fs::write(&initrd, archive(files)?)?;
     let line = format!("{LINUX} -- {} {}", geteuid().as_raw(), getegid().as_raw());
     qemu.arg("-kernel").arg(kernel.join("vmlinuz")).arg("-initrd").arg(initrd.path()).args(["-append", &line]);
     let mut machine = qemu.start()?;
@@ -114,15 +114,7 @@ fn boot() -> Result<Running> {
 }
 
 /// Executable files, in the `newc` format of cpio.
-fn archive(files: Vec<(&str, Vec<u8>)>) -> Vec<u8> {
-    const MODE: usize = 0o100_755;
-    let mut archive = Vec::new();
-    for (name, bytes) in files.into_iter().chain([("TRAILER!!!", Vec::new())]) {
-        let fields = [0, MODE, 0, 0, 1, 0, bytes.len(), 0, 0, 0, 0, name.len() + 1, 0].map(|it| format!("{it:08x}"));
-        for part in [format!("070701{}{name}\0", fields.concat()).into_bytes(), bytes] {
-            archive.extend(part);
-            archive.resize(archive.len().next_multiple_of(4), 0);
-        }
-    }
-    archive
+fn archive(files: Vec<(&str, Vec<u8>)>) -> io::Result<Vec<u8>> {
+    let entry = |(name, bytes)| (cpio::NewcBuilder::new(name).mode(0o100_755), io::Cursor::new(bytes));
+    cpio::write_cpio(files.into_iter().map(entry), Vec::new())
 }

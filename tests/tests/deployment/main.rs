@@ -59,15 +59,7 @@ fn run(script: &Path, name: &str, user: User) -> Result<()> {
     let has_yama = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").is_ok_and(|scope| scope.trim() != "0");
     ensure!(name != "gdb" || is_root || !has_yama, Skip("Yama lets only root attach to a process"));
 
-    // The debugging information is most of a debug build, and would only make each image slow to pack.
-    let binary = scratch.bin().join("cloister");
-    User::Current
-        .command(&scratch, "objcopy")?
-        .arg("--strip-debug")
-        .arg(product::binary()?)
-        .arg(&binary)
-        .run()?
-        .success()?;
+    let binary = product::strip_into(&scratch.bin())?;
     let parts =
         [&Path::new(TESTS).join("volumes/prelude.bash"), &Path::new(TESTS).join("deployment/prelude.bash"), script];
     let text = parts.into_iter().map(fs::read_to_string).collect::<Result<String, _>>()?;

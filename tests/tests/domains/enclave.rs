@@ -5,6 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use cloister_tests::configuration::System;
+use cloister_tests::product;
 use cloister_tests::run::{Outcome, Run};
 use cloister_tests::scratch::Scratch;
 use cloister_tests::suite::Trial;
@@ -52,7 +53,7 @@ impl Guest {
     }
 
     fn with_mischief(&self, mischief: &str, role: &str) -> Result<Outcome> {
-        self.first(&[], role)?.env("CLOISTER_MISCHIEF", mischief).run()
+        self.first(&[], role)?.envs(product::mischief(mischief)?).run()
     }
 }
 

@@ -170,7 +170,8 @@ fn a_machine_that_lacks_packages_is_told_which() -> Result<()> {
     let lab = with_hello(&["-static"])?;
     let mut run = lab.guardian("run adapted")?;
     run.env("PATH", lab.path("root")).env("CLOISTER_CACHE", lab.path("cache")).env_remove("CLOISTER_GUARDIAN_MONITOR");
-    let outcome = run.run()?.exits(125)?.complains("apt install bc bison")?.complains("qemu-system-arm")?;
+    let outcome =
+        run.run()?.exits(125)?.complains("Run:\ncloister:   apt install bc bison")?.complains("qemu-system-arm")?;
     outcome.complains("rustup target add aarch64-unknown-none-softfloat").map(drop)
 }
 

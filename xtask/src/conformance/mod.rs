@@ -13,7 +13,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use glob::Pattern;
 
-use crate::{guardian, packages, product};
+use crate::{packages, product};
 use lists::Lists;
 use runner::Runner;
 use suites::Suite;
@@ -85,18 +85,7 @@ pub fn run(options: &Options) -> Result<()> {
             continue;
         }
         eprintln!("== {name}");
-        if let Suite::Verifier = suite {
-            summary.push(format!("{name}: {}", suites::verifier::fuzz(&cloister, &options.platform)?));
-            continue;
-        }
-        if !suite.has_jobs() {
-            let outcome = match suite {
-                Suite::Guardian => {
-                    guardian::run_all_tests(&cloister, options.ltp_arm64.as_deref())?;
-                    "no test failed"
-                }
-                _ => suites::deployment::run(&cloister)?,
-            };
+        if let Some(outcome) = suite.run_own_tests(options, &cloister)? {
             summary.push(format!("{name}: {outcome}"));
             continue;
         }

@@ -4,14 +4,14 @@ use std::error::Error;
 use std::fs;
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::TcpStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use cloister_attestation::tls::Unjudged;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustls::ClientConnection;
 
-use super::{Check, Judge};
+use super::judge::{Check, Judge};
 
 /// How long the server may be silent during the handshake.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -56,7 +56,7 @@ pub fn run(options: &Options) -> Result<u8, Box<dyn Error>> {
         Err(verdict) => return judge.announce(server, &*verdict?),
     };
     if let Some(path) = &options.save_certificate {
-        fs::write(path, certificate)
+        save(path, &certificate)
             .map_err(|error| format!("cannot write {}: {error}; check --save-certificate", path.display()))?;
     }
     if options.talk {
@@ -114,4 +114,16 @@ fn talk(connection: &mut ClientConnection, socket: &mut TcpStream) -> io::Result
             connection.writer().write_all(&buffer[..count])?;
         }
     }
+}
+
+/// It replaces only an empty file or other certificates, and so never a key.
+fn save(path: &Path, certificate: &str) -> io::Result<()> {
+    if path.metadata().is_ok_and(|old| old.is_file() && old.len() > 0) {
+        let old = cloister_attestation::read_file(path).map_err(io::Error::other)?;
+        let old = String::from_utf8_lossy(&old);
+        if !old.contains("BEGIN CERTIFICATE") || old.contains("PRIVATE KEY") {
+            return Err(io::Error::other("it exists, and is not just a certificate"));
+        }
+    }
+    fs::write(path, certificate)
 }

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::net::UnixStream;
 use std::thread;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
@@ -56,28 +57,37 @@ pub fn run(Options { socket, variables, command }: Options) -> io::Result<u8> {
     let [input, output, errors] = &process.streams;
     let input = input.try_clone()?;
     thread::Builder::new().spawn(move || {
-        copy(io::stdin(), &input);
+        // The program need not read it all.
+        let _ = copy(io::stdin(), &input);
         input.shutdown(Shutdown::Write)
     })?;
     thread::scope(|scope| {
-        for (from, to) in [(output, Box::new(io::stdout()) as Box<dyn Write + Send>), (errors, Box::new(io::stderr()))]
-        {
-            thread::Builder::new().spawn_scoped(scope, move || {
-                copy(from, to);
-                // If our reader has gone, the program gets SIGPIPE.
-                from.shutdown(Shutdown::Read)
-            })?;
-        }
+        let pass_on = |from: &UnixStream, to: &mut dyn Write| {
+            let copied = copy(from, to);
+            // If our reader has gone, the program gets SIGPIPE.
+            let _ = from.shutdown(Shutdown::Read);
+            copied
+        };
+        let copiers = [
+            thread::Builder::new().spawn_scoped(scope, move || pass_on(output, &mut io::stdout()))?,
+            thread::Builder::new().spawn_scoped(scope, move || pass_on(errors, &mut io::stderr()))?,
+        ];
         let status = process.wait(crate::say);
         // What has been written can still be read. A child that lives on does not keep us.
-        [output, errors].into_iter().try_for_each(|stream| stream.shutdown(Shutdown::Read)).and(status)
+        [output, errors].into_iter().try_for_each(|stream| stream.shutdown(Shutdown::Read))?;
+        let mut faults = copiers.into_iter().filter_map(|copier| copier.join().ok()?.err());
+        match faults.find(|fault| fault.kind() != io::ErrorKind::BrokenPipe) {
+            Some(fault) => Err(io::Error::other(format!("cannot pass on what the program wrote: {fault}"))),
+            None => status,
+        }
     })
 }
 
-/// Copies until either side ends, and holds nothing back for a line's end.
-fn copy(mut from: impl Read, mut to: impl Write) {
+/// Copies until `from` ends, and holds nothing back for a line's end.
+fn copy(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
     let mut buffer = [0; 16 << 10];
-    while let Ok(count @ 1..) = from.read(&mut buffer)
-        && to.write_all(&buffer[..count]).and_then(|()| to.flush()).is_ok()
-    {}
+    while let Ok(count @ 1..) = from.read(&mut buffer) {
+        to.write_all(&buffer[..count]).and_then(|()| to.flush())?;
+    }
+    Ok(())
 }

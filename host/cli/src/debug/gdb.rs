@@ -43,7 +43,8 @@ pub struct Options {
 pub fn run(Options { socket, pid, arguments }: &Options) -> Result<u8, Box<dyn Error>> {
     let connection = socket.order(&Order::Locate(*pid))?;
     let process = match next(&connection)? {
-        News::Thread(thread) => host_process(&connection, thread).ok_or("its host process is not in sight")?,
+        News::Thread(thread) => host_process(&connection, thread)
+            .ok_or("cannot see the application's host process; run this in the PID namespace of `cloister run`")?,
         News::Failed(reason) => return Err(format!("cannot debug process {pid}: {reason}").into()),
         News::Started(_) | News::Ended(_) => return Err("the application's answer makes no sense".into()),
     };

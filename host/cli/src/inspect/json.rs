@@ -15,7 +15,7 @@ pub fn write(report: &Report<'_>, out: &mut impl Write) -> io::Result<()> {
         Report::Signed { signed, items, differences } => {
             let mut value = json!({
                 "kind": "signed",
-                "format": signed.format(),
+                "format": signed.format,
             "has_enclave": signed.enclave.is_some(),
                 "signer": signed.signer.to_string(),
                 "security_version": signed.manifest.security_version,

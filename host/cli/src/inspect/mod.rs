@@ -5,14 +5,16 @@ mod text;
 
 use std::error::Error;
 use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use cloister_domain_abi::Note;
-use cloister_manifest::{Manifest, Signer};
+use cloister_guardian_adapter::keys::Role;
+use cloister_manifest::Manifest;
 use cloister_signer::{Comparison, Difference, Item, Key, PublicKey, Signed, is_key, is_signed};
 
 use crate::program::{Program, is_program};
 use crate::progress::with_bar;
+use crate::signer;
 
 /// Check and show a signed file, a manifest, a key or a program
 #[derive(clap::Args)]
@@ -24,9 +26,8 @@ pub struct Options {
     /// Print JSON instead of text
     #[arg(long)]
     json: bool,
-    /// Refuse FILE unless this public key, or the one with this sha256:HEX fingerprint, signed it
-    #[arg(long, value_name = "PUBLIC_KEY", value_parser = |text: &str| Signer::try_from(text.to_owned()))]
-    signer: Option<Signer>,
+    #[command(flatten)]
+    expected: signer::Expected,
     /// List the trusted files that this host lacks, or has with other contents
     #[arg(long)]
     compare: bool,
@@ -43,8 +44,8 @@ enum Report<'a> {
 /// Prints the report, and returns the status to exit with.
 pub fn run(options: &Options) -> Result<u8, Box<dyn Error>> {
     let file = &options.file;
-    if is_signed(file) || options.signer.is_some() || options.compare {
-        let signed = &Signed::open(file, options.signer.as_ref())?;
+    if is_signed(file) || options.expected.signer.is_some() || options.compare {
+        let signed = &Signed::open(file, options.expected.signer.as_ref())?;
         let items = &signed.items()?;
         let differences = options.compare.then(|| {
             let comparison = Comparison::of(items);
@@ -52,6 +53,13 @@ pub fn run(options: &Options) -> Result<u8, Box<dyn Error>> {
         });
         print(&Report::Signed { signed, items, differences: differences.as_deref() }, options)?;
         return Ok(differences.is_some_and(|differences| !differences.is_empty()).into());
+    }
+    if let Some(command) = other_user_of_key(file) {
+        return Err(format!(
+            "{} is a key for `cloister {command}`; only a signing key can be inspected",
+            file.display()
+        )
+        .into());
     }
     if is_key(file) {
         match &Key::read(file)? {
@@ -66,6 +74,15 @@ pub fn run(options: &Options) -> Result<u8, Box<dyn Error>> {
         print(&Report::Manifest(&Manifest::read(file)?), options)?;
     }
     Ok(0)
+}
+
+/// The command whose key this is, unless that is `sign`.
+fn other_user_of_key(file: &Path) -> Option<&'static str> {
+    if cloister_volumes::is_key(file) {
+        return Some("volume");
+    }
+    let is_guardians = || Role::Guardian.private(Some(file)).is_ok() || Role::Guardian.public(Some(file)).is_ok();
+    (is_key(file) && is_guardians()).then_some("guardian")
 }
 
 fn print(report: &Report<'_>, options: &Options) -> Result<(), String> {

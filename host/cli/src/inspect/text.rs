@@ -1,12 +1,12 @@
 //! The report as text.
 
+use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
 
 use cloister_domain_abi::{DYNAMIC_LOADER, VERSION};
 use cloister_manifest::Manifest;
-use cloister_manifest::text::printable;
+use cloister_manifest::text::{printable, printable_path};
 use cloister_signed::{Kind, Node};
 use cloister_signer::{Difference, Item};
 use jiff::Timestamp;
@@ -16,12 +16,7 @@ use super::{Report, label};
 pub fn write(report: &Report<'_>, out: &mut impl Write) -> io::Result<()> {
     match *report {
         Report::Signed { signed, items, differences } => {
-            writeln!(
-                out,
-                "A signed {}, format {}. The signature is good.",
-                subject(&signed.manifest),
-                signed.format()
-            )?;
+            writeln!(out, "A signed {}, format {}. The signature is good.", subject(&signed.manifest), signed.format)?;
             writeln!(out, "Signer: {}", signed.signer)?;
             if signed.enclave.is_some() {
                 writeln!(out, "It has an enclave, which `cloister measure` checks and describes.")?;
@@ -72,12 +67,12 @@ fn write_items(items: &[Item], out: &mut impl Write) -> io::Result<()> {
         let (size, ending) = match kind {
             Kind::File(contents) => (contents.size.to_string(), String::new()),
             Kind::Folder(_) => ("folder".into(), String::new()),
-            Kind::Link(target) => ("link".into(), format!(" -> {}", escaped(target))),
+            Kind::Link(target) => ("link".into(), format!(" -> {}", printable_path(OsStr::from_bytes(target)))),
         };
         let time = Timestamp::from_second(modified.seconds)
             .map_or_else(|_| format!("@{}", modified.seconds), |time| time.to_string());
         let owner = format!("{uid}:{gid}");
-        writeln!(out, "  {mode:04o} {owner:<11} {size:>11} {time} {}{ending}", shown(guest))?;
+        writeln!(out, "  {mode:04o} {owner:<11} {size:>11} {time} {}{ending}", printable_path(guest))?;
     }
     Ok(())
 }
@@ -86,16 +81,7 @@ fn write_differences(differences: &[(&Item, Difference)], out: &mut impl Write) 
     writeln!(out, "\nTrusted files that differ on this host:")?;
     for (item, difference) in differences {
         let reason = if let Difference::Unreadable(error) = difference { format!(": {error}") } else { String::new() };
-        writeln!(out, "  {:<10} {}{reason}", label(difference), shown(&item.host))?;
+        writeln!(out, "  {:<10} {}{reason}", label(difference), printable_path(&item.host))?;
     }
     Ok(())
-}
-
-fn shown(path: &Path) -> String {
-    escaped(path.as_os_str().as_bytes())
-}
-
-/// A signer's words, which need not be UTF-8.
-fn escaped(bytes: &[u8]) -> String {
-    bytes.utf8_chunks().map(|chunk| format!("{}{}", printable(chunk.valid()), chunk.invalid().escape_ascii())).collect()
 }

@@ -8,6 +8,7 @@ use std::error::Error;
 use std::io::{self, Write};
 use std::path::Path;
 
+use cloister_manifest::text::printable_path;
 use cloister_volumes::{Access, Fault, Root, Sharing, VolumeFile, Watcher};
 pub use flags::VolumeFlags;
 use indicatif::ProgressBar;
@@ -55,7 +56,9 @@ pub fn run(action: Action) -> Outcome<u8> {
             let access = if read_only { Access::Read } else { Access::Write };
             let sharing = if allow_other { Sharing::Everyone } else { Sharing::Owner };
             let ready = || say(format_args!("mounted on {}; unmount it or press Ctrl-C to end", folder.display()));
-            print_root(open(&volume, access)?.mount(&folder, access, sharing, ready)?)?;
+            let (file, served) = open(&volume, access)?.mount(&folder, access, sharing, ready);
+            print_root(file.close()?)?;
+            served?;
         }
     }
     Ok(0)
@@ -99,10 +102,10 @@ impl Watcher for Bar {
     }
 
     fn failed(&self, path: &Path, fault: &Fault) {
-        self.0.suspend(|| say(format_args!("cannot copy {}: {fault}", report::shown(path))));
+        self.0.suspend(|| say(format_args!("cannot copy {}: {fault}", printable_path(path))));
     }
 
     fn skipped(&self, path: &Path, reason: &str) {
-        self.0.suspend(|| say(format_args!("{}: {reason}", report::shown(path))));
+        self.0.suspend(|| say(format_args!("{}: {reason}", printable_path(path))));
     }
 }

@@ -7,32 +7,17 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use cloister_abi::{FileKind, Metadata};
+use cloister_manifest::text::printable_path;
 use cloister_volumes::{Fault, Report, Step, VolumeFile, Walk};
 
 use super::{Outcome, print_root};
 use crate::say;
 
-/// A path on one line, with nothing in it that a terminal would obey.
-pub fn shown(path: &Path) -> String {
-    let mut text = String::new();
-    for chunk in path.as_os_str().as_bytes().utf8_chunks() {
-        for character in chunk.valid().chars() {
-            if character.is_control() || character == '\\' {
-                text.extend(character.escape_default());
-            } else {
-                text.push(character);
-            }
-        }
-        let _ = write!(text, "{}", chunk.invalid().escape_ascii());
-    }
-    text
-}
-
 /// Lists a folder in order of name, or describes another file.
 pub fn list(volume: &VolumeFile, start: &Path, long: bool, recursive: bool) -> Outcome<()> {
     let (top, mut out, mut failures) = (volume.find(start)?, BufWriter::new(io::stdout()), 0);
     let mut print = |path: &Path, file: &Metadata| {
-        if long { writeln!(out, "{}", describe(volume, path, file)) } else { writeln!(out, "{}", shown(path)) }
+        if long { writeln!(out, "{}", describe(volume, path, file)) } else { writeln!(out, "{}", printable_path(path)) }
     };
     let mut walk = Walk::below(&volume.volume, Path::new(""), top);
     let mut written = if top.kind() == FileKind::Directory { Ok(()) } else { print(start, &top) };
@@ -47,7 +32,7 @@ pub fn list(volume: &VolumeFile, start: &Path, long: bool, recursive: bool) -> O
             }
             Step::Left { .. } => {}
             Step::Failed { path, error } => {
-                say(format_args!("cannot list {}: {}", shown(&start.join(path)), Fault::from(error)));
+                say(format_args!("cannot list {}: {}", printable_path(start.join(path)), Fault::from(error)));
                 failures += 1;
             }
         }
@@ -64,9 +49,10 @@ pub fn list(volume: &VolumeFile, start: &Path, long: bool, recursive: bool) -> O
 /// A line like that of `ls -ln`, with the time in UTC.
 fn describe(volume: &VolumeFile, path: &Path, file: &Metadata) -> String {
     let time = jiff::Timestamp::from_second(file.modified.seconds).map_or("?".into(), |time| time.to_string());
-    let mut line = format!("{} {:>5} {:>5} {:>12} {time} {}", mode(file), file.uid, file.gid, file.size, shown(path));
+    let mut line =
+        format!("{} {:>5} {:>5} {:>12} {time} {}", mode(file), file.uid, file.gid, file.size, printable_path(path));
     if let Ok(target) = volume.volume.read_link(file.inode) {
-        let _ = write!(line, " -> {}", shown(Path::new(OsStr::from_bytes(&target))));
+        let _ = write!(line, " -> {}", printable_path(OsStr::from_bytes(&target)));
     }
     line
 }
@@ -107,7 +93,7 @@ pub fn damage(volume: &VolumeFile, report: &Report) -> Outcome<bool> {
         }
         files += 1;
         if touched {
-            writeln!(out, "damaged {}", shown(&path))?;
+            writeln!(out, "damaged {}", printable_path(&path))?;
             (damaged, last) = (damaged + 1, Some(path));
         }
     }

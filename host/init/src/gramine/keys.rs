@@ -17,16 +17,17 @@ const NEEDLESS: [&str; 10] = [
 ];
 
 /// What to say of other keys. The first that fits counts.
-const REASONS: [(&str, &str); 14] = [
+const REASONS: [(&str, &str); 15] = [
     ("fs.insecure__keys", "a manifest holds no secrets; give a volume's key with --key-file"),
     ("loader.insecure__use_host_env", "name each variable in environment.pass"),
     ("loader.log_file", "use --trace and --log-file"),
     ("loader.log_level", "use --trace and --log-file"),
+    ("sgx.debug", "set enclave.debug if you want a debug enclave"),
     ("sgx.enclave_size", "limits.memory is for all processes together"),
     ("sgx.max_threads", "limits.threads is for all processes together"),
     ("sgx.thread_num", "limits.threads is for all processes together"),
     ("sgx.protected_files", "keep such files in a [[volume]]"),
-    ("sgx", "[enclave] has only product-id, debug and size"),
+    ("sgx", "[enclave] has only product-id, debug, inspector and size"),
     ("sys.allowed_ioctls", "no device of the host's is shown"),
     ("sys.ioctl_structs", "no device of the host's is shown"),
     ("sys.disallow_subprocesses", "narrow code.programs instead"),

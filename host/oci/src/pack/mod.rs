@@ -15,6 +15,7 @@ use flate2::write::GzEncoder;
 use serde_json::{Value, json};
 use tar::{EntryType, Header};
 
+use crate::draft::Draft;
 use crate::{Digesting, Error, fault};
 
 /// Places in the image.
@@ -80,8 +81,7 @@ impl Order<'_> {
         }
         self.kubernetes.iter().try_for_each(Cluster::check)?;
         let mut contents = Contents::of(self)?;
-        let draft =
-            tempfile::Builder::new().prefix(".packing").tempdir_in(std::path::absolute(output)?.with_file_name(""))?;
+        let draft = Draft::new(&std::path::absolute(output)?.with_file_name(""), ".packing")?;
         let blobs = Blobs(draft.path().join("new/blobs/sha256"));
         fs::create_dir_all(&blobs.0)?;
 

@@ -17,11 +17,12 @@ use super::execute::{Executor, Trap};
 use super::link::{Ending, INTERRUPT, Lane, Link, Mailbox, Side, Visit};
 use super::process::{STACK_SIZE, crash};
 use super::{Machine, frame};
+use crate::ARCH_SET_CPUID;
 use crate::processor::{Cpu, Exception, Xsave};
 
 /// The part of a lane's stack on which it starts, and keeps its `Thread`. The rest is for signals.
 pub const STARTING_STACK_SIZE: usize = 32 << 10;
-const ARCH_SET_CPUID: usize = 0x1012;
+
 struct Thread {
     machine: &'static Machine,
     lane: &'static Lane,
@@ -65,7 +66,7 @@ pub unsafe fn run(machine: &'static Machine, link: &'static Link, index: usize, 
             raw::syscall(linux::__NR_prctl, [prctl::PR_SET_TSC, prctl::PR_TSC_SIGSEGV].map(|value| value as usize))?;
         }
         // Not every processor can make `cpuid` fault.
-        raw::syscall(linux::__NR_arch_prctl, [ARCH_SET_CPUID, 0]).or_else(|error| match error {
+        raw::syscall(linux::__NR_arch_prctl, [ARCH_SET_CPUID as usize, 0]).or_else(|error| match error {
             Errno::ENODEV => Ok(0),
             error => Err(error),
         })

@@ -69,7 +69,7 @@ fn it_cannot_be_cut_or_lengthened() {
 #[test]
 fn version_2_is_read() {
     let signed = Signed::open(&sample("version-2.signed"), Some(&Signer::File(sample("version-2.pub")))).unwrap();
-    assert_eq!((signed.format(), signed.items().unwrap().len()), (2, 1));
+    assert_eq!((signed.format, signed.items().unwrap().len()), (2, 1));
     let Enclave { contents, sigstruct } = signed.load_enclave().unwrap();
     assert_eq!(Identity::of(&sigstruct), Identity { product_id: 3, security_version: 7, is_debug: false });
     assert_eq!((&contents.measured[..], contents.size), (&b"measured"[..], 1 << 36));

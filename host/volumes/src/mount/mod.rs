@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use cloister_volume::{Access, Root};
+use cloister_volume::Access;
 use fuser::{Config, MountOption, Session, SessionACL};
 use nix::libc;
 use nix::sys::signal::{SigSet, Signal};
@@ -31,13 +31,18 @@ pub enum Sharing {
 }
 
 impl VolumeFile {
-    /// Serves the volume at `folder` until it is unmounted or a signal asks us to end, and returns its root then.
-    /// It calls `ready` once the folder can be used.
-    pub fn mount(self, folder: &Path, access: Access, sharing: Sharing, ready: impl FnOnce()) -> Result<Root, Error> {
+    /// Serves the volume at `folder` until it is unmounted or a signal asks us to end, and then gives it back to be closed.
+    /// It calls `ready` once the folder can be used. The volume may have changed even if serving failed.
+    pub fn mount(
+        self,
+        folder: &Path,
+        access: Access,
+        sharing: Sharing,
+        ready: impl FnOnce(),
+    ) -> (Self, Result<(), Error>) {
         let file = Arc::new(self);
         let served = serve(&file, folder, &config(access, sharing), ready).cannot("mount on", folder);
-        let root = take_back(file).close();
-        served.and(root)
+        (take_back(file), served)
     }
 }
 

@@ -1,12 +1,11 @@
 //! The tutorials, replicas of a key server, and Kubernetes. They are our own tests, with no jobs to compare with Linux.
 
 use std::path::Path;
-use std::process::Command;
 
 use anyhow::Result;
 
-use crate::execute;
 use crate::packages::{Package, exists};
+use crate::{command, execute};
 
 pub const PACKAGES: &[Package] = &[
     ("curl", "curl"),
@@ -17,8 +16,8 @@ pub const PACKAGES: &[Package] = &[
 
 /// Runs the tests that take too long for every change. Each reports itself, and this returns the summary.
 pub fn run(cloister: &Path) -> Result<&'static str> {
-    let mut test = Command::new(env!("CARGO"));
-    test.args(["test", "--package", "cloister-tests", "--test", "deployment", "--", "--ignored", "--test-threads=1"]);
+    let mut test =
+        command("cargo test --locked --package cloister-tests --test deployment -- --ignored --test-threads=1");
     execute(test.env("CLOISTER_BIN", cloister))?;
     let has_cluster = ["etcd", "kube-apiserver", "kubectl"].into_iter().all(exists);
     Ok(if has_cluster {

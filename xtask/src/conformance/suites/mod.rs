@@ -1,7 +1,7 @@
 //! The outside suites. Each lists its jobs, and reads from a job's ending which cases passed.
 
 mod cpython;
-pub mod deployment;
+mod deployment;
 mod go;
 mod ltp;
 mod pjdfstest;
@@ -9,7 +9,7 @@ mod ports;
 mod posix;
 mod semaphores;
 mod stress_ng;
-pub mod verifier;
+mod verifier;
 
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -19,6 +19,7 @@ use anyhow::{Context, Result, ensure};
 use super::Options;
 use super::job::{Ending, Job, Passes};
 use super::lists::Lists;
+use crate::guardian;
 use crate::packages::Package;
 
 const STRESS_NG: Package = ("stress-ng", "stress-ng");
@@ -85,6 +86,18 @@ impl Suite {
             _ if !self.has_jobs() && options.linux_only => Some("it has no part on Linux"),
             _ if !self.has_jobs() && !options.only.is_empty() => Some("it has no jobs to choose from"),
             _ => None,
+        }
+    }
+
+    /// Runs a suite that has no jobs, and sums it up. The others give `None`.
+    pub fn run_own_tests(self, options: &Options, cloister: &Path) -> Result<Option<String>> {
+        match self {
+            Self::Verifier => verifier::fuzz(cloister, &options.platform).map(Some),
+            Self::Deployment => deployment::run(cloister).map(|summary| Some(summary.into())),
+            Self::Guardian => {
+                guardian::run_all_tests(cloister, options.ltp_arm64.as_deref()).map(|()| Some("no test failed".into()))
+            }
+            _ => Ok(None),
         }
     }
 
