@@ -75,6 +75,19 @@ def answer(host, port):
     server.sendto(data.upper(), caller)
 
 
+def rebind(host, port):
+    """Closes a listener and takes its port again at once, while a thread waits for it."""
+    events = select.epoll()
+    threading.Thread(target=events.poll, daemon=True).start()
+    for _ in range(200):
+        with new(host) as door:
+            door.bind((host, port))
+            door.listen()
+            events.register(door, select.EPOLLIN)
+            select.select([], [], [], 0.001)
+    say("free")
+
+
 def probe(host, port):
     """Fails, after doing what `getaddrinfo` does to sort addresses."""
     new(host, socket.SOCK_DGRAM).connect((host, port))

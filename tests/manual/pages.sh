@@ -18,14 +18,13 @@ README.md)
     python_app && c_program server && echo 'server:' > Makefile && small_image postgres
     instead '--listen 8000 -- python3 -m http.server' "--listen $port -- python3 -m http.server $port & served"
     follow 'make -j4' && printed 'the app ran' 'Directory listing' 'exit_group' 'direct platform can run here'
-    follow 'key new --signing' && printed 'the app ran'
+    follow 'key new --signing' && same "$(grep -c 'the app ran' "$output")" 2
     follow 'volume create'
     rm app.toml server
     omit '--platform sgx ' "$HARDWARE"
     follow '--image postgres' && printed 'the image ran' sha256:
     follow '--domains-only' && printed 'server ran'
     follow 'sem run' && printed 'the app ran'
-    cloister sem stop
     leave 'guardian run' "$QEMU"
     ;;
 docs/attestation.md)
@@ -51,7 +50,7 @@ docs/cc.md)
 docs/command-line.md)
     small_manifest && sign_app && python_app && new_volume data.vol data.key
     mkdir ~/data && echo 'the data' > ~/data/file && printf 'all:\n\t@echo $$CC $$(cat /data/file) > made\n' > Makefile
-    follow 'make -j4' && printed 'the app ran'
+    follow 'make -j4' && same "$(grep -c 'the app ran' "$output")" 2
     same "$(cat made)" 'gcc the data'
     leave EACH_VARIABLE 'it is what the stub runs, with placeholders'
     ;;
@@ -170,12 +169,12 @@ docs/sgx.md)
     ;;
 docs/signing.md)
     small_manifest
-    follow 'key new' && printed 'The signature is good' 'the app ran'
+    follow 'key new' && printed 'The signature is good' && grep -qx 'the app ran' "$output"
     mkdir app && touch app/file && git init --quiet
     GIT_COMMITTER_DATE='@1700000000 +0000' git -c user.name=a -c user.email=a@localhost commit --quiet --allow-empty -m first
     follow 'git log'
     same "$(stat -c %Y app/file)" 1700000000
-    leave pkcs11-tool 'it needs an HSM; the test "signing" has OpenSSL in its place'
+    leave pkcs11-tool 'it needs SoftHSM and OpenSC; the test "signing" has OpenSSL in their place'
     ;;
 docs/testing.md) leave 'BINARY CASE' 'it has placeholders' ;;
 docs/tutorial-*.md) leave '' 'it takes minutes, and is a test in tests/deployment/long' ;;

@@ -4,6 +4,7 @@ output=$PWD/output port=$(free_port)
 export HOME=$PWD/home CLOISTER_SEM_SOCKET=$PWD/sem.socket
 mkdir home folder && cd folder || exit
 if grep -qs 'cloister c[c+]' "$BLOCKS"/*.commands; then export CLOISTER_CACHE=$TOOLCHAIN; fi
+trap 'jobs -p | xargs -r kill -KILL 2> /dev/null || true; cloister sem stop > /dev/null 2>&1 || true' EXIT
 
 complain() { echo "$PAGE: $*" >&2 && exit 1; }
 
@@ -14,7 +15,7 @@ blocks_with() { grep -lsF -- "$1" "$BLOCKS"/*.commands || complain "no block is 
 follow() {
     local block command line
     block=$(blocks_with "$1" | sed -n 1p) || exit
-    if grep -P '://(?!localhost:)|\b(sudo|apt|apt-get) ' "$block" >&2; then complain 'a test may not run that; omit it'; fi
+    if grep -P '://(?!localhost:)|0\.0\.0\.0|\.example:\d|example\.org|\b(sudo|apt|apt-get) ' "$block" >&2; then complain 'a test may not run that; omit it'; fi
     : > "$output"
     while read -r command <&9; do
         eval "$command" >> "$output" 2>&1 9<&- || complain "status $? from: $command"$'\n'"$(tail -n 20 "$output")"

@@ -13,6 +13,7 @@ use cloister_tests::scratch::Scratch;
 cloister_tests::suite![
     changes_from_outside_show,
     a_file_that_is_opened_again_is_as_it_is_now,
+    a_removed_file_is_let_go,
     two_grants_show_one_file,
     a_mount_cannot_be_removed_or_crossed,
     a_grant_inside_a_host_folder_leaves_no_trace,
@@ -78,6 +79,24 @@ fn a_file_that_is_opened_again_is_as_it_is_now() -> Result<()> {
         symlink("other", &file)?;
         look("ten")
     })
+}
+
+/// A handle that the kernel kept would keep the file's blocks in use.
+fn a_removed_file_is_let_go() -> Result<()> {
+    let scratch = Scratch::new()?;
+    let holders = |name: &str| {
+        let descriptors = fs::read_dir("/proc").into_iter().flatten().flatten().map(|it| it.path().join("fd"));
+        let links = descriptors.flat_map(fs::read_dir).flatten().flatten().flat_map(|it| fs::read_link(it.path()));
+        links.filter(|link| *link == scratch.work().join(name)).count()
+    };
+    fs::write(scratch.work().join("file"), "read\n")?;
+    let _held =
+        fs::write(scratch.work().join("held"), "").and_then(|()| fs::File::open(scratch.work().join("held")))?;
+    let mut guest = shell(&scratch, &["--rw", "."], "cat file && rm file held && echo gone && cat")?.start()?;
+    guest.expect("gone")?;
+    ensure!(holders("held (deleted)") > 0, "the search finds nothing");
+    ensure!(holders("file (deleted)") == 0);
+    guest.finish()?.success().map(drop)
 }
 
 fn two_grants_show_one_file() -> Result<()> {

@@ -41,6 +41,7 @@ fn main() -> Result<ExitCode> {
         a_port_is_closed_to_the_host_until_it_is_granted,
         a_bare_port_keeps_a_wildcard_listener_on_localhost,
         a_port_that_the_host_has_taken_is_in_use,
+        a_closed_port_is_free_at_once,
         a_server_holds_ten_thousand_connections,
         a_host_server_is_out_of_reach_until_it_is_granted,
         a_datagram_leaves_only_with_a_grant,
@@ -157,6 +158,10 @@ fn a_port_that_the_host_has_taken_is_in_use() -> Result<()> {
     greet_at("127.0.0.1:2021")?;
     serve("", "serve 0.0.0.0 2021")?.0.finish()?.success()?;
     run("--listen 2021", "serve 0.0.0.0 2021")?.prints("EADDRINUSE\n").map(drop)
+}
+
+fn a_closed_port_is_free_at_once() -> Result<()> {
+    run("--listen 2098", "rebind 127.0.0.1 2098")?.success()?.prints("free\n").map(drop)
 }
 
 fn a_server_holds_ten_thousand_connections() -> Result<()> {

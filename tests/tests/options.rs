@@ -172,20 +172,20 @@ fn statistics_are_written_when_the_launcher_fails() -> Result<()> {
 
 fn the_log_and_the_statistics_spoil_no_file_that_is_needed() -> Result<()> {
     let scratch = Scratch::new()?;
-    for words in ["key new --volume key", "volume create data --key-file key"] {
+    for words in ["key new --volume key", "volume create data --key-file key", "volume create other --key-file key"] {
         User::Current.command(&scratch, product::binary()?)?.args(words.split(' ')).run()?.success()?;
     }
     fs::write(scratch.work().join("app"), "version = 1\nprogram = '/usr/bin/true'\n")?;
     fs::write(scratch.work().join("notes"), "{}")?;
-    let contents = || ["key", "data", "app", "notes"].map(|name| fs::read(scratch.work().join(name)).ok());
+    let contents = || ["key", "data", "other", "app", "notes"].map(|name| fs::read(scratch.work().join(name)).ok());
     let before = contents();
     let refuses = |flag, file| {
         let words = format!("{flag} {file} --manifest app --volume data:/data --key-file key");
         let outcome = run_in(&scratch, User::Current, &Vec::from_iter(words.split(' ')))?;
         outcome.exits(125)?.complains(&format!("cannot write to {file}: it"))?.complains(flag).map(drop)
     };
-    ["key", "data", "app"].into_iter().try_for_each(|file| refuses("--log-file", file))?;
-    ["key", "data", "app", "notes"].into_iter().try_for_each(|file| refuses("--statistics", file))?;
+    ["key", "data", "other", "app"].into_iter().try_for_each(|file| refuses("--log-file", file))?;
+    ["key", "data", "other", "app", "notes"].into_iter().try_for_each(|file| refuses("--statistics", file))?;
     ensure!(contents() == before);
     Ok(())
 }

@@ -105,11 +105,11 @@ print(level.poll())";
 
 /// A thread whose set has one of the host's handles watches that handle, and not the set.
 fn epoll_hears_of_a_host_pipe_that_joins_during_the_wait() -> Result<()> {
-    let program = r#"import os, select, threading
+    let program = r#"import os, select, time
 quiet, ready, watched = os.open("quiet", os.O_RDWR), os.open("ready", os.O_RDWR), select.epoll()
 os.write(ready, b"x"); watched.register(quiet, select.EPOLLIN)
-waiter = threading.Thread(target=lambda: print(watched.poll() == [(ready, select.EPOLLIN)])); waiter.start()
-waiter.join(0.2); watched.register(ready, select.EPOLLIN); waiter.join()"#;
+if os.fork(): print(watched.poll() == [(ready, select.EPOLLIN)]); os.wait()
+else: time.sleep(0.2); watched.register(ready, select.EPOLLIN)"#;
     System::each(|configuration| {
         let scratch = Scratch::new()?;
         Command::new("mkfifo").args(["quiet", "ready"]).current_dir(scratch.work()).run()?.success()?;

@@ -75,7 +75,7 @@ fn copyright() -> Result<String> {
     Ok(format!(
         "Cloister is under the Apache License 2.0: see /usr/share/common-licenses/Apache-2.0.\n\
          It carries the source of a patch to Linux, under the GPL, version 2: see /usr/share/common-licenses/GPL-2.\n\n\
-         It is built with these crates:\n\n{crates}{notices}"
+         It is built with Rust's standard library, under the Apache License 2.0, and with these crates:\n\n{crates}{notices}"
     ))
 }
 

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use cloister_toolchain::tool;
 use serde_json::Value;
 use spdx::{Expression, ParseMode};
+use walkdir::WalkDir;
 
 use crate::command;
 
@@ -34,19 +35,33 @@ pub fn notices() -> Result<BTreeMap<String, Vec<String>>> {
         let [name, version, manifest] =
             ["name", "version", "manifest_path"].map(|key| package[key].as_str().unwrap_or_default());
         let name = format!("{name} v{version}");
-        if !used.contains_key(&name) {
-            continue;
-        }
-        for file in fs::read_dir(Path::new(manifest).with_file_name(""))? {
-            let file = file?;
-            let title = file.file_name().to_string_lossy().to_uppercase();
-            if ["COPY", "LICEN", "NOTICE"].iter().any(|start| title.starts_with(start)) && file.path().is_file() {
-                let text = String::from_utf8_lossy(&fs::read(file.path())?).trim_end().to_owned();
-                notices.entry(text).or_default().push(name.clone());
-            }
+        let Some(licence) = used.get(&name) else { continue };
+        for text in notices_in(&Path::new(manifest).with_file_name(""), licence)? {
+            notices.entry(text.trim_end().into()).or_default().push(name.clone());
         }
     }
     Ok(notices)
+}
+
+/// A crate that carries none gets the comment that opens its source, and the usual text of each licence that it names.
+fn notices_in(folder: &Path, licence: &str) -> Result<BTreeSet<String>> {
+    let mut texts = BTreeSet::new();
+    for file in WalkDir::new(folder) {
+        let file = file?;
+        let title = file.file_name().to_string_lossy().to_uppercase();
+        let is_notice = ["COPYING", "COPYRIGHT", "LICEN", "NOTICE"].iter().any(|start| title.starts_with(start));
+        if is_notice && file.file_type().is_file() && file.path().extension() != Some("rs".as_ref()) {
+            texts.insert(String::from_utf8_lossy(&fs::read(file.path())?).into_owned());
+        }
+    }
+    if texts.is_empty() {
+        let source = fs::read_to_string(folder.join("src/lib.rs"))?;
+        let heading: String = source.split_inclusive('\n').map_while(|line| line.strip_prefix("// ")).collect();
+        let licence = Expression::parse_mode(licence, ParseMode::LAX)?;
+        let named = licence.requirements().filter_map(|needed| needed.req.license.id());
+        texts.extend(named.map(|id| format!("{heading}\n{}", id.text())));
+    }
+    Ok(texts)
 }
 
 pub fn check() -> Result<()> {

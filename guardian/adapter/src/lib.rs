@@ -1,4 +1,4 @@
-//! Encrypts and signs an arm64 program, with its libraries, for one Guardian. `docs/guardian.md` gives the format.
+//! Encrypts and signs an arm64 program, with its libraries, for one Guardian. `docs/guardian-design.md` gives the format.
 
 #![forbid(unsafe_code)]
 

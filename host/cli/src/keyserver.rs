@@ -83,7 +83,7 @@ pub enum Action {
         server: Remote,
     },
     /// Take a root as a volume's latest, as after restoring a backup on purpose
-    #[command(after_help = "Example:\n  cloister keyserver root db data ROOT")]
+    #[command(after_help = "Example:\n  cloister keyserver root db data \"$(cat data.root)\"")]
     Root {
         application: String,
         name: String,

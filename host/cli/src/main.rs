@@ -7,6 +7,7 @@ mod cc;
 mod debug;
 mod doctor;
 mod edl;
+mod enclave;
 mod guardian;
 mod help;
 mod image;

@@ -4,16 +4,14 @@ use std::error::Error;
 use std::path::{Path, PathBuf};
 
 use cloister_builder::{Contents, Identity};
-use cloister_enclave_abi::DEFAULT_SIZE;
-use cloister_launcher::measured_bytes;
 use cloister_manifest::{Manifest, Signer};
-use cloister_signed::Mount;
 use cloister_signer::{Signed, Survey, is_signed};
 use serde_json::{Value, json};
 
+use crate::enclave::{self, contents};
 use crate::progress::with_bar;
 use crate::run::IMAGES;
-use crate::{print, signer};
+use crate::{print, say, signer};
 
 /// Print the measurement (MRENCLAVE) of an application's enclave
 #[derive(clap::Args)]
@@ -42,7 +40,7 @@ pub fn of_signed(file: &Path, signer: Option<&Signer>) -> Result<Value, Box<dyn 
     let enclave = signed.load_enclave()?;
     let contents = Contents { image: enclave.contents.image, ..contents(&signed.manifest, &signed.mounts)? };
     let (measurement, identity) = (contents.measurement()?, Identity::of(&enclave.sigstruct));
-    if !identity.is_all_of(&enclave.sigstruct, measurement) || Ok(identity) != self::identity(&signed.manifest) {
+    if !identity.is_all_of(&enclave.sigstruct, measurement) || Ok(identity) != enclave::identity(&signed.manifest) {
         let file = file.display();
         return Err(format!("the enclave in {file} is not the one that its manifest describes; sign it again").into());
     }
@@ -53,7 +51,9 @@ pub fn of_signed(file: &Path, signer: Option<&Signer>) -> Result<Value, Box<dyn 
 
 fn of_manifest(path: &Path) -> Result<Value, Box<dyn Error>> {
     let survey = Survey::of(&Manifest::read(path)?, &[])?;
-    let identity = identity(survey.manifest()).map_err(|why| format!("{} has no enclave: {why}", path.display()))?;
+    survey.notes().iter().for_each(say);
+    let identity =
+        enclave::identity(survey.manifest()).map_err(|why| format!("{} has no enclave: {why}", path.display()))?;
     let contents = contents(survey.manifest(), &with_bar(survey.bytes(), |progress| survey.mounts(progress))?)?;
     Ok(describe(contents.measurement()?, identity, &contents))
 }
@@ -68,19 +68,4 @@ fn describe(measurement: [u8; 32], identity: Identity, contents: &Contents<'_>) 
         "size": contents.size,
         "image_is_of_this_release": contents.image == IMAGES.enclave,
     })
-}
-
-/// What SIGSTRUCT says of a manifest's enclave, or why it can have none.
-pub fn identity(manifest: &Manifest) -> Result<Identity, &'static str> {
-    manifest.program.as_ref().ok_or("it is a library, which runs in its application's")?;
-    let security_version =
-        manifest.security_version.try_into().or(Err("SGX takes no `security-version` above 65535; lower it"))?;
-    Ok(Identity { product_id: manifest.enclave.product_id, security_version, is_debug: manifest.enclave.debug })
-}
-
-/// The enclave that this release makes of a canonical manifest.
-pub fn contents(manifest: &Manifest, mounts: &[Mount]) -> Result<Contents<'static>, cloister_launcher::Error> {
-    let size = manifest.enclave.size.map_or(DEFAULT_SIZE, |size| size.try_into().unwrap_or(usize::MAX));
-    let contents = Contents::new(IMAGES.enclave, measured_bytes(manifest, mounts)?, size);
-    Ok(Contents { has_inspector: manifest.enclave.inspector, ..contents })
 }

@@ -10,7 +10,7 @@ use cloister_signer::{Draft, Output, PrivateKey, PublicKey, Survey, is_signed};
 use indicatif::HumanBytes;
 
 use crate::progress::with_bar;
-use crate::{measure, say};
+use crate::{enclave, say};
 
 const EXAMPLES: &str = "Example:
   cloister sign app.toml --key release.key -o app.signed
@@ -119,7 +119,7 @@ fn draft(
     let identity = enclave_identity(options, key, survey.manifest())?;
     let mut draft = with_bar(bytes, |progress| survey.hash(key, output, progress))?;
     if let Some(identity) = identity {
-        draft.add_enclave(measure::contents(survey.manifest(), draft.mounts())?, identity)?;
+        draft.add_enclave(enclave::contents(survey.manifest(), draft.mounts())?, identity)?;
     }
     Ok((draft, summary))
 }
@@ -135,7 +135,7 @@ fn enclave_identity(options: &Options, key: &PublicKey, manifest: &Manifest) -> 
     } else if options.public_key.is_some() && options.enclave_to_sign.is_none() {
         Err("an outside signer must sign that too; add --enclave-to-sign")
     } else {
-        measure::identity(manifest)
+        enclave::identity(manifest)
     };
     match identity {
         Ok(identity) => Ok(Some(identity)),

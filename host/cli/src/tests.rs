@@ -50,6 +50,7 @@ fn unknown_name<'a>(command: &clap::Command, words: &[&'a str]) -> Option<&'a st
         [names, ref rest @ ..] if command.has_subcommands() && names.starts_with(char::is_lowercase) => names
             .split('|')
             .find_map(|name| command.find_subcommand(name).map_or(Some(name), |it| unknown_name(it, rest))),
+        ["ACTION", ref rest @ ..] => command.get_subcommands().find_map(|it| unknown_name(it, rest)),
         _ => words.into_iter().filter_map(|word| word.strip_prefix("--")).find(|&name| {
             !["help", "version"].contains(&name) && command.get_arguments().all(|arg| arg.get_long() != Some(name))
         }),

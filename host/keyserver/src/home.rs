@@ -48,6 +48,9 @@ impl Home {
                 File::options().write(true).create_new(true).mode(mode).open(folder.join(name)).map_err(failed)?;
             file.write_all(text.as_bytes()).and_then(|()| file.sync_all()).map_err(failed)?;
         }
+        for changed in [folder.into(), folder.join("..")] {
+            File::open(changed).map_or(Ok(()), |changed| changed.sync_all()).map_err(failed)?;
+        }
         Self::open(folder)
     }
 

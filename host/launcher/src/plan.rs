@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
@@ -156,7 +156,11 @@ impl Plan {
         let confine = Confine::choose(self.request.confine, platform)?;
         probe::require(platform)?;
         let statistics = |path: &PathBuf| {
-            self.require_spare(path).map_err(|source| Error::Statistics { path: path.clone(), source })?;
+            let refuse = |source| Error::Statistics { path: path.clone(), source };
+            self.require_spare(path).map_err(refuse)?;
+            if self.request.volumes.root_files.iter().any(|file| is_same_file(&file.value, path)) {
+                return Err(refuse(io::Error::other("it is a --root-file")));
+            }
             Statistics::new(path, platform, confine)
         };
         let statistics = self.request.statistics.as_ref().map(statistics).transpose()?;
@@ -266,11 +270,11 @@ impl Plan {
         self.rules.as_ref().map_or(&[], |rules| &rules.signed)
     }
 
-    /// Fails if `path`, which is about to be written to, is a key or one of the files that the run is made of.
+    /// Fails if `path`, which is about to be written to, is a key, a volume or one of the files that the run is made of.
     fn require_spare(&self, path: &Path) -> io::Result<()> {
         let manifests = self.rules.iter().map(|rules| &rules.path).chain(self.signed().iter().map(|file| &file.path));
-        if cloister_volumes::is_key(path) || manifests.chain(&self.volumes.files).any(|file| is_same_file(file, path)) {
-            return Err(io::Error::other("it is a key, or one of this run's volumes or manifests"));
+        if is_precious(path) || manifests.chain(&self.volumes.files).any(|file| is_same_file(file, path)) {
+            return Err(io::Error::other("it is a key, a volume or this run's manifest"));
         }
         Ok(())
     }
@@ -353,4 +357,12 @@ fn open_host(host: &Path, access: Access, child: &mut Child) -> Result<Content, 
 
 pub(crate) fn bytes(text: impl AsRef<OsStr>) -> Bytes {
     text.as_ref().as_bytes().into()
+}
+
+/// Whether `path` is a volume, or a key of any kind.
+fn is_precious(path: &Path) -> bool {
+    const STARTS: [&[u8]; 3] = [b"Cloister volume\n", b"Cloister sealed\n", b"-----BEGIN "];
+    let mut start = [0; 16];
+    let is_read = path.is_file() && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok();
+    cloister_volumes::is_key(path) || (is_read && STARTS.iter().any(|known| start.starts_with(known)))
 }

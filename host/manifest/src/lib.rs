@@ -8,6 +8,7 @@
 
 mod canonical;
 mod error;
+mod fields;
 mod keys;
 mod model;
 mod network;

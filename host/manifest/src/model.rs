@@ -8,7 +8,7 @@ use cloister_boot::volume::SealedTo;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Destination, Listen, Mount, Root, ServerIdentity, Signer, network, values};
+use crate::{Destination, Listen, Mount, Root, ServerIdentity, Signer, fields, network};
 
 /// The newest version of the format, and the one that is written.
 pub const VERSION: u32 = 1;
@@ -27,7 +27,7 @@ pub struct Manifest {
     #[schemars(length(min = 1))]
     pub name: Option<String>,
     /// The path of the program to run.
-    #[serde(default, deserialize_with = "values::program")]
+    #[serde(default, deserialize_with = "fields::program")]
     pub program: Option<PathBuf>,
     /// The arguments after the program's name.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -36,7 +36,7 @@ pub struct Manifest {
     #[serde(default, skip_serializing_if = "is_default")]
     pub more_arguments: bool,
     /// The folder that the program starts in. By default that is the manifest's folder.
-    #[serde(default, deserialize_with = "values::some")]
+    #[serde(default, deserialize_with = "fields::some")]
     pub workdir: Option<PathBuf>,
     /// Who the program runs as: `USER[:GROUP]`, by name or number. By default that is whoever starts it.
     #[schemars(length(min = 1))]
@@ -46,7 +46,7 @@ pub struct Manifest {
     #[schemars(inner(range(max = u32::MAX - 1)))]
     pub groups: Vec<u32>,
     /// The name of the machine. By default that is the host's.
-    #[serde(default, deserialize_with = "values::hostname")]
+    #[serde(default, deserialize_with = "fields::hostname")]
     #[schemars(length(min = 1))]
     pub hostname: Option<String>,
     /// A number to raise with each fix for security, so that older releases can be refused.
@@ -135,10 +135,10 @@ impl Manifest {
 #[serde(default, deny_unknown_fields)]
 pub struct Environment {
     /// Variables and their values.
-    #[serde(skip_serializing_if = "is_default", deserialize_with = "values::variables")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "fields::variables")]
     pub set: BTreeMap<String, String>,
     /// Variables to take from the host, where it has them. They replace those in `set`.
-    #[serde(skip_serializing_if = "is_default", deserialize_with = "values::variable_names")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "fields::variable_names")]
     pub pass: Vec<String>,
 }
 
@@ -156,10 +156,10 @@ pub struct Files {
     #[serde(skip_serializing_if = "is_default")]
     pub writable: Vec<Mount>,
     /// Where to put private, writable folders in memory, besides /tmp, /var/tmp and /dev/shm.
-    #[serde(skip_serializing_if = "is_default", deserialize_with = "values::list")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "fields::list")]
     pub memory: Vec<PathBuf>,
     /// Symbolic links to make, and their targets. Those on the way to a listed path are made anyway.
-    #[serde(skip_serializing_if = "is_default", deserialize_with = "values::links")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "fields::links")]
     pub links: BTreeMap<PathBuf, PathBuf>,
 }
 
@@ -171,12 +171,12 @@ pub struct Network {
     #[serde(
         skip_serializing_if = "is_default",
         serialize_with = "network::write_listen",
-        deserialize_with = "values::list"
+        deserialize_with = "fields::list"
     )]
     #[schemars(with = "Vec<String>")]
     pub listen: Vec<Listen>,
     /// What the program may reach: `HOST:PORT`, where HOST is a name, an address or a range.
-    #[serde(skip_serializing_if = "is_default", deserialize_with = "values::list")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "fields::list")]
     #[schemars(with = "Vec<String>")]
     pub connect: Vec<Destination>,
     /// Whether it may use all of the network.
@@ -189,7 +189,7 @@ pub struct Network {
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
     /// The memory of all processes together, such as "512M" or "4G".
-    #[serde(skip_serializing_if = "is_default", with = "values::memory")]
+    #[serde(skip_serializing_if = "is_default", with = "fields::memory")]
     #[schemars(with = "String")]
     pub memory: Option<u64>,
     /// The threads of all processes together.
@@ -208,7 +208,7 @@ pub struct Code {
     #[serde(skip_serializing_if = "is_default")]
     pub generate: bool,
     /// The programs that `execve` may start, besides `program`. A folder stands for all that is in it.
-    #[serde(skip_serializing_if = "is_default", deserialize_with = "values::list")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "fields::list")]
     pub programs: Vec<PathBuf>,
 }
 
@@ -220,22 +220,22 @@ pub struct Code {
 }))]
 pub struct Volume {
     /// The host's file, which `cloister volume create` makes.
-    #[serde(deserialize_with = "values::one")]
+    #[serde(deserialize_with = "fields::one")]
     pub file: PathBuf,
     /// Where the program sees it.
-    #[serde(deserialize_with = "values::one")]
+    #[serde(deserialize_with = "fields::one")]
     pub folder: PathBuf,
     /// Whether the program may only read it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub read_only: bool,
     /// The root that a read-only volume must have, which fixes all that is in it.
-    #[serde(default, deserialize_with = "values::some")]
+    #[serde(default, deserialize_with = "fields::some")]
     #[schemars(with = "Option<String>")]
     pub root: Option<Root>,
     /// Whom the enclave seals its key to. Then no one gives a key, and the first run makes the volume.
     pub seal: Option<Seal>,
     /// The name of its key on the key server, which then keeps its latest root too.
-    #[serde(default, deserialize_with = "values::some_name")]
+    #[serde(default, deserialize_with = "fields::some_name")]
     pub secret: Option<String>,
 }
 
@@ -244,12 +244,12 @@ pub struct Volume {
 #[serde(deny_unknown_fields)]
 pub struct Layer {
     /// The host's file, which `cloister volume create` makes.
-    #[serde(deserialize_with = "values::one")]
+    #[serde(deserialize_with = "fields::one")]
     pub file: PathBuf,
     /// Whom the enclave seals its key to. Then no one gives a key, and the first run makes the volume.
     pub seal: Option<Seal>,
     /// The name of its key on the key server, which then keeps its latest root too.
-    #[serde(default, deserialize_with = "values::some_name")]
+    #[serde(default, deserialize_with = "fields::some_name")]
     pub secret: Option<String>,
 }
 
@@ -285,8 +285,8 @@ pub struct Enclave {
     #[serde(skip_serializing_if = "is_default")]
     pub inspector: bool,
     /// The size of each process's range of addresses: a power of two from "256M" to "64T", which is the default.
-    #[serde(skip_serializing_if = "is_default", serialize_with = "values::memory::serialize")]
-    #[serde(deserialize_with = "values::enclave_size")]
+    #[serde(skip_serializing_if = "is_default", serialize_with = "fields::memory::serialize")]
+    #[serde(deserialize_with = "fields::enclave_size")]
     #[schemars(with = "String")]
     pub size: Option<u64>,
 }
@@ -296,17 +296,17 @@ pub struct Enclave {
 #[serde(deny_unknown_fields)]
 pub struct KeyServer {
     /// The server's public key, as `cloister keyserver init` prints it. The enclave takes secrets from no other.
-    #[serde(deserialize_with = "values::one")]
+    #[serde(deserialize_with = "fields::one")]
     #[schemars(with = "String")]
     pub identity: ServerIdentity,
     /// The application's name on the server.
-    #[serde(deserialize_with = "values::name")]
+    #[serde(deserialize_with = "fields::name")]
     pub application: String,
     /// The secrets that become files in /dev/secrets.
-    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "values::names")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "fields::names")]
     pub files: Vec<String>,
     /// Variables, each with the name of the secret that is its value.
-    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "values::secret_variables")]
+    #[serde(default, skip_serializing_if = "is_default", deserialize_with = "fields::secret_variables")]
     pub variables: BTreeMap<String, String>,
 }
 
@@ -315,7 +315,7 @@ pub struct KeyServer {
 #[serde(default, deny_unknown_fields)]
 pub struct AttestedTls {
     /// The host names and addresses in /dev/tls/certificate.pem, whose key is /dev/tls/key.pem.
-    #[serde(skip_serializing_if = "is_default", deserialize_with = "values::tls_names")]
+    #[serde(skip_serializing_if = "is_default", deserialize_with = "fields::tls_names")]
     pub names: Vec<String>,
 }
 
@@ -354,7 +354,7 @@ pub struct Library {
     #[schemars(length(min = 1))]
     pub name: String,
     /// The library's signed file.
-    #[serde(deserialize_with = "values::one")]
+    #[serde(deserialize_with = "fields::one")]
     pub signed: PathBuf,
     /// The publisher's public key: a file, or its fingerprint as `sha256:HEX`.
     #[schemars(with = "String")]
@@ -364,7 +364,7 @@ pub struct Library {
     #[schemars(range(max = u32::MAX))]
     pub lowest_version: u32,
     /// The folder that all of the library's files must lie in.
-    #[serde(deserialize_with = "values::one")]
+    #[serde(deserialize_with = "fields::one")]
     pub folder: PathBuf,
 }
 

@@ -6,6 +6,7 @@
 mod control;
 mod enclave;
 mod error;
+mod folder;
 mod keeper;
 mod local;
 mod log;
@@ -27,8 +28,9 @@ use cloister_sem_client::SharedBoard;
 pub use control::Control;
 pub use enclave::{Processor, measurement};
 pub use error::Error;
+pub use folder::make_own_folder;
 pub use peer::parse_user;
-pub use place::{make_own_folder, usual_socket};
+pub use place::usual_socket;
 use rustix::fd::OwnedFd;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 

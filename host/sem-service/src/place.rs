@@ -1,15 +1,15 @@
 //! The service's socket, and the files beside it.
 
-use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::fs::{self, File, Permissions, TryLockError};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fd::OwnedFd;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::geteuid;
 
-use crate::Error;
+use crate::{Error, make_own_folder};
 
 /// Where this user's service for a platform is, unless it is told otherwise. It makes the folder.
 ///
@@ -18,18 +18,6 @@ pub fn usual_socket(platform: &str) -> Result<PathBuf, Error> {
     let folder = PathBuf::from(format!("/tmp/cloister-sem-{}", geteuid().as_raw()));
     make_own_folder(&folder, 0o711).map_err(|source| Error::Socket { path: folder.clone(), source })?;
     Ok(folder.join(platform).with_extension("socket"))
-}
-
-/// Makes a folder with this mode, if it is missing. One that another user could have changed is refused.
-pub fn make_own_folder(folder: &Path, mode: u32) -> io::Result<()> {
-    match DirBuilder::new().mode(0o700).create(folder) {
-        Ok(()) => fs::set_permissions(folder, Permissions::from_mode(mode))?,
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
-        Err(error) => return Err(error),
-    }
-    let found = fs::symlink_metadata(folder)?;
-    let is_ours = found.is_dir() && found.uid() == geteuid().as_raw() && found.mode() & 0o022 == 0;
-    is_ours.then_some(()).ok_or_else(|| io::Error::other("another user can write to it"))
 }
 
 /// Opens the file whose name is the socket's with this ending.

@@ -10,6 +10,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{self, Path, PathBuf};
 
 use sha2::{Digest, Sha256};
+use walkdir::WalkDir;
 
 use crate::error::{About, Error, Result};
 use crate::tool;
@@ -118,7 +119,9 @@ impl Cache {
         fs::create_dir(&draft.out).and_then(|()| fs::create_dir(&draft.scratch)).map_err(unwritable)?;
         build(&draft)?;
         // Otherwise a crash could leave an entry of empty files, which would never be built again.
-        rustix::fs::syncfs(&lock).map_err(|errno| unwritable(errno.into()))?;
+        for entry in WalkDir::new(&draft.out).into_iter().flatten().filter(|entry| !entry.path_is_symlink()) {
+            File::open(entry.path()).and_then(|file| file.sync_all()).map_err(unwritable)?;
+        }
         fs::rename(&draft.out, &draft.home).map_err(unwritable)?;
         Ok(draft.home)
     }

@@ -2,6 +2,7 @@
 // also: static
 #include "test.h"
 #include <fenv.h>
+#include <sys/auxv.h>
 #include <sys/prctl.h>
 #include <sys/time.h>
 
@@ -167,3 +168,12 @@ ROLE(chain) {
 }
 
 CASE(many_execs_in_one_process) { EXITS(SPAWN(EXEC_ROLE(chain, "200")), 7); }
+
+// With fs.suid_dumpable set, Linux may give 2.
+ROLE(secure) { CHECK(getauxval(AT_SECURE) == 1 && prctl(PR_GET_DUMPABLE) != 1); }
+
+ORDINARY_CASE(mixed_ids_make_it_undumpable, "a domain's stub refuses AT_SECURE") {
+    if (geteuid() != 0) return;
+    MUST(setresgid(1001, 0, 0));
+    EXEC_ROLE(secure);
+}

@@ -80,7 +80,7 @@ fn a_small_enclave_holds_fewer_and_says_so() -> Result<()> {
     };
     full(guest.first(&limit("37"), "crowd 9")?.run()?, "2^36 bytes has room for 6")?.success()?.prints("6\n")?;
     full(guest.second(&limit("37"), "crowd 9")?.run()?, "2^36 bytes has room for 1")?.success()?.prints("1\n")?;
-    full(guest.second(&limit("36"), "crowd 9")?.run()?, "2^35 bytes has room for 0")?.exits(139)?;
+    full(guest.second(&limit("36"), "crowd 9")?.run()?, "2^35 bytes has room for 0")?.exits(126)?;
     full(guest.first(&limit("34"), "crowd 9")?.run()?, "2^33 bytes has room for 0")?.exits(126).map(drop)
 }
 

@@ -53,6 +53,10 @@ impl Platform for Direct {
         DOMAINS.spawn(thread, founder)
     }
 
+    fn has_room_for_domain(&self) -> bool {
+        DOMAINS.has_room()
+    }
+
     fn verify(&self, bytes: &[u8]) -> Result<Arc<dyn Code>, CodeError> {
         DOMAINS.verify(bytes)
     }

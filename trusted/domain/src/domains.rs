@@ -73,6 +73,12 @@ impl Domains {
         Some(if account == Account::Thread(thread) { member.usage() } else { member.slot.usage() })
     }
 
+    /// Whether a slot is free at present.
+    pub fn has_room(&self) -> bool {
+        let mut vacancies = self.vacancies.lock();
+        !vacancies.warm.is_empty() || self.bare_base(&mut vacancies).map(|base| vacancies.bare.push(base)).is_ok()
+    }
+
     pub(crate) fn new_slot(&'static self) -> Result<Arc<Slot>, Errno> {
         let mut vacancies = self.vacancies.lock();
         let table = match vacancies.warm.pop() {

@@ -271,12 +271,17 @@ impl Task {
         Resources { memory: Arc::clone(&self.memory), files: self.files().clone(), fs: self.fs().clone() }
     }
 
+    /// Whether anything else has hold of its descriptor table.
+    pub fn shares_files(&self) -> bool {
+        // The task holds one reference, and its thread another.
+        Arc::strong_count(&self.files()) > 2
+    }
+
     /// Gives it a descriptor table of its own, if it shares one.
     pub fn unshare_files(&self) {
         // A copy would not own the table's record locks, so none is made without need.
         let may_be_shared = self.files().spans_processes.load(SeqCst) || self.process.crew.lock().members.len() > 1;
-        // The task holds one reference, and its thread another.
-        if may_be_shared && Arc::strong_count(&self.files()) > 2 {
+        if may_be_shared && self.shares_files() {
             self.files.replace_with(|files| Arc::new(files.duplicate()));
             self.thread.publish(Some(self.resources()));
         }

@@ -66,6 +66,11 @@ pub trait Platform: Sync {
         Err(Errno::ENOEXEC)
     }
 
+    /// Whether another domain could start at present.
+    fn has_room_for_domain(&self) -> bool {
+        true
+    }
+
     /// Verifies whole pages, and keeps a copy that any domain can run.
     fn verify(&self, _bytes: &[u8]) -> Result<Arc<dyn Code>, CodeError> {
         Err(CodeError::Failed(Errno::ENOEXEC))

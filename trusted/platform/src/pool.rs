@@ -83,10 +83,12 @@ impl Worker {
     pub fn work(self: Arc<Self>, new_processor: impl Fn() -> Box<dyn Cpu>, mut may_stay: impl FnMut() -> bool) {
         loop {
             self.wait()(new_processor());
-            if self.pool.workers.lock().idle.len() >= self.pool.most_idle || !may_stay() {
-                return;
-            }
-            self.pool.workers.lock().idle.push(self.clone());
+            let with_room =
+                || Some(self.pool.workers.lock()).filter(|workers| workers.idle.len() < self.pool.most_idle);
+            // Others may take the room while it gets ready to stay.
+            let is_wanted = with_room().is_some();
+            let Some(mut workers) = (is_wanted && may_stay()).then(with_room).flatten() else { return };
+            workers.idle.push(self.clone());
         }
     }
 

@@ -57,8 +57,9 @@ pub fn run(action: Action) -> Outcome<u8> {
             let sharing = if allow_other { Sharing::Everyone } else { Sharing::Owner };
             let ready = || say(format_args!("mounted on {}; unmount it or press Ctrl-C to end", folder.display()));
             let (file, served) = open(&volume, access)?.mount(&folder, access, sharing, ready);
-            print_root(file.close()?)?;
+            let printed = file.close().map(print_root);
             served?;
+            printed??;
         }
     }
     Ok(0)

@@ -31,6 +31,8 @@ impl Program {
         let vdso = (!memory.is_domain()).then(vdso).transpose()?.map(|address| (auxvec::AT_SYSINFO_EHDR, address));
 
         let (user, group) = (task.credentials().user, task.credentials().group);
+        let is_secure = user.real != user.effective || group.real != group.effective;
+        memory.swap_dumpable(Some(!is_secure));
         let facts = [
             (auxvec::AT_MINSIGSTKSZ, task.signal_frame_size()),
             (auxvec::AT_HWCAP, task.kernel.platform.hardware_capabilities()),
@@ -46,7 +48,7 @@ impl Program {
             (auxvec::AT_EUID, user.effective.widen()),
             (auxvec::AT_GID, group.real.widen()),
             (auxvec::AT_EGID, group.effective.widen()),
-            (auxvec::AT_SECURE, usize::from(user.real != user.effective || group.real != group.effective)),
+            (auxvec::AT_SECURE, usize::from(is_secure)),
             // Without the bit for FSGSBASE, a program sets GS by a system call, so the kernel knows to unpatch it.
             (auxvec::AT_HWCAP2, 0),
         ];

@@ -24,6 +24,13 @@ enum Way {
 }
 
 impl Task {
+    /// Fails while `execve` still can, if `program` needs a new domain and there is no room for one.
+    pub fn require_room_for(&self, program: &Program) -> Result<()> {
+        let needs_room = program.main.kind() == SpaceKind::Domain
+            && (!self.memory.is_domain() || self.process.crew.lock().ledger.borrows_space);
+        require(!needs_room || self.kernel.platform.has_room_for_domain(), Errno::ENOMEM)
+    }
+
     /// Turns this task, the only one left in its process, into the new program's first.
     ///
     /// It needs a new address space if it is of another kind, or if another process shares the old one, as after `vfork`.

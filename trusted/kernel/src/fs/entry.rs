@@ -165,7 +165,10 @@ impl Entry {
         self.children.lock().insert(name.clone(), Arc::downgrade(child));
         let old =
             core::mem::replace(&mut *child.link.lock(), Link { parent: Some(self.clone()), name, removed: false });
-        drop(old);
+        // A walk up from it may have come between `take` and here.
+        if old.parent.is_some() && child.is_folder() {
+            shortcuts::outdate();
+        }
     }
 
     /// Takes a name's entry out of this folder, to attach it elsewhere. The caller holds `changes`.

@@ -214,8 +214,10 @@ impl Location {
     /// Says that this file moved, went or changed its permissions. If paths lead through it, any other grant that shows
     /// it must look again.
     pub(super) fn invalidate(&self, task: &Task) {
-        if self.mount.caching == Caching::Briefly && self.entry.leads_on() {
-            task.kernel.vfs.generation.fetch_add(1, Relaxed);
+        match self.mount.caching {
+            Caching::Briefly if self.entry.leads_on() => drop(task.kernel.vfs.generation.fetch_add(1, Relaxed)),
+            Caching::Briefly => task.kernel.vfs.handles.release(self.entry.id),
+            _ => {}
         }
     }
 }

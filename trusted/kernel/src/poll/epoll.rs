@@ -315,7 +315,7 @@ impl Epoll {
             // Under the lock, no other thread has taken a member off the list only to put it back.
             let members = self.0.members.lock();
             let is_quiet = self.0.ready.first(u64::MAX).is_none();
-            let mut lookout = members.host.as_ref().map(HostSet::lookout);
+            let mut lookout = members.host.as_ref().map(|host| host.lookout(!task.shares_files()));
             drop(members);
             let watched = lookout.as_mut().map_or(&mut [][..], |lookout| core::slice::from_mut(&mut lookout.watched));
             let parked = if is_quiet { task.park(deadline, watched) } else { Ok(()) };

@@ -88,8 +88,10 @@ impl HostSet {
     }
 
     /// Watching a [sole](Self::sole) handle itself spares a harvest. The thread must be woken if the wishes change.
-    pub fn lookout(&self) -> Lookout {
-        let (handle, events) = self.sole().unwrap_or((self.handle(), Events::IN));
+    ///
+    /// That keeps the handle's socket open on the host, so it suits only a thread that `is_alone` with its descriptors.
+    pub fn lookout(&self, is_alone: bool) -> Lookout {
+        let (handle, events) = self.sole().filter(|_| is_alone).unwrap_or((self.handle(), Events::IN));
         Lookout { watched: Watched::new(handle, events), changes: (handle != self.handle()).then_some(self.changes) }
     }
 

@@ -10,7 +10,7 @@ use crate::memory::{Mapping, Placement, Traits, page_down, page_up};
 use crate::prelude::*;
 
 syscall_table! {
-    __NR_mmap => partial(sys_mmap, "`MAP_HUGETLB` gives ENOMEM, as on a machine with no huge pages set aside."),
+    __NR_mmap => partial(sys_mmap, "`MAP_HUGETLB` gives ENOMEM, as on a machine with no huge pages set aside. In an enclave, a writable shared mapping of a standard stream that appends gives EPERM."),
     __NR_munmap => full(|task: &Task, start: usize, length: usize| task.memory.unmap(start, length).map(|()| 0)),
     __NR_mprotect => full(sys_mprotect),
     __NR_mremap => partial(sys_mremap, "`MREMAP_DONTUNMAP` takes only private anonymous memory. Once the code in a host file has been patched, its mapping cannot grow: the call gives EFAULT, or the new pages SIGBUS."),

@@ -142,6 +142,7 @@ fn sys_execveat(
                     task.kernel.explain(format_args!("cannot run {}: {error}", shown(&target.full_path())));
                 }
             })?;
+    task.require_room_for(&program)?;
     task.end_other_threads()?;
     task.depart(Departure::Exec(program));
     Ok(0)

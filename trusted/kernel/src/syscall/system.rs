@@ -17,7 +17,7 @@ syscall_table! {
     __NR_getrlimit => full(sys_getrlimit),
     __NR_setrlimit => full(sys_setrlimit),
     __NR_prlimit64 => full(sys_prlimit64),
-    __NR_getrusage => partial(sys_getrusage, "Disk transfers are not counted."),
+    __NR_getrusage => partial(sys_getrusage, "Disk transfers are not counted. A small program may be given the peak memory of an earlier one, up to 8 MiB."),
     __NR_times => full(sys_times),
 }
 

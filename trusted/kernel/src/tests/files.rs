@@ -113,5 +113,9 @@ fn a_mapped_file_in_memory_is_charged_once_for_each_page() {
         sys!(guest, ftruncate(fd, 0)).unwrap();
         sys!(guest, pwrite64(fd, page, PAGE_SIZE, 0)).unwrap();
         assert_eq!(at_first - free(), 1);
+        for start in [2, 10, 2, 10] {
+            sys!(guest, fallocate(fd, FALLOC_FL_KEEP_SIZE, start * PAGE_SIZE, 4 * PAGE_SIZE)).unwrap();
+        }
+        assert_eq!(at_first - free(), 9);
     });
 }

@@ -4,6 +4,7 @@ use cloister_abi::Metadata;
 use cloister_hostcall::files::Place;
 
 use super::readers::Readers;
+use crate::fs::FileId;
 use crate::host::{Host, OwnedHandle};
 use crate::prelude::*;
 
@@ -23,6 +24,11 @@ impl Handles {
     pub fn new(host: Host, allowed: u64) -> Self {
         let (capacity, readers) = ((allowed / 8).min(MAX_CACHED).widen(), Readers::new((allowed / 32).widen()));
         Self { host, readers, capacity, cached: Mutex::default() }
+    }
+
+    /// Closes what is kept for reading a file, so that its removal frees its blocks.
+    pub fn release(&self, file: FileId) {
+        self.readers.release(file);
     }
 
     /// Keeps `handle` open for a while.

@@ -7,7 +7,7 @@ use crate::fs::FileId;
 use crate::host::{Host, OwnedHandle};
 use crate::prelude::*;
 
-/// A handle keeps a file's blocks in use after its removal. These two bound them.
+/// A handle keeps a file's blocks in use after its removal from outside, so only a few small files are kept.
 const MOST: usize = 128;
 const LARGEST: u64 = 2 << 20;
 
@@ -61,7 +61,7 @@ impl Candidate {
 /// The handles, oldest first.
 pub(super) struct Readers {
     capacity: usize,
-    handles: Mutex<VecDeque<Arc<OwnedHandle>>>,
+    handles: Mutex<VecDeque<(FileId, Arc<OwnedHandle>)>>,
     /// Whether each file system that has been met is [`PLAIN`].
     systems: Mutex<BTreeMap<DeviceId, bool>>,
 }
@@ -78,7 +78,7 @@ impl Readers {
             return false;
         }
         let mut handles = self.handles.lock();
-        handles.push_back(handle.clone());
+        handles.push_back((file.into(), handle.clone()));
         let oldest = (handles.len() > self.capacity).then(|| handles.pop_front());
         drop(handles);
         drop(oldest);
@@ -92,6 +92,11 @@ impl Readers {
             systems.clear();
         }
         *systems.entry(device).or_insert_with(ask)
+    }
+
+    /// Lets go of a file that may have lost its last name.
+    pub fn release(&self, file: FileId) {
+        self.handles.lock().retain(|(kept, _)| *kept != file);
     }
 
     pub fn clear(&self) {

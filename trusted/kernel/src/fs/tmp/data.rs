@@ -18,8 +18,8 @@ pub struct Data {
     /// Once there is an object this holds no bytes. Stores through a mapping are not seen, so its share then counts
     /// only what writes and `fallocate` have added at the end.
     extents: Extents,
-    /// Some pages past the end that the share already counts.
-    reserved: Range<u64>,
+    /// Pages that `fallocate` has had the share count while they lay past the end.
+    reserved: BTreeSet<u64>,
     object: Option<Arc<dyn MemoryObject>>,
     /// Whether one of the object's mappings may be able to change it.
     mapped_to_write: bool,
@@ -29,7 +29,8 @@ pub struct Data {
 impl Data {
     pub fn new(budget: &'static Budget) -> Self {
         let extents = Extents::new(budget.pages.nothing());
-        Self { size: 0, extents, reserved: 0..0, object: None, mapped_to_write: false, seals: linux::F_SEAL_SEAL }
+        let reserved = BTreeSet::new();
+        Self { size: 0, extents, reserved, object: None, mapped_to_write: false, seals: linux::F_SEAL_SEAL }
     }
 
     pub fn size(&self) -> u64 {
@@ -86,7 +87,7 @@ impl Data {
     /// Counts the pages of `bytes` that lie past the end of the object, unless they are reserved.
     fn charge(&mut self, bytes: Range<u64>) -> Result<()> {
         let (start, end) = (pages(self.size).max(bytes.start / PAGE), pages(bytes.end));
-        let reserved = end.min(self.reserved.end).saturating_sub(start.max(self.reserved.start));
+        let reserved = self.reserved.range(start..end.max(start)).count() as u64;
         self.extents.share.grow(end.saturating_sub(start) - reserved)
     }
 
@@ -102,7 +103,7 @@ impl Data {
                 Some(_) => self.extents.share.shrink_to(pages(size)),
                 None => self.extents.discard(size..u64::MAX)?,
             }
-            self.reserved = 0..0;
+            self.reserved.clear();
         }
         self.size = size;
         Ok(())
@@ -117,19 +118,14 @@ impl Data {
         } else {
             self.extents.allocate(range.clone())?;
         }
-        let (new, old) = (range.start / PAGE..pages(range.end), &self.reserved);
-        if new.start <= old.end && old.start <= new.end {
-            self.reserved = new.start.min(old.start)..new.end.max(old.end);
-        } else if new.end > pages(size) {
-            self.reserved = new;
-        }
+        self.reserved.extend(pages(size).max(range.start / PAGE)..pages(range.end));
         if size > self.size { self.resize(size) } else { Ok(()) }
     }
 
     pub fn punch_hole(&mut self, range: Range<u64>) -> Result<()> {
         self.require_unsealed(WRITE_SEALS)?;
         let Some(object) = &self.object else {
-            self.reserved = 0..0;
+            self.reserved.retain(|page| !(pages(range.start)..range.end / PAGE).contains(page));
             return self.extents.discard(range);
         };
         if range.start < self.size {

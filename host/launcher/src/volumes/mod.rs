@@ -1,8 +1,10 @@
 //! The application's encrypted volumes. The launcher locks their files and passes their keys on, and only the kernel
 //! looks inside.
 
+mod choice;
+mod mismatch;
+
 use std::collections::BTreeMap;
-use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, PipeReader};
 use std::os::fd::AsFd;
@@ -10,9 +12,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use choice::Choice;
+pub use choice::PerVolume;
 use cloister_boot::volume as boot;
-use cloister_manifest::{Mount, Root, Seal, Volume};
+use cloister_manifest::{Root, Seal, Volume};
 use cloister_volumes::{KeySource, RootFile, lock};
+pub use mismatch::Mismatch;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::Error;
@@ -40,98 +45,6 @@ pub struct VolumeRequest {
     pub expected_roots: Vec<PerVolume<Root>>,
     /// Where to write their final roots.
     pub root_files: Vec<PerVolume<PathBuf>>,
-}
-
-/// The value of a flag that may name the volume that it is for.
-#[derive(Clone, Debug)]
-pub struct PerVolume<T> {
-    /// The value itself.
-    pub value: T,
-    /// The volume's folder, or `/` for the layer.
-    pub folder: Option<PathBuf>,
-}
-
-impl<T> PerVolume<T> {
-    /// Reads `VALUE[:GUEST]`.
-    pub fn parse(text: &OsStr, read: impl FnOnce(PathBuf) -> Result<T, &'static str>) -> Result<Self, &'static str> {
-        let Mount { host, guest } = Mount::parse(text).or(Err("the value is empty"))?;
-        Ok(Self { value: read(host)?, folder: guest })
-    }
-}
-
-/// Why the volumes and the flags for them do not fit together.
-#[derive(Debug, thiserror::Error)]
-pub enum Mismatch {
-    /// A volume's place in the tree cannot be had.
-    #[error("cannot put {} at {}: {source}; choose another folder for it", file.display(), folder.display())]
-    Place {
-        /// The volume.
-        file: PathBuf,
-        /// Where it should go.
-        folder: PathBuf,
-        /// The fault.
-        source: io::Error,
-    },
-    /// One file is two volumes.
-    #[error("{} is named as a volume twice; give it one folder", .0.display())]
-    Repeated(PathBuf),
-    /// A flag has no volume to apply to.
-    #[error("{0} is for a volume, and there is none; add --volume FILE:GUEST or leave it out")]
-    NoVolume(&'static str),
-    /// A flag names a folder that is no volume's.
-    #[error("{0} names {folder}, and no volume is there; give a volume's folder, or / for the layer", folder = .1.display())]
-    Unknown(&'static str, PathBuf),
-    /// A flag that cannot be for all volumes names none.
-    #[error("{0} does not say which volume it is for; end it with :GUEST, or with :/ for the layer")]
-    Vague(&'static str),
-    /// A flag has two values for one volume.
-    #[error("{0} is given twice for one volume; end each with :GUEST to name its volume")]
-    Twice(&'static str),
-    /// Nothing gives a volume's key.
-    #[error("{} has no key; add --key-file KEY or --key-fd NUMBER", .0.display())]
-    NoKey(PathBuf),
-    /// Nothing is there to seal a key.
-    #[error("the key of {} is sealed, which takes an enclave; choose --platform sgx or sgx-model", .0.display())]
-    NoEnclave(PathBuf),
-    /// A private enclave was given a key to seal.
-    #[error("{} is sealed, and only a debug enclave seals a key that the host knows; leave the key out", .0.display())]
-    Import(PathBuf),
-    /// A volume's key has another source besides the key server.
-    #[error("the key of {} comes from the key server; leave out the flag that gives or seals it", .0.display())]
-    Released(PathBuf),
-    /// The file of a volume that the enclave may make cannot be made.
-    #[error("cannot make {}: {source}; check its folder", file.display())]
-    Create {
-        /// The file.
-        file: PathBuf,
-        /// The fault.
-        source: io::Error,
-    },
-    /// The file of a sealed key cannot be used.
-    #[error("cannot open {}: {source}; it holds the volume's sealed key", file.display())]
-    SealFile {
-        /// The file.
-        file: PathBuf,
-        /// The fault.
-        source: io::Error,
-    },
-    /// The manifest and the command line expect different roots.
-    #[error("the manifest gives {} another root than --expect-root does; leave the flag out", .0.display())]
-    OtherRoot(PathBuf),
-    /// Two roots would go to one file.
-    #[error("{} is the --root-file of two volumes; give each its own", .0.display())]
-    SharedRootFile(PathBuf),
-    /// The program could seek back to a key.
-    #[error("standard input is the key's file, which the program could read again; use --key-fd 3 3< KEY")]
-    KeyAsInput,
-    /// The program would be able to use a key, a volume's file or a root's file.
-    #[error("cannot keep {} from the program: {source}; take that away", file.display())]
-    Exposed {
-        /// The file.
-        file: PathBuf,
-        /// How.
-        source: io::Error,
-    },
 }
 
 impl VolumeRequest {
@@ -226,6 +139,10 @@ fn seal_path(volume: &Volume) -> PathBuf {
 /// Makes the file in which the enclave will make a volume. Otherwise a crash could lose it after the server has its root.
 fn create_empty(file: &Path) -> io::Result<()> {
     File::options().append(true).create(true).mode(0o600).open(file)?;
+    sync_name(file)
+}
+
+fn sync_name(file: &Path) -> io::Result<()> {
     File::open(file.canonicalize()?.with_file_name("."))?.sync_all()
 }
 
@@ -238,7 +155,7 @@ fn sealed_key_file(volume: &Volume) -> Result<File, Mismatch> {
         let opened = options.custom_flags(libc::O_NONBLOCK).open(&file).and_then(|opened| {
             opened.metadata()?.is_file().then_some(()).ok_or(io::Error::other("it is not a regular file"))?;
             // Otherwise a crash could lose the key and keep the volume.
-            File::open(file.canonicalize()?.with_file_name("."))?.sync_all().map(|()| opened)
+            sync_name(&file).map(|()| opened)
         });
         opened.map_err(|source| Mismatch::SealFile { file, source })
     };
@@ -264,81 +181,6 @@ fn send_keys(sources: &BTreeMap<usize, &KeySource>) -> Result<BTreeMap<usize, Pi
         pipes.extend(users.iter().copied().zip(source.send(users.len())?));
     }
     Ok(pipes)
-}
-
-/// Works out which volume each flag is for.
-struct Choice<'a> {
-    view: &'a View,
-    count: usize,
-    layer: Option<usize>,
-}
-
-impl Choice<'_> {
-    /// The values by their volumes' numbers. One that names no volume is for the only one.
-    fn each<'v, T>(
-        &self,
-        flag: &'static str,
-        values: impl IntoIterator<Item = &'v PerVolume<T>>,
-    ) -> Result<BTreeMap<usize, &'v T>, Mismatch> {
-        let mut chosen = BTreeMap::new();
-        for PerVolume { value, folder } in values {
-            let index = match folder {
-                _ if self.count == 0 => return Err(Mismatch::NoVolume(flag)),
-                None if self.count == 1 => 0,
-                None => return Err(Mismatch::Vague(flag)),
-                Some(folder) => {
-                    let index = if folder == Path::new(LAYER) { self.layer } else { self.view.volume_at(folder) };
-                    index.ok_or_else(|| Mismatch::Unknown(flag, folder.clone()))?
-                }
-            };
-            if chosen.insert(index, value).is_some() {
-                return Err(Mismatch::Twice(flag));
-            }
-        }
-        Ok(chosen)
-    }
-
-    /// The values that name their volumes, and the one that names none.
-    fn or_general<'v, T>(
-        &self,
-        flag: &'static str,
-        values: &'v [PerVolume<T>],
-    ) -> Result<(BTreeMap<usize, &'v T>, Option<&'v T>), Mismatch> {
-        let (named, general): (Vec<_>, Vec<_>) = values.iter().partition(|value| value.folder.is_some());
-        let general = match general[..] {
-            [] => None,
-            [_, ..] if self.count == 0 => return Err(Mismatch::NoVolume(flag)),
-            [general] => Some(&general.value),
-            [_, _, ..] => return Err(Mismatch::Twice(flag)),
-        };
-        Ok((self.each(flag, named)?, general))
-    }
-
-    /// The keys of `volumes`. One that names no volume is for all that need one, or if none does, for all to seal.
-    fn keys<'k>(
-        &self,
-        keys: &'k [PerVolume<KeySource>],
-        volumes: &[Volume],
-    ) -> Result<BTreeMap<usize, &'k KeySource>, Mismatch> {
-        let (mut chosen, general) = self.or_general("--key-file or --key-fd", keys)?;
-        let all_are_sealed = volumes.iter().all(|volume| volume.seal.is_some());
-        for (index, volume) in volumes.iter().enumerate() {
-            if volume.secret.is_some() {
-                let is_only_use = general.is_some() && volumes.iter().all(|volume| volume.secret.is_some());
-                if chosen.contains_key(&index) || volume.seal.is_some() || is_only_use {
-                    return Err(Mismatch::Released(volume.file.clone()));
-                }
-                continue;
-            }
-            let general = general.filter(|_| volume.seal.is_none() || all_are_sealed);
-            match chosen.get(&index).copied().or(general) {
-                Some(key) => drop(chosen.insert(index, key)),
-                None if volume.seal.is_some() => {}
-                None => return Err(Mismatch::NoKey(volume.file.clone())),
-            }
-        }
-        Ok(chosen)
-    }
 }
 
 /// The volumes of an application that is ready to start.
