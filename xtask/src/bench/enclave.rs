@@ -11,7 +11,7 @@ use super::report::{self, column, join, median};
 use super::server::{self, Running};
 use super::services::{redis, web};
 use super::{Options, trusted};
-use crate::{build_release, packages};
+use crate::{packages, product};
 
 /// The most exits that a request should take.
 const GOAL: f64 = 0.1;
@@ -42,7 +42,7 @@ struct Bench<'a> {
 
 pub fn run(options: &Options, platform: &str) -> Result<()> {
     packages::install([web::NGINX_PACKAGES, redis::REDIS.packages].concat())?;
-    let bench = Bench { cloister: build_release()?, platform, folder: tempfile::tempdir()? };
+    let bench = Bench { cloister: product()?, platform, folder: tempfile::tempdir()? };
     fs::create_dir(bench.folder.path().join("run"))?;
     fs::write(bench.folder.path().join("index.html"), [b'x'; 1024])?;
     let servers = SERVERS.iter().map(|server| bench.measure(server, options.rounds)).collect::<Result<Vec<_>>>()?;
