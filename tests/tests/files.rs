@@ -13,6 +13,7 @@ use cloister_tests::scratch::Scratch;
 cloister_tests::suite![
     changes_from_outside_show,
     a_file_that_is_opened_again_is_as_it_is_now,
+    a_folder_that_becomes_a_link_is_soon_read_as_one,
     a_removed_file_is_let_go,
     two_grants_show_one_file,
     a_mount_cannot_be_removed_or_crossed,
@@ -78,6 +79,21 @@ fn a_file_that_is_opened_again_is_as_it_is_now() -> Result<()> {
         fs::write(&other, "ten\n")?;
         symlink("other", &file)?;
         look("ten")
+    })
+}
+
+fn a_folder_that_becomes_a_link_is_soon_read_as_one() -> Result<()> {
+    System::each(|configuration| {
+        let scratch = Scratch::new()?;
+        let script = "sub look { stat 'a/x'; print readlink('a') // 'no link', qq(\n) } $| = 1;
+            mkdir 'a'; look; rmdir 'a'; symlink 'inside', 'a'; look; unlink 'a'; mkdir 'a'; look; print 'ready'; <STDIN>; look";
+        let mut guest = configuration.command(&scratch, "perl")?.args(["-e", script]).start()?;
+        guest.expect("no link\ninside\nno link\nready")?;
+        fs::remove_dir(scratch.work().join("a"))?;
+        symlink("outside", scratch.work().join("a"))?;
+        std::thread::sleep(Duration::from_millis(50));
+        guest.send("\n")?;
+        guest.expect("outside\n").map(drop)
     })
 }
 

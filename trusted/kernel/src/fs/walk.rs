@@ -133,6 +133,31 @@ impl<'a> Path<'a> {
         self.walk(task, Purpose::Read, |walk, start| action(walk.resolve(start, self.text, follow, false)?))
     }
 
+    /// Reads the target of the symbolic link that it names.
+    pub fn read_link(self, task: &Task) -> Result<Arc<[u8]>> {
+        let read = |link: Target, no_link| {
+            let link = link.into_location(no_link)?;
+            require(link.entry.kind == FileKind::Symlink, no_link)?;
+            link.read_link(task)
+        };
+        if self.text.is_empty() {
+            return read(self.origin(task)?, Errno::ENOENT);
+        }
+        self.walk(task, Purpose::Read, |walk, start| {
+            let (folder, last) = walk.parent(start, self.text)?;
+            // `realpath` asks this of each folder on its way, so one is believed as it would be on the way.
+            if let Some(known) = folder.entry.child(last.name)
+                && known.is_folder()
+                && folder.mount.caching == Caching::Briefly
+                && known.epoch() == walk.epoch()
+            {
+                folder.with(known).record(task, Manner::Found);
+                return Err(Errno::EINVAL);
+            }
+            read(walk.finish(&folder, last, Follow::No, false)?, Errno::EINVAL)
+        })
+    }
+
     /// Finds the file's attributes, and the mount that it is in.
     pub fn stat(self, task: &Task, follow: Follow) -> Result<(Metadata, Option<&'static Mount>)> {
         if !self.text.is_empty() || !self.may_be_empty {

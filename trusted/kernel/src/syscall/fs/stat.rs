@@ -215,12 +215,7 @@ pub fn sys_access(task: &Task, path: PathPtr, mode: u32) -> SysResult {
 pub fn sys_readlinkat(task: &Task, folder: Fd, path: PathPtr, out: UserPtr<u8>, size: i32) -> SysResult {
     let size = usize::try_from(size).ok().filter(|&size| size > 0).ok_or(Errno::EINVAL)?;
     let text = task.memory.read_path(path)?;
-    let no_link = if text.is_empty() { Errno::ENOENT } else { Errno::EINVAL };
-    let target = Path::at(folder, &text, linux::AT_EMPTY_PATH).with(task, Follow::No, |link| {
-        let link = link.into_location(no_link)?;
-        require(link.entry.kind == FileKind::Symlink, no_link)?;
-        link.read_link(task)
-    })?;
+    let target = Path::at(folder, &text, linux::AT_EMPTY_PATH).read_link(task)?;
     let length = target.len().min(size);
     task.memory.write_slice(out, &target[..length])?;
     Ok(length)
