@@ -23,6 +23,10 @@ const MOUNTS: [(&str, &str); 2] = [
     ("run-full-disk", "mount -t tmpfs -o size=32m none ../disk"),
 ];
 
+/// What a script finds beside the command, as `sample.xz`.
+const SAMPLES: [(&str, &str); 2] =
+    [("run-layer-sample", "layer-version-1.vol.xz"), ("run-sealed-sample", "sealed-version-1.tar.xz")];
+
 fn main() -> Result<ExitCode> {
     let mut users = vec![("", User::Current)];
     users.extend((User::unprivileged() != User::Current).then_some((" as a user", User::Ordinary)));
@@ -43,8 +47,8 @@ fn main() -> Result<ExitCode> {
 fn run(script: &Path, name: &str, user: User, mode: &str) -> Result<()> {
     let scratch = Scratch::new()?;
     let binary = scratch.install(product::binary()?, "cloister")?;
-    if name == "run-layer-sample" {
-        scratch.install(&Path::new(SCRIPTS).join("layer-version-1.vol.xz"), "sample.xz")?;
+    if let Some((_, sample)) = SAMPLES.iter().find(|(script, _)| *script == name) {
+        scratch.install(&Path::new(SCRIPTS).join(sample), "sample.xz")?;
     }
     let text = fs::read_to_string(Path::new(SCRIPTS).join("prelude.bash"))? + &fs::read_to_string(script)?;
     let mut command = user.command(&scratch, "bash")?;
