@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2016,SC2154 # The page's commands expand them, and the prelude sets the port.
 # What each page of the manual needs, and what is done with each of its blocks.
 
-OUTSIDE='it needs an outside host' HARDWARE='it needs SGX' QEMU='the test "guardian" boots the guest'
+OUTSIDE='it needs an outside host' QEMU='the test "guardian" boots the guest'
 
 python_app() { echo 'print("the app ran")' > app.py; }
 python_server() { echo "import http.server as it; it.test(it.SimpleHTTPRequestHandler, bind='127.0.0.1', port=$port)" > app.py; }
@@ -20,8 +20,8 @@ README.md)
     follow 'make -j4' && printed 'the app ran' 'Directory listing' 'exit_group' 'direct platform can run here'
     follow 'key new --signing' && same "$(grep -c 'the app ran' "$output")" 2
     follow 'volume create'
-    rm app.toml server
-    omit '--platform sgx ' "$HARDWARE"
+    rm server
+    instead '--platform sgx ' '--platform sgx-model '
     follow '--image postgres' && printed 'the image ran' sha256:
     follow '--domains-only' && printed 'server ran'
     follow 'sem run' && printed 'the app ran'

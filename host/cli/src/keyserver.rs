@@ -51,6 +51,7 @@ pub enum Action {
     /// Make an application, or replace its policy
     #[command(after_help = "Example:\n  cloister keyserver policy db policy.toml")]
     Policy {
+        /// The application's name on the server
         application: String,
         /// The policy, as `cloister attest policy` prints it
         file: PathBuf,
@@ -60,7 +61,9 @@ pub enum Action {
     /// Add or replace a secret, for a file or a variable
     #[command(after_help = "Example:\n  cloister keyserver secret db password password.txt")]
     Secret {
+        /// The application's name on the server
         application: String,
+        /// The name that the manifest asks for it by
         name: String,
         /// The file that holds its exact bytes, or - for standard input
         #[arg(default_value = "-")]
@@ -71,7 +74,9 @@ pub enum Action {
     /// Add a volume's key
     #[command(after_help = "Example:\n  cloister keyserver volume db data --key-file data.key")]
     Volume {
+        /// The application's name on the server
         application: String,
+        /// The name that the manifest asks for it by
         name: String,
         /// The key of a volume that exists. Without it, the server makes a key and the first run makes the volume
         #[arg(long, value_name = "KEY")]
@@ -85,8 +90,11 @@ pub enum Action {
     /// Take a root as a volume's latest, as after restoring a backup on purpose
     #[command(after_help = "Example:\n  cloister keyserver root db data \"$(cat data.root)\"")]
     Root {
+        /// The application's name on the server
         application: String,
+        /// The name that the manifest asks for it by
         name: String,
+        /// The root, as `--root-file` writes it
         #[arg(value_parser = Root::parse)]
         root: Root,
         #[command(flatten)]
@@ -95,7 +103,9 @@ pub enum Action {
     /// Remove a secret or a volume's key, or an application that has neither
     #[command(after_help = "Example:\n  cloister keyserver remove db password")]
     Remove {
+        /// The application's name on the server
         application: String,
+        /// The secret or the volume's key
         name: Option<String>,
         /// Remove a volume's key, without which its data is lost
         #[arg(long, requires = "name")]
