@@ -1,8 +1,10 @@
 """The guest's side of the network tests: `peer.py ROLE HOST PORT`. A failed call prints its error's name."""
 
 import errno
+import os
 import resource
 import select
+import signal
 import socket
 import sys
 import threading
@@ -76,15 +78,24 @@ def answer(host, port):
 
 
 def rebind(host, port):
-    """Closes a listener and takes its port again at once, while a thread waits for it."""
+    """Closes a listener and takes its port again at once, while a process and then a thread waits for it."""
     events = select.epoll()
+
+    def churn():
+        for _ in range(200):
+            with new(host) as door:
+                door.bind((host, port))
+                door.listen()
+                events.register(door, select.EPOLLIN)
+                select.select([], [], [], 0.001)
+
+    if (child := os.fork()) == 0:
+        events.poll()
+    churn()
+    os.kill(child, signal.SIGKILL)
+    os.wait()
     threading.Thread(target=events.poll, daemon=True).start()
-    for _ in range(200):
-        with new(host) as door:
-            door.bind((host, port))
-            door.listen()
-            events.register(door, select.EPOLLIN)
-            select.select([], [], [], 0.001)
+    churn()
     say("free")
 
 

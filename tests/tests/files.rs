@@ -86,7 +86,8 @@ fn a_folder_that_becomes_a_link_is_soon_read_as_one() -> Result<()> {
     System::each(|configuration| {
         let scratch = Scratch::new()?;
         let script = "sub look { stat 'a/x'; print readlink('a') // 'no link', qq(\n) } $| = 1;
-            mkdir 'a'; look; rmdir 'a'; symlink 'inside', 'a'; look; unlink 'a'; mkdir 'a'; look; print 'ready'; <STDIN>; look";
+            mkdir 'a'; look; rmdir 'a'; symlink 'inside', 'a'; look; unlink 'a'; mkdir 'a'; look; print 'ready'; <STDIN>;
+            print readlink('a') // 'no link', qq(\n)";
         let mut guest = configuration.command(&scratch, "perl")?.args(["-e", script]).start()?;
         guest.expect("no link\ninside\nno link\nready")?;
         fs::remove_dir(scratch.work().join("a"))?;

@@ -96,6 +96,11 @@ impl FdTable {
         Ok(self.slots.lock().get(fd)?.file.clone())
     }
 
+    /// Whether `fd` is open, for a file of which `is_wanted` holds.
+    pub fn holds(&self, fd: Fd, is_wanted: impl FnOnce(&OpenFile) -> bool) -> bool {
+        self.slots.lock().get(fd).is_ok_and(|slot| is_wanted(&slot.file))
+    }
+
     /// The lowest open descriptor that is at least `from`.
     pub fn next_open(&self, from: usize) -> Option<Fd> {
         let slots = self.slots.lock();

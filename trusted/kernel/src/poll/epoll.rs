@@ -311,11 +311,13 @@ impl Epoll {
         }
         let deadline = timeout.map(|timeout| task.deadline_after(timeout));
         let _place = self.0.ready.queue.subscribe(Events::READABLE, Subscriber::InTurn(task.waker()));
+        let stays_open =
+            |(address, fd)| !task.shares_files() && task.files().holds(fd, |file| key(file, fd).0 == address);
         loop {
             // Under the lock, no other thread has taken a member off the list only to put it back.
             let members = self.0.members.lock();
             let is_quiet = self.0.ready.first(u64::MAX).is_none();
-            let mut lookout = members.host.as_ref().map(|host| host.lookout(!task.shares_files()));
+            let mut lookout = members.host.as_ref().map(|host| host.lookout(stays_open));
             drop(members);
             let watched = lookout.as_mut().map_or(&mut [][..], |lookout| core::slice::from_mut(&mut lookout.watched));
             let parked = if is_quiet { task.park(deadline, watched) } else { Ok(()) };

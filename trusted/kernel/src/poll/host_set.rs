@@ -89,9 +89,10 @@ impl HostSet {
 
     /// Watching a [sole](Self::sole) handle itself spares a harvest. The thread must be woken if the wishes change.
     ///
-    /// That keeps the handle's socket open on the host, so it suits only a thread that `is_alone` with its descriptors.
-    pub fn lookout(&self, is_alone: bool) -> Lookout {
-        let (handle, events) = self.sole().filter(|_| is_alone).unwrap_or((self.handle(), Events::IN));
+    /// That keeps the handle's socket open on the host, so it suits only a member that `stays_open` anyway.
+    pub fn lookout(&self, stays_open: impl Fn(Key) -> bool) -> Lookout {
+        let may_watch = |_: &_| self.wishes.values().flatten().all(|&(key, _)| stays_open(key));
+        let (handle, events) = self.sole().filter(may_watch).unwrap_or((self.handle(), Events::IN));
         Lookout { watched: Watched::new(handle, events), changes: (handle != self.handle()).then_some(self.changes) }
     }
 

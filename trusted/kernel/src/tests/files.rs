@@ -117,5 +117,9 @@ fn a_mapped_file_in_memory_is_charged_once_for_each_page() {
             sys!(guest, fallocate(fd, FALLOC_FL_KEEP_SIZE, start * PAGE_SIZE, 4 * PAGE_SIZE)).unwrap();
         }
         assert_eq!(at_first - free(), 9);
+        // A hole gives back no more than was counted inside it.
+        sys!(guest, ftruncate(fd, 10 * PAGE_SIZE)).unwrap();
+        sys!(guest, fallocate(fd, FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE, 0, 11 * PAGE_SIZE)).unwrap();
+        assert_eq!(at_first - free(), 3);
     });
 }

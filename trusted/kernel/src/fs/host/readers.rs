@@ -96,7 +96,12 @@ impl Readers {
 
     /// Lets go of a file that may have lost its last name.
     pub fn release(&self, file: FileId) {
-        self.handles.lock().retain(|(kept, _)| *kept != file);
+        let take = || {
+            let mut handles = self.handles.lock();
+            handles.iter().position(|(kept, _)| *kept == file).and_then(|index| handles.remove(index))
+        };
+        // Closing one may take the host a while, so the lock is free by then.
+        while take().is_some() {}
     }
 
     pub fn clear(&self) {

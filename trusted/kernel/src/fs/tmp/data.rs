@@ -18,7 +18,7 @@ pub struct Data {
     /// Once there is an object this holds no bytes. Stores through a mapping are not seen, so its share then counts
     /// only what writes and `fallocate` have added at the end.
     extents: Extents,
-    /// Pages that `fallocate` has had the share count while they lay past the end.
+    /// Pages that `fallocate` has had the share count while they lay past the end. It always counts that many.
     reserved: BTreeSet<u64>,
     object: Option<Arc<dyn MemoryObject>>,
     /// Whether one of the object's mappings may be able to change it.
@@ -124,15 +124,15 @@ impl Data {
 
     pub fn punch_hole(&mut self, range: Range<u64>) -> Result<()> {
         self.require_unsealed(WRITE_SEALS)?;
-        let Some(object) = &self.object else {
-            self.reserved.retain(|page| !(pages(range.start)..range.end / PAGE).contains(page));
-            return self.extents.discard(range);
-        };
+        let (whole, end) = (pages(range.start)..(range.end / PAGE).max(pages(range.start)), pages(self.size));
+        let past_end = self.reserved.extract_if(whole.clone(), |_| true).filter(|&page| page >= end).count() as u64;
+        let Some(object) = &self.object else { return self.extents.discard(range) };
         if range.start < self.size {
             object.discard(range.start..range.end.min(self.size))?;
-            // Which pages were counted is not known, and a count that is too high would refuse writes that fit.
-            self.extents.share.shrink((range.end / PAGE).min(pages(self.size)).saturating_sub(pages(range.start)));
         }
+        // Which other pages were counted is not known, and a count that is too high would refuse writes that fit.
+        let unreserved = self.extents.share.count().saturating_sub(self.reserved.len() as u64);
+        self.extents.share.shrink((whole.end.min(end).saturating_sub(whole.start) + past_end).min(unreserved));
         Ok(())
     }
 
