@@ -102,7 +102,7 @@ impl Intruder {
 
     /// The processes that run the carrier's image, parents first.
     fn processes(&self) -> Result<Vec<Pid>> {
-        let runs_image = |&process: &Pid| mappings(process).iter().any(is_image);
+        let runs_image = |&process: &Pid| mappings(process).iter().any(is_loader);
         Ok(family(self.running.pid())?.into_iter().filter(runs_image).collect())
     }
 
@@ -134,7 +134,7 @@ impl Intruder {
     }
 }
 
-fn is_image(mapping: &Mapping) -> bool {
+fn is_loader(mapping: &Mapping) -> bool {
     mapping.is_executable && mapping.name.starts_with("/memfd:cloister")
 }
 
@@ -199,7 +199,9 @@ fn reading_another_enclaves_buffer() -> Result<()> {
 /// The address of a process's return from a signal, which takes every register from the stack.
 fn restorer(process: Pid) -> Result<u64> {
     const RESTORER: [u8; 7] = [0xb8, 15, 0, 0, 0, 0x0f, 0x05];
-    let code = mappings(process).into_iter().find(is_image).context("the process has no code")?.range;
+    // The image's code comes from the command's file, and lies just below the loader that mapped it.
+    let below_loader = mappings(process).into_iter().take_while(|mapping| !is_loader(mapping));
+    let code = below_loader.filter(|mapping| mapping.is_executable).last().context("the process has no code")?.range;
     let mut bytes = vec![0; (code.end - code.start).try_into()?];
     memory_of(process)?.read_exact_at(&mut bytes, code.start)?;
     Ok(code.start + memchr::memmem::find(&bytes, &RESTORER).context("the image has no restorer")? as u64)
