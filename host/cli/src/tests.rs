@@ -34,7 +34,7 @@ fn invocations(line: &str) -> Vec<Vec<String>> {
 fn objections(line: &str) -> Vec<String> {
     let parse = |words: Vec<String>| {
         // Only the shell knows what these stand for.
-        let is_expanded = words.iter().any(|word| word.contains('$'));
+        let is_expanded = words.iter().any(|word| word.contains(['$', '~']));
         let error = grammar().try_get_matches_from(["cloister".into()].into_iter().chain(words)).err()?;
         (error.use_stderr() && !(is_expanded && error.kind() == ErrorKind::ValueValidation))
             .then(|| format!("{line}\n{error}"))
