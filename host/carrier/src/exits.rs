@@ -68,6 +68,10 @@ impl Thread<'_> {
             }
             Exit::StartEnclave { argument } => self.start_enclave(argument),
             Exit::EndThread => return ControlFlow::Break(()),
+            // The kernel's enclave is stopped at once, since its other threads might never leave their host calls.
+            Exit::EndEnclave if process.reach.desk.is_some() => {
+                Rule::Exit.broken("ended without ending the application")
+            }
             Exit::EndEnclave => {
                 process.end(self.number);
                 return ControlFlow::Break(());
